@@ -1,0 +1,15 @@
+-- One row for each likely bot or shared account: over 1,000 events and 50 times the 99th percentile,
+-- or over 1,000 views and searches in one day.
+with browsing as (
+    select client_id
+    from {{ ref('events') }}
+    where event_type in ('view', 'search')
+    group by client_id, occurred_at::date
+    having count(*) > 1000
+)
+
+select client_id, events
+from {{ ref('clients') }}
+where client_id in (from browsing)
+    or events > greatest(1000, 50 * (select quantile_disc(events, 0.99) from {{ ref('clients') }} where events > 0))
+order by events desc, client_id

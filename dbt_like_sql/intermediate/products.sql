@@ -1,0 +1,39 @@
+-- One row for each product. An attribute comes from the products table, or else from the earliest event that has it.
+with sold as (
+    select
+        event.*,
+        event.occurred_at >= timeline.holdout_start as held_out,
+        min(event.occurred_at) over (partition by product_id) as first_seen_at,
+        first_seen_at >= timeline.holdout_start as is_new
+    from {{ ref('events') }} as event, {{ ref('timeline') }} as timeline
+    where product_id is not null
+),
+
+described as (
+    select
+        product_id,
+        min(first_seen_at) as first_seen_at,
+        first(category order by occurred_at, category) filter (category is not null) as category,
+        first(name order by occurred_at, name) filter (name is not null) as name,
+        first(price order by occurred_at, price) filter (price > 0) as price
+    from sold
+    -- The hold-out must not add to what is known of a product that training sees.
+    where is_new or not held_out
+    group by product_id
+),
+
+listed as (
+    select product_id, min(category) as category, min(name) as name, min(price) as price
+    from {{ ref('stg_products') }}
+    group by product_id
+)
+
+select
+    product_id,
+    coalesce(listed.category, described.category) as category,
+    coalesce(listed.name, described.name) as name,
+    coalesce(listed.price, described.price) as price,
+    described.first_seen_at
+from described
+full join listed using (product_id)
+order by product_id

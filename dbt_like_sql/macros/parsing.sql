@@ -1,0 +1,54 @@
+{# Text to values. Each gives null for text that it does not understand, and never a guess. #}
+
+{# `decimal` is the file's decimal mark. Currency signs, grouping marks and an accountant's (brackets) are understood. #}
+{% macro number(text, decimal) %}
+{% set bare %}regexp_replace({{ text }}, '[\p{Sc}\p{Zs}''’]|^[A-Z]{3}\b|\b[A-Z]{3}$|zł|Kč|kr\.?|R\$', '', 'g'){% endset %}
+{% set signed %}regexp_replace(replace({{ bare }}, '−', '-'), '^\((.*)\)$|^(.+)-$', '-\1\2'){% endset %}
+{% set pointed %}if({{ decimal }} = ',', translate({{ signed }}, ',.', '.,'), {{ signed }}){% endset %}
+try_cast(
+    case
+        when {{ decimal }} = '.' and regexp_full_match({{ text }}, '-?\d+(\.\d+)?') then {{ text }}
+        when regexp_full_match({{ pointed }}, '[-+]?(\d*|\d{1,3}(,\d{2,3})*,\d{3})(\.\d*)?([eE][-+]?\d+)?')
+            then replace({{ pointed }}, ',', '')
+    end as decimal(18, 4)
+)
+{% endmacro %}
+
+{# The shop's wall-clock time: a time with an offset is converted to the connection's zone, and one without is kept. #}
+{% macro local_time(text, date_order) %}
+{% set zone = '\\s*(Z|UTC|GMT|(UTC|GMT)?\\s*([-+]\\d\\d)(:?(\\d\\d))?( UTC)?)$' %}
+{% set has_zone %}regexp_matches({{ text }}, ':\d\d(\.\d+)?(\s*[AaPp][Mm])?{{ zone }}'){% endset %}
+{% set offset %}regexp_extract({{ text }}, '{{ zone }}', 3) || ':' || coalesce(nullif(regexp_extract({{ text }}, '{{ zone }}', 5), ''), '00'){% endset %}
+case
+    when regexp_full_match({{ text }}, '\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?')
+        then try_cast({{ text }} as timestamp)
+    when regexp_full_match({{ text }}, '\d{9,10}(\.\d+)?') then to_timestamp({{ text }}::double)::timestamp
+    when regexp_full_match({{ text }}, '\d{12,13}(\.0+)?') then to_timestamp({{ text }}::double / 1e3)::timestamp
+    when regexp_full_match({{ text }}, '\d{15,16}') then to_timestamp({{ text }}::double / 1e6)::timestamp
+    when regexp_full_match({{ text }}, '\d{18,19}') then to_timestamp({{ text }}::double / 1e9)::timestamp
+    when {{ has_zone }} then try_cast(
+        ({{ written_time("regexp_replace(" ~ text ~ ", '" ~ zone ~ "', '')", date_order) }})::varchar
+        || replace('@' || {{ offset }}, '@:', '@+00:')[2:] as timestamptz
+    )::timestamp
+    else {{ written_time(text, date_order) }}
+end
+{% endmacro %}
+
+{% macro written_time(text, date_order) %}
+{% set separated %}regexp_replace(regexp_replace({{ text }}, '^(?i:mon|tue|wed|thu|fri|sat|sun)\pL*,? ', ''), '^(\w+)[-/., ]+(\w+)[-/., ]+(\d+)[.,]?T?', '\1 \2 \3 '){% endset %}
+{% set tidy %}trim(regexp_replace({{ separated }}, '[\s\p{Zs}]+', ' ', 'g')){% endset %}
+case
+    when regexp_matches({{ text }}, '^\d{8}(T?\d{6})?$')
+        then try_strptime(replace({{ text }}, 'T', ''), ['%Y%m%d', '%Y%m%d%H%M%S'])
+    when regexp_matches({{ text }}, '^\d{4}\D') then try_strptime({{ tidy }}, {{ formats(['%Y %m %d', '%Y %b %d']) }})
+    when not regexp_matches({{ text }}, '^\d\d?[-/.] ?\d\d?[-/.]')
+        then try_strptime({{ tidy }}, {{ formats(['%d %b %y', '%d %b %Y', '%d %B %Y', '%b %d %Y', '%B %d %Y']) }})
+    when {{ date_order }} = 'day_first' then try_strptime({{ tidy }}, {{ formats(['%d %m %y', '%d %m %Y']) }})
+    when {{ date_order }} = 'month_first' then try_strptime({{ tidy }}, {{ formats(['%m %d %y', '%m %d %Y']) }})
+end
+{% endmacro %}
+
+{% macro formats(days) %}
+{% set times = [' %H:%M', ' %H:%M:%S', '', ' %H:%M:%S.%f', ' %I:%M %p', ' %I:%M:%S %p', ' %I:%M%p', ' %I:%M:%S%p'] %}
+[{% for day in days %}{% for time in times %}'{{ day }}{{ time }}', {% endfor %}{% endfor %}]
+{% endmacro %}

@@ -1,0 +1,1 @@
+"""Universal Behavioral Profiles: one reusable vector for each customer of a shop."""

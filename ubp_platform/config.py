@@ -1,0 +1,301 @@
+"""The settings: a preset, under `ubp.toml`, under the environment (`UBP_SECTION__KEY`)."""
+
+import codecs
+import tomllib
+from datetime import date
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import available_timezones
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+
+from ubp_platform.errors import UbpError
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or {}).get("folder", Path.cwd()) / path.expanduser()
+
+
+def _known_zone(name: str) -> str:
+    if name != "UTC" and name not in available_timezones():
+        raise ValueError(f"'{name}' is not a time zone; use a name such as Europe/London")
+    return name
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        codecs.lookup(name)
+    except LookupError:
+        raise ValueError(f"'{name}' is not an encoding; use a name such as cp1252 or utf-16") from None
+    return name
+
+
+UserPath = Annotated[Path, AfterValidator(_beside_config)]
+Zone = Annotated[str, AfterValidator(_known_zone)]
+Share = Annotated[float, Field(ge=0, le=1)]
+TableName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Table(Section):
+    """Where a table is, and how its files are written. What is left unset is read off each file."""
+
+    path: UserPath
+    table: str | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["day_first", "month_first"] | None = None
+
+    def columns(self) -> dict[str, str]:
+        """The user's column for each of ours."""
+        named = self.model_dump(exclude={*Table.model_fields, "event_type"}, exclude_none=True)
+        return {role: column for role, column in named.items() if isinstance(column, str)}
+
+
+class EventTable(Table):
+    client_id: str
+    timestamp: str
+    time_of_day: str | None = None
+    event: str | None = None
+    event_type: str = "purchase"
+    product_id: str | None = None
+    category: str | None = None
+    name: str | None = None
+    price: str | None = None
+    amount: str | None = None
+    quantity: str | None = None
+    url: str | None = None
+    query: str | None = None
+
+
+class ProductTable(Table):
+    product_id: str
+    category: str | None = None
+    name: str | None = None
+    price: str | None = None
+
+
+class ClientTable(Table):
+    client_id: str
+
+
+class FeatureTable(ClientTable):
+    timestamp: str | None = None
+
+
+class Source(Section):
+    demo: Literal["complete_journey"] | None = None
+    challenge: UserPath | None = None
+    events: list[EventTable] = []
+    products: ProductTable | None = None
+    clients: ClientTable | None = None
+    embed: ClientTable | None = None
+    features: dict[TableName, FeatureTable] = {}
+    event_names: dict[str, str] = {}
+    timezone: Zone = "UTC"
+    duplicates: Literal["keep", "drop"] = "keep"
+    max_malformed_share: Share = 0.01
+
+    @model_validator(mode="after")
+    def _one_log(self) -> Self:
+        if sum(map(bool, (self.demo, self.challenge, self.events))) > 1:
+            raise ValueError("give only one of demo, challenge and [[source.events]]")
+        return self
+
+
+class Time(Section):
+    as_of: date | None = None
+    horizon_days: PositiveInt = 14
+    cutoff_every_days: PositiveInt = 7
+    encoder_cutoffs: PositiveInt = 24
+    stack_cutoffs: PositiveInt = 16
+
+
+class Features(Section):
+    max_vocabulary: PositiveInt = 50_000
+    svd_width: PositiveInt = 64
+    text_width: PositiveInt = 32
+    text_model: str | None = None
+    max_examples: PositiveInt = 120_000
+
+
+class Training(Section):
+    epochs: PositiveInt
+    max_steps: PositiveInt
+    batch_size: PositiveInt
+    learning_rate: PositiveFloat
+
+
+class SequenceModel(Training):
+    width: Annotated[int, Field(gt=0, multiple_of=8)] = 64
+    layers: PositiveInt = 2
+    heads: Literal[1, 2, 4, 8] = 2
+    feed_forward: PositiveInt = 128
+    max_tokens: PositiveInt = 32
+    max_events_per_token: PositiveInt = 24
+    pool_baskets: bool = True
+    max_learned_ids: PositiveInt = 4_000
+    time_bins: PositiveInt = 16
+
+
+class Contrastive(SequenceModel):
+    epochs: PositiveInt = 3
+    max_steps: PositiveInt = 300
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat = 1e-2
+    temperature: PositiveFloat = 0.1
+    pooling: Literal["lstm", "mean"] = "lstm"
+    clients: Literal["weighted", "relevant", "unweighted"] = "weighted"
+
+
+class Multitask(SequenceModel):
+    epochs: PositiveInt = 3
+    max_steps: PositiveInt = 300
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat = 2e-3
+    max_tokens: PositiveInt = 16
+    fused_width: PositiveInt = 256
+    experts: PositiveInt = 2
+    expert_width: PositiveInt = 64
+
+
+class Stack(Training):
+    epochs: PositiveInt = 6
+    max_steps: PositiveInt = 800
+    batch_size: PositiveInt = 256
+    learning_rate: PositiveFloat = 3e-3
+    head_width: PositiveInt = 256
+    head_layers: Annotated[int, Field(ge=0)] = 1
+    extra_blocks: list[TableName] = []
+    without_blocks: list[TableName] = []
+
+
+class Checks(Section):
+    metric_floors: bool = True
+    min_auroc: Share = 0.55
+    max_drop_from_features: NonNegativeFloat = 0.01
+    max_drop_from_published: NonNegativeFloat = 0.01
+    max_compatibility_loss: NonNegativeFloat = 0.005
+    max_age_days: PositiveInt | None = None
+    min_volume_share: Share = 0.5
+    min_new_volume_share: Share = 0.2
+
+
+class Schedule(Section):
+    refresh: str = "0 2 * * *"
+    retrain: str = "0 4 * * 0"
+    timezone: Zone = "UTC"
+    failure_webhook: Annotated[str, Field(pattern=r"^https?://")] | None = None
+
+
+class Publish(Section):
+    keep_versions: PositiveInt = 7
+
+
+class Tracking(Section):
+    uri: str | None = None
+    ui_url: str = "http://127.0.0.1:5000"
+    experiment: str = "ubp"
+
+
+class Compute(Section):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    memory_gb: PositiveFloat = 2
+    checkpoint_seconds: NonNegativeFloat = 120
+    lock_wait_seconds: NonNegativeFloat = 0
+
+
+class Sql(Section):
+    folder: UserPath | None = None
+
+
+class Config(Section):
+    preset: Literal["cpu", "paper"] = "cpu"
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    refit: bool = False
+    source: Source = Source()
+    time: Time = Time()
+    features: Features = Features()
+    contrastive: Contrastive = Contrastive()
+    multitask: Multitask = Multitask()
+    stack: Stack = Stack()
+    checks: Checks = Checks()
+    schedule: Schedule = Schedule()
+    publish: Publish = Publish()
+    tracking: Tracking = Tracking()
+    compute: Compute = Compute()
+    sql: Sql = Sql()
+
+    def changed(self, **sections: Any) -> "Config":
+        """A copy with some settings replaced, as in `changed(time={"horizon_days": 7})`."""
+        return Config.model_validate(_merge(self.model_dump(), sections))
+
+
+_PAPER_TRAINING = {"epochs": 10, "max_steps": 1_000_000, "batch_size": 1024, "learning_rate": 1e-3}
+_PAPER_SEQUENCE = {"heads": 8, "max_tokens": 64, "pool_baskets": False, "max_learned_ids": 200_000}
+_PAPER = {
+    "features": {"max_vocabulary": 200_000, "max_examples": 2_000_000},
+    "contrastive": _PAPER_TRAINING
+    | _PAPER_SEQUENCE
+    | {"width": 512, "feed_forward": 2048, "temperature": 0.02, "time_bins": 256},
+    "multitask": _PAPER_TRAINING
+    | _PAPER_SEQUENCE
+    | {"width": 256, "feed_forward": 1024, "experts": 4, "expert_width": 128},
+    "stack": _PAPER_TRAINING | {"head_width": 2048, "head_layers": 3},
+}
+
+
+class _Environment(Config, BaseSettings):
+    """Gives pydantic-settings the shape in which to read the environment."""
+
+
+def load_config(file: Path | None = None, overrides: dict[str, Any] | None = None) -> Config:
+    """Read `file`, or else `./ubp.toml` if there is one. `overrides` come from flags, and win."""
+    path = file or Path("ubp.toml")
+    try:
+        written = tomllib.loads(path.read_text("utf-8-sig")) if file or path.exists() else {}
+        environment = EnvSettingsSource(_Environment, env_prefix="UBP_", env_nested_delimiter="__")()
+    except (OSError, ValueError, SettingsError) as error:
+        raise UbpError(f"Cannot read the settings in {path} and the environment: {error}") from error
+    layers = [written, environment, overrides or {}]
+    for index, layer in enumerate(layers[1:], 1):
+        if {"demo", "challenge"} & set(layer.get("source", {})):
+            # Naming another log replaces the one below, with its tables.
+            layers[:index] = [{k: v for k, v in below.items() if k != "source"} for below in layers[:index]]
+    settings = reduce(_merge, layers)
+    if settings.get("preset") == "paper":
+        settings = _merge(_PAPER, settings)
+    try:
+        return Config.model_validate(settings, context={"folder": path.resolve().parent})
+    except ValidationError as error:
+        problems = "\n".join(f"  {'.'.join(map(str, e['loc']))}: {_plain(e['msg'])}" for e in error.errors())
+        raise UbpError(f"Wrong settings in {path} or the environment:\n{problems}") from error
+
+
+def _plain(message: str) -> str:
+    return message.replace("Extra inputs are not permitted", "no such setting").removeprefix("Value error, ")
+
+
+def _merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for key, value in above.items():
+        nested = isinstance(value, dict) and isinstance(below.get(key), dict)
+        merged[key] = _merge(below[key], value) if nested else value
+    return merged

@@ -1,0 +1,1 @@
+"""The blocks of the embedding, one module each, behind one interface."""

@@ -1,0 +1,114 @@
+"""The interface of a block. Its assets, MLflow run, checks, report row and contract tests follow from it."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from ubp_platform.config import SequenceModel, Training
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.linear import signed_log
+from ubp_platform.features.tokens import Spans, Tokenizer
+from ubp_platform.files import read_json, write_json
+from ubp_platform.networks.layers import SequenceShape
+from ubp_platform.networks.training import Budget, Trainer
+
+ITEM_INPUTS = ("history", "items", "catalogue", "item_vectors")
+
+
+class Block(ABC):
+    """Gives a vector for a client at a cut-off, from that client's events before it alone."""
+
+    name: str
+    description: str
+    inputs: tuple[str, ...]
+
+    @abstractmethod
+    def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
+        """A row for each snapshot, in order and without its keys."""
+
+    @abstractmethod
+    def vectors(self, table: pl.DataFrame) -> np.ndarray: ...
+
+    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+        return self.vectors(self.table(data, snapshots))
+
+
+class FeatureBlock(Block):
+    """A block of named columns. Counts are heavy-tailed, so the vector holds their logarithms."""
+
+    def vectors(self, table: pl.DataFrame) -> np.ndarray:
+        return signed_log(table.cast(pl.Float32).fill_null(0).to_numpy(order="c"))
+
+
+class Encoder(Block):
+    """A block with a trained network. `spec` is all that is needed to build that network again."""
+
+    model_name: str
+    section: str
+    training_inputs: tuple[str, ...]
+    spec: dict[str, Any]
+    network: Any
+
+    @abstractmethod
+    def build(self) -> nn.Module: ...
+
+    @abstractmethod
+    def fit(self, data: Dataset, trainer: Trainer) -> None: ...
+
+    @abstractmethod
+    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray: ...
+
+    def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame({"embedding": self.embed(data, snapshots)})
+
+    def vectors(self, table: pl.DataFrame) -> np.ndarray:
+        return np.stack(table["embedding"].to_numpy(writable=True))
+
+    def save(self, folder: Path) -> None:
+        save_network(folder, self.network, self.spec)
+
+    def load(self, folder: Path) -> None:
+        self.spec = read_json(folder / "spec.json")
+        self.network = load_weights(self.build(), folder)
+
+
+def save_network(folder: Path, network: nn.Module, spec: dict[str, Any]) -> None:
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
+    save_file(weights, folder / "weights.safetensors")
+    write_json(folder / "spec.json", spec)
+
+
+def load_weights(network: nn.Module, folder: Path) -> Any:
+    network.load_state_dict(load_file(folder / "weights.safetensors"))
+    return network.eval()
+
+
+def budget(settings: Training) -> Budget:
+    return Budget(settings.epochs, settings.max_steps, settings.batch_size)
+
+
+def encoder_examples(data: Dataset) -> tuple[pl.DataFrame, np.ndarray, np.ndarray]:
+    """Snapshots, the rows to train on, and the rows of the inner window: the first cut-off after the training ones."""
+    later = data.training_snapshots("stack")
+    training = data.training_snapshots("encoder")
+    snapshots = pl.concat([training, later.filter(pl.col("cutoff") == pl.col("cutoff").min())])
+    return snapshots, np.arange(len(training)), np.arange(len(training), len(snapshots))
+
+
+def sequence_shape(tokenizer: Tokenizer, spans: Spans, settings: SequenceModel) -> dict[str, Any]:
+    shape = SequenceShape(
+        kinds=tokenizer.kinds,
+        ids=tokenizer.ids,
+        content_width=tokenizer.content.shape[1],
+        age_edges=tokenizer.age_edges(spans, settings.time_bins),
+        width=settings.width,
+        heads=settings.heads,
+        feed_forward=settings.feed_forward,
+        layers=settings.layers,
+    )
+    return vars(shape)

@@ -1,0 +1,87 @@
+"""The PLE multi-task model."""
+
+import numpy as np
+import polars as pl
+import torch
+
+from ubp_platform.config import Multitask
+from ubp_platform.encoders.base import Encoder, budget, encoder_examples, sequence_shape
+from ubp_platform.encoders.named import BEHAVIOUR_INPUTS, BehaviourFeatures
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.tokens import Tokenizer
+from ubp_platform.networks.layers import SequenceShape, start_at_base_rates
+from ubp_platform.networks.multitask import MultitaskNetwork
+from ubp_platform.networks.training import Trainer, choose_device, in_batches
+
+# Each task's event type, and which labels of it are predicted.
+TASKS = {
+    "churn": ("purchase", "any"),
+    "any_cart": ("cart", "any"),
+    **{
+        f"{event_type}_{label}": (event_type, f"propensity_{label}")
+        for event_type in ("purchase", "cart")
+        for label in ("sku", "category", "price")
+    },
+}
+
+
+class MultitaskEncoder(Encoder):
+    name = "multitask_embedding"
+    model_name = "multitask_model"
+    section = "multitask"
+    description = "A transformer fused with the client's statistics, trained on eight tasks through PLE."
+    inputs = BEHAVIOUR_INPUTS
+    training_inputs = ("training_snapshots", "training_labels")
+    network: MultitaskNetwork
+
+    def build(self) -> MultitaskNetwork:
+        settings, shape = Multitask(**self.spec["settings"]), SequenceShape(**self.spec["shape"])
+        return MultitaskNetwork(
+            shape, self.spec["statistics"], self.spec["tasks"], settings.fused_width, settings.experts, settings.expert_width
+        )
+
+    def fit(self, data: Dataset, trainer: Trainer) -> None:
+        settings, device, labels = data.config.multitask, trainer.device, data.training_labels
+        snapshots, rows, validation_rows = encoder_examples(data)
+        targets, counted = {}, {}
+        for task, (event_type, label) in TASKS.items():
+            matrix = labels.matrix(snapshots, label, event_type)
+            if not matrix[rows].any() or (label != "any" and matrix.shape[1] < 2):
+                trainer.report(f"{self.model_name}: no {task} task, since the log has no such labels")
+                continue
+            targets[task] = torch.tensor(~matrix if task == "churn" else matrix, device=device)
+            has_event = labels.matrix(snapshots, "any", event_type)[:, 0]
+            counted[task] = torch.tensor(has_event | (label == "any"), device=device)
+
+        tokenizer = Tokenizer(data, settings)
+        past = tokenizer.past(snapshots)
+        statistics = torch.from_numpy(BehaviourFeatures().embed(data, snapshots)).to(device)
+        self.spec = {
+            "settings": settings.model_dump(),
+            "shape": sequence_shape(tokenizer, past[rows], settings),
+            "statistics": statistics.shape[1],
+            "tasks": {task: matrix.shape[1] for task, matrix in targets.items()},
+        }
+        self.network = trainer.create(self.build)
+        self.network.standardise.fit(statistics[: len(rows)])
+        for task, head in self.network.heads.items():
+            start_at_base_rates(head, targets[task][rows][counted[task][rows]])
+
+        def losses(batch: np.ndarray) -> dict[str, torch.Tensor]:
+            return self.network.losses(
+                tokenizer.tokens(past[batch]).to(device),
+                statistics[batch],
+                {task: matrix[batch] for task, matrix in targets.items()},
+                {task: flags[batch] for task, flags in counted.items()},
+            )
+
+        optimizer = torch.optim.AdamW(self.network.parameters(), lr=settings.learning_rate, fused=True)
+        trainer.fit(self.network, optimizer, losses, rows, validation_rows, budget(settings))
+
+    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+        device = choose_device(data.config.compute.device)
+        tokenizer, network = Tokenizer(data, Multitask(**self.spec["settings"])), self.network.to(device)
+        past, statistics = tokenizer.past(snapshots), torch.from_numpy(BehaviourFeatures().embed(data, snapshots))
+        return in_batches(
+            lambda rows: network(tokenizer.tokens(past[rows]).to(device), statistics[rows].to(device)), len(snapshots)
+        )

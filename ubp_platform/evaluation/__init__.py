@@ -1,0 +1,1 @@
+"""Scoring vectors on the hold-out, and reporting the result."""

@@ -1,0 +1,1 @@
+"""From warehouse tables to the arrays that the blocks read."""

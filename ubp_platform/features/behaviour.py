@@ -1,0 +1,54 @@
+"""The behaviour features: activity, tastes and habits at any cut-off."""
+
+import numpy as np
+import polars as pl
+from sklearn.preprocessing import normalize
+
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.history import seconds_of
+from ubp_platform.features.items import SVD_HALF_LIFE_DAYS, positions
+from ubp_platform.features.linear import indicator
+
+CLIENTS_PER_CHUNK = 20_000
+TASTES = {"purchase": ("product", "category", "price"), "cart": ("product",), "view": ("product", "url")}
+
+
+def behaviour_features(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
+    """One row for each snapshot, in order, for the event types and fields that training saw."""
+
+    def compute() -> pl.DataFrame:
+        activity = data.sql_features("activity_features", snapshots)
+        seen = tuple(f"{event_type}_" for event_type in data.item_vectors.event_types)
+        activity = activity.select(name for name in activity.columns if name.startswith(seen))
+        return activity.hstack(_tastes_and_habits(data, snapshots))
+
+    return data.remembered("behaviour_features", snapshots, compute)
+
+
+def _tastes_and_habits(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
+    """Tastes are the client's SVD factors. Habits are their own decayed purchases of each candidate label."""
+    vectors = data.item_vectors
+    tastes = [
+        (event_type, field, vectors.spread(field, data.item_places))
+        for event_type, fields in TASTES.items()
+        for field in fields
+        if event_type in vectors.event_types and len(vectors.vocabularies[field]) > 1
+    ]
+    names = [f"{kind}_{field}_factor_{n + 1}" for kind, field, _ in tastes for n in range(vectors.factors[field].shape[1])]
+    habits = []
+    for (attribute,), labels in data.warehouse.read("candidates").group_by("attribute", maintain_order=True):
+        habits.append(indicator(positions(data.items[attribute], labels["label"].to_list()), len(labels)))
+        names += [f"purchases_of_top_{attribute}_{rank + 1}" for rank in range(len(labels))]
+
+    values = np.zeros((len(snapshots), len(names)), np.float32)
+    for _, at_cutoff in snapshots.with_row_index().group_by("cutoff"):
+        for chunk in at_cutoff.iter_slices(CLIENTS_PER_CHUNK):
+            clients, cutoff = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])[0]
+            counts = {
+                kind: data.history.decayed_counts(clients, cutoff, SVD_HALF_LIFE_DAYS, len(data.items), kind)
+                for kind in {"purchase", *(kind for kind, _, _ in tastes)}
+            }
+            parts = [normalize((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in tastes]
+            parts += [(counts["purchase"] @ spread).toarray() for spread in habits]
+            values[chunk["index"].to_numpy()] = np.hstack([np.empty((len(chunk), 0)), *parts])
+    return pl.DataFrame(values, names, orient="row")

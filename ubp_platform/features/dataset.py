@@ -1,0 +1,90 @@
+"""Everything that a block can read: the warehouse's tables, and the arrays made from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from ubp_platform.config import Config
+from ubp_platform.errors import UbpError
+from ubp_platform.features.history import History
+from ubp_platform.features.items import ItemVectors, describe_items
+from ubp_platform.features.labels import Labels
+from ubp_platform.schema import KEYS
+from ubp_platform.timeline import Timeline
+from ubp_platform.warehouse.engine import Warehouse
+
+
+
+@dataclass
+class Dataset:
+    """A *snapshot* is a client at a cut-off: a row of `client_id`, `client_index` and `cutoff`."""
+
+    warehouse: Warehouse
+    _latest: dict[str, tuple[pl.DataFrame, pl.DataFrame]] = field(default_factory=dict)
+
+    @property
+    def config(self) -> Config:
+        return self.warehouse.config
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(**self.warehouse.read("timeline").row(0, named=True))
+
+    @cached_property
+    def history(self) -> History:
+        return History.open(self.warehouse.locate("history"))
+
+    @cached_property
+    def items(self) -> pl.DataFrame:
+        return describe_items(self.warehouse.read("items"), self.warehouse.read("catalogue"))
+
+    @cached_property
+    def item_vectors(self) -> ItemVectors:
+        return ItemVectors.load(self.warehouse.locate("item_vectors"))
+
+    @cached_property
+    def item_content(self) -> np.ndarray:
+        return self.item_vectors.content(self.items)
+
+    @cached_property
+    def item_places(self) -> dict[str, np.ndarray]:
+        return self.item_vectors.locate(self.items)
+
+    @cached_property
+    def training_labels(self) -> Labels:
+        return Labels(self.warehouse.read("training_labels"), self.warehouse.read("candidates"))
+
+    def training_snapshots(self, role: str) -> pl.DataFrame:
+        return self.warehouse.read("training_snapshots").filter(role=role)
+
+    def snapshots_at(self, clients: pl.DataFrame, cutoff: date) -> pl.DataFrame:
+        return clients.with_columns(cutoff=pl.lit(cutoff))
+
+    def sql_features(self, model: str, snapshots: pl.DataFrame) -> pl.DataFrame:
+        """A feature model's columns, without its keys, in the order of `snapshots`."""
+
+        def run() -> pl.DataFrame:
+            rows = self.warehouse.query(model, snapshots=snapshots.select(*KEYS, "client_index").unique())
+            return aligned(rows, snapshots, model)
+
+        return self.remembered(model, snapshots, run)
+
+    def remembered(self, name: str, snapshots: pl.DataFrame, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+        """Several blocks read the same features of the same snapshots in a row, so the latest are kept."""
+        keys = snapshots.select(KEYS)
+        if name not in self._latest or not self._latest[name][0].equals(keys):
+            self._latest[name] = keys, compute()
+        return self._latest[name][1]
+
+
+def aligned(rows: pl.DataFrame, snapshots: pl.DataFrame, name: str) -> pl.DataFrame:
+    """The other columns of `rows`, in the order of `snapshots`; null where a snapshot has no row."""
+    if not set(KEYS) < set(rows.columns) or rows.select(KEYS).is_duplicated().any():
+        raise UbpError(f"{name} must give one row for each client_id and cutoff, with its features beside them.")
+    if text := [column for column, kind in rows.drop(KEYS).schema.items() if kind.is_temporal() or kind == pl.String]:
+        raise UbpError(f"The features of {name} must be numbers, and these are not: {', '.join(text)}.")
+    return snapshots.select(KEYS).join(rows, on=KEYS, how="left", maintain_order="left").drop(KEYS)

@@ -1,0 +1,87 @@
+"""What is learned about products, pages and queries before the hold-out, and its application to today's items."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from safetensors.numpy import load_file, save_file
+from scipy import sparse
+from sklearn.preprocessing import normalize
+
+from ubp_platform.config import Config
+from ubp_platform.features.history import History
+from ubp_platform.features.linear import indicator, principal_axes
+from ubp_platform.features.text import TextEncoder
+from ubp_platform.files import read_json, write_json
+
+FIELDS = ("product", "url", "category", "price")
+SVD_HALF_LIFE_DAYS = 112
+MAX_SVD_CLIENTS = 100_000
+
+
+def describe_items(items: pl.DataFrame, catalogue: pl.DataFrame) -> pl.DataFrame:
+    """A row for each item index, 0 included: its value in each field, and its text."""
+    described = items.join(catalogue, on="product_id", how="left", maintain_order="left").select(
+        product="product_id", url="url", category="category", price="price_bucket", text=pl.coalesce("name", "query")
+    )
+    return pl.concat([described.clear(1), described]).cast(pl.String)
+
+
+def positions(values: pl.Series, vocabulary: list[str]) -> np.ndarray:
+    """Each value's place in the vocabulary, or -1."""
+    return values.cast(pl.Enum(vocabulary), strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+@dataclass(frozen=True)
+class ItemVectors:
+    """Vocabularies, most frequent first, with an SVD vector for each entry; and the text encoder."""
+
+    event_types: list[str]
+    vocabularies: dict[str, list[str]]
+    factors: dict[str, np.ndarray]
+    text: TextEncoder
+
+    @classmethod
+    def fit(cls, items: pl.DataFrame, history: History, clients: np.ndarray, fit_end: int, config: Config) -> "ItemVectors":
+        settings = config.features
+        clients = clients[:: len(clients) // MAX_SVD_CLIENTS + 1]
+        counts = history.decayed_counts(clients, fit_end, SVD_HALF_LIFE_DAYS, len(items))
+        seen = items.with_columns(weight=np.bincount(counts.indices, minlength=len(items))).filter(pl.col("weight") > 0)
+        vocabularies, factors = {}, {}
+        for field in FIELDS:
+            frequent = seen.drop_nulls(field).group_by(field).agg(pl.col("weight").sum())
+            frequent = frequent.sort("weight", field, descending=[True, False]).head(settings.max_vocabulary)
+            vocabulary = vocabularies[field] = frequent[field].to_list()
+            matrix = counts @ indicator(positions(items[field], vocabulary), len(vocabulary))
+            factors[field] = principal_axes(matrix.log1p().sorted_indices(), settings.svd_width, config.seed)
+        event_types = [
+            name for name in history.event_types if history.decayed_counts(clients, fit_end, 1e9, len(items), name).sum()
+        ]
+        return cls(event_types, vocabularies, factors, TextEncoder.fit(seen["text"], settings.text_width, settings.text_model, config.seed))
+
+    def save(self, folder: Path) -> None:
+        save_file(self.factors | {"text": np.ascontiguousarray(self.text.table)}, folder / "vectors.safetensors")
+        write_json(
+            folder / "vocabularies.json",
+            {"event_types": self.event_types, "fields": self.vocabularies, "text": self.text.vocabulary, "text_model": self.text.model},
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> "ItemVectors":
+        vectors, words = load_file(folder / "vectors.safetensors"), read_json(folder / "vocabularies.json")
+        text = TextEncoder(words["text"], vectors.pop("text"), words["text_model"])
+        return cls(words["event_types"], words["fields"], vectors, text)
+
+    def locate(self, items: pl.DataFrame) -> dict[str, np.ndarray]:
+        return {field: positions(items[field], self.vocabularies[field]) for field in FIELDS}
+
+    def content(self, items: pl.DataFrame) -> np.ndarray:
+        """Items by content width: the SVD vector of the product or URL, then the text vector. Unknown parts are 0."""
+        places = self.locate(items)
+        svd = sum(self.spread(field, places) @ self.factors[field] for field in ("product", "url"))
+        return np.hstack([normalize(svd), self.text.encode(items["text"])])
+
+    def spread(self, field: str, places: dict[str, np.ndarray]) -> sparse.csr_array:
+        """Items by the field's vocabulary."""
+        return indicator(places[field], len(self.vocabularies[field]))

@@ -1,0 +1,27 @@
+"""What the sequence networks read."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Tokens(NamedTuple):
+    """B sequences with T tokens in all, end to end and oldest first, which hold I learned ids in all."""
+
+    lengths: Tensor  # B
+    kind: Tensor  # T: the event type
+    log_size: Tensor  # T: of the basket
+    age_days: Tensor  # T: at the cut-off
+    content: Tensor  # T x content width: SVD and text vectors
+    ids: Tensor  # I: products, URLs, categories and price buckets
+    id_weights: Tensor  # I
+    id_offsets: Tensor  # T: where each token's ids begin
+
+    @classmethod
+    def of(cls, **arrays: np.ndarray) -> "Tokens":
+        return cls(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+
+    def to(self, device: torch.device) -> "Tokens":
+        return Tokens(*(tensor.to(device) for tensor in self))

@@ -1,0 +1,36 @@
+"""Two towers: a client's past should pick out their own future among everyone else's."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ubp_platform.networks.batch import Tokens
+from ubp_platform.networks.layers import SequenceEncoder, SequenceShape, weighted_mean
+
+
+def nt_xent(past: Tensor, future: Tensor, clients: Tensor, temperature: float) -> Tensor:
+    """Each row's loss, in both directions. A client's other examples in the batch are not its negatives."""
+    logits = F.normalize(past) @ F.normalize(future).T / temperature
+    own = torch.arange(len(logits), device=logits.device)
+    logits = logits.masked_fill((clients[:, None] == clients) & (own[:, None] != own), -torch.inf)
+    return (F.cross_entropy(logits, own, reduction="none") + F.cross_entropy(logits.T, own, reduction="none")) / 2
+
+
+class ContrastiveNetwork(nn.Module):
+    def __init__(self, shape: SequenceShape, with_lstm: bool, temperature: float) -> None:
+        super().__init__()
+        self.past = SequenceEncoder(shape, with_age=True, with_lstm=with_lstm)
+        self.future = SequenceEncoder(replace(shape, layers=1), with_age=False, with_lstm=False)
+        self.activity = nn.Linear(shape.width, 1)
+        self.temperature = temperature
+
+    def forward(self, past: Tokens) -> Tensor:
+        return self.past(past)
+
+    def losses(self, past: Tokens, future: Tokens, clients: Tensor, weights: Tensor) -> dict[str, Tensor]:
+        before, after, active = self.past(past), self.future(future), future.lengths > 0
+        contrast = nt_xent(before[active], after[active], clients[active], self.temperature)
+        activity = F.binary_cross_entropy_with_logits(self.activity(before)[:, 0], active.float(), reduction="none")
+        return {"contrast": weighted_mean(contrast, weights[active]), "activity": weighted_mean(activity, weights)}

@@ -1,0 +1,165 @@
+"""The one training loop: seeded batches, early stopping on an inner window, and checkpoints that resume exactly."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from schedulefree import RAdamScheduleFree
+from torch import Tensor, nn
+
+from ubp_platform.errors import UbpError
+
+VALIDATIONS = 8
+PATIENCE = 3
+MAX_VALIDATION_BATCHES = 8
+
+Network = TypeVar("Network", bound=nn.Module)
+Losses = Callable[[np.ndarray], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends after `epochs` or `max_steps`, whichever is first. Steps, unlike seconds, repeat exactly."""
+
+    epochs: int
+    max_steps: int
+    batch_size: int
+
+
+@dataclass
+class Trainer:
+    name: str
+    seed: int = 0
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    checkpoint: Path | None = None
+    checkpoint_seconds: float = 120
+    report: Callable[[str], None] = lambda message: None
+    curve: list[dict[str, float]] = field(default_factory=list)
+
+    def create(self, build: Callable[[], Network]) -> Network:
+        torch.manual_seed(self.seed)
+        return build().to(self.device)
+
+    def fit(
+        self,
+        network: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        losses: Losses,
+        rows: np.ndarray,
+        validation_rows: np.ndarray,
+        budget: Budget,
+    ) -> None:
+        """Minimise the sum of `losses` over batches of `rows`, and keep the weights that validate best."""
+        steps = min(budget.max_steps, budget.epochs * math.ceil(len(rows) / budget.batch_size))
+        held = np.random.default_rng(self.seed).permutation(validation_rows)
+        validation = _split(held, budget.batch_size)[:MAX_VALIDATION_BATCHES]
+        done, best = self._resume(network, optimizer)
+        started = saved = reported = time.monotonic()
+        recent: list[float] = []
+        for step, batch in zip(range(1, steps + 1), self._batches(rows, budget.batch_size), strict=False):
+            if step <= done:
+                continue
+            torch.manual_seed(self.seed + step)
+            _set_mode(network, optimizer, training=True)
+            optimizer.zero_grad()
+            loss = torch.stack(list(losses(batch).values())).sum()
+            recent.append(self._finite(loss.item(), step))
+            loss.backward()
+            optimizer.step()
+
+            if step % math.ceil(steps / VALIDATIONS) == 0 or step == steps:
+                _set_mode(network, optimizer, training=False)
+                parts = _validate(losses, validation)
+                total = self._finite(sum(parts.values()), step)
+                self.curve.append({"step": step, "training": float(np.mean(recent)), "validation": total, **parts})
+                recent.clear()
+                since_best = int(np.argmin([point["validation"] for point in reversed(self.curve)]))
+                if since_best == 0:
+                    best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+                if since_best >= PATIENCE:
+                    break
+            now = time.monotonic()
+            if self.checkpoint and now - saved >= self.checkpoint_seconds:
+                self._save(network, optimizer, step, best)
+                saved = now
+            if now - reported > 10:
+                left = (now - started) / (step - done) * (steps - step)
+                self.report(f"{self.name}: step {step:,} of {steps:,}, loss {loss.item():.4f}, at most {left:,.0f} s left")
+                reported = now
+        network.load_state_dict(best)
+        network.eval()
+
+    def _batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+        rng = np.random.default_rng(self.seed)
+        while True:
+            yield from _split(rng.permutation(rows), size)
+
+    def _finite(self, loss: float, step: int) -> float:
+        if not math.isfinite(loss):
+            raise UbpError(f"The loss of {self.name} is NaN or infinite at step {step}. Lower its learning_rate.")
+        return loss
+
+    def _save(self, network: nn.Module, optimizer: torch.optim.Optimizer, step: int, best: dict[str, Tensor]) -> None:
+        assert self.checkpoint
+        state = optimizer.state_dict()
+        tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+        tensors |= {f"best/{name}": tensor for name, tensor in best.items()}
+        tensors |= {f"{index}/{name}": tensor for index, slots in state["state"].items() for name, tensor in slots.items()}
+        progress = json.dumps({"step": step, "curve": self.curve, "groups": state["param_groups"]})
+        self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.checkpoint.with_suffix(".draft")
+        save_file({name: tensor.cpu().clone() for name, tensor in tensors.items()}, draft, {"progress": progress})
+        draft.replace(self.checkpoint)
+
+    def _resume(self, network: nn.Module, optimizer: torch.optim.Optimizer) -> tuple[int, dict[str, Tensor]]:
+        if not (self.checkpoint and self.checkpoint.exists()):
+            return 0, {}
+        with safe_open(self.checkpoint, "pt") as file:
+            progress = json.loads(file.metadata()["progress"])
+        owners: dict[str, dict[str, Tensor]] = {"best": {}}
+        for key, tensor in load_file(self.checkpoint).items():
+            owner, name = key.split("/", 1)
+            owners.setdefault(owner, {})[name] = tensor
+        network.load_state_dict(owners.pop("network"))
+        best = owners.pop("best")
+        slots = {int(index): tensors for index, tensors in owners.items()}
+        optimizer.load_state_dict({"state": slots, "param_groups": progress["groups"]})
+        self.curve = progress["curve"]
+        self.report(f"{self.name}: resuming from the checkpoint at step {progress['step']:,}")
+        return progress["step"], best
+
+
+def choose_device(setting: str) -> torch.device:
+    if setting == "cuda" and not torch.cuda.is_available():
+        raise UbpError('compute.device is "cuda", but PyTorch finds no CUDA device.')
+    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@torch.inference_mode()
+def in_batches(apply: Callable[[np.ndarray], Tensor], count: int, size: int = 512) -> np.ndarray:
+    return np.concatenate([apply(rows).cpu().numpy() for rows in _split(np.arange(count), size)])
+
+
+def _split(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.array_split(rows, max(1, math.ceil(len(rows) / size)))
+
+
+def _set_mode(network: nn.Module, optimizer: torch.optim.Optimizer, training: bool) -> None:
+    if network.training != training:
+        network.train(training)
+    if isinstance(optimizer, RAdamScheduleFree):  # it trains one set of weights, and is scored on their average
+        optimizer.train() if training else optimizer.eval()
+
+
+@torch.no_grad()
+def _validate(losses: Losses, batches: list[np.ndarray]) -> dict[str, float]:
+    results = [losses(batch) for batch in batches]
+    return {name: float(np.mean([result[name].item() for result in results])) for name in results[0]}

@@ -1,0 +1,133 @@
+"""From the source files to the warehouse's tables."""
+
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ubp_platform.config import Config
+from ubp_platform.errors import UbpError
+from ubp_platform.features.history import History
+from ubp_platform.pipeline import data_checks
+from ubp_platform.pipeline.step import Build, Metadata, Step, code_digest, write_table
+from ubp_platform.sources import staging
+from ubp_platform.sources.layouts import challenge_lists, given_candidates, layout
+from ubp_platform.sources.quality import examples_of, summarise
+from ubp_platform.sources.readers import find_files
+from ubp_platform.files import write_json
+from ubp_platform.timeline import Timeline
+from ubp_platform.warehouse.models import SqlModel
+
+STAGING_MODELS = ("stg_events", "stg_products")
+
+
+def sql_step(model: SqlModel) -> Step:
+    return Step(
+        model.name,
+        model.group,
+        model.description,
+        run=lambda build, folder: build.warehouse.write(model.name, folder),
+        deps=model.refs,
+        outside=lambda build: (model.sql, build.config.source.timezone),
+        fitted=model.fitted,
+        kind="duckdb",
+    )
+
+
+def data_steps(config: Config, models: dict[str, SqlModel]) -> list[Step]:
+    def staged(name: str, description: str, run: Any, tables: Any) -> Step:
+        def stamps(build: Build) -> Any:
+            files = [file for table in tables(build.config.source) if table for file in find_files(table.path)]
+            files += challenge_lists(build.config.source)
+            sql = models[name].sql if name in models else None
+            return list(map(staging.file_stamp, files)), sql, build.workspace.forgotten()
+
+        return Step(name, "sources", description, run, settings=("source",), outside=stamps, kind="duckdb")
+
+    return [
+        staged("stg_events", models["stg_events"].description, _stage_events, lambda source: layout(source).events),
+        staged(
+            "stg_products",
+            models["stg_products"].description,
+            lambda build, folder: staging.stage_products(build.warehouse, folder),
+            lambda source: [layout(source).products],
+        ),
+        staged(
+            "stg_clients",
+            "The clients table, if there is one.",
+            lambda build, folder: _stage_clients(build.config.source.clients, build, folder),
+            lambda source: [source.clients],
+        ),
+        staged(
+            "stg_requested_clients",
+            "The clients to embed, if they are listed. Otherwise every client is embedded.",
+            lambda build, folder: write_table(staging.read_requested_clients(build.warehouse, _forgotten(build)), folder),
+            lambda source: [source.embed],
+        ),
+        staged(
+            "stg_candidates",
+            "The tasks' candidate lists, where a challenge folder gives them.",
+            lambda build, folder: write_table(given_candidates(build.config.source), folder),
+            lambda source: [],
+        ),
+        *(
+            staged(f"stg_{name}", f"The file of source.features.{name}.", partial(_stage_clients, table), lambda source, table=table: [table])
+            for name, table in config.source.features.items()
+        ),
+        Step(
+            "timeline",
+            "warehouse",
+            "One row: the span of the data, the as-of date and the hold-out.",
+            _timeline,
+            deps=("daily_counts", "stg_events"),
+            settings=("time", "refit"),
+        ),
+        Step(
+            "data_quality",
+            "warehouse",
+            "What became of every source row, and what looks wrong with the log.",
+            _data_quality,
+            deps=("row_counts", "rejects", "events", "clients", "client_outliers", "daily_counts", "timeline"),
+            settings=("source",),
+            checks=data_checks.CHECKS,
+        ),
+        Step(
+            "history",
+            "warehouse",
+            "The sequences as memory-mapped arrays, to be sliced at any cut-off.",
+            lambda build, folder: History.write(build.warehouse.scan("sequences"), folder),
+            deps=("sequences", "data_quality"),
+        ),
+    ]
+
+
+def _forgotten(build: Build) -> pl.DataFrame:
+    return pl.DataFrame({"client_id": build.workspace.forgotten()}, {"client_id": pl.String})
+
+
+def _stage_events(build: Build, folder: Path) -> Metadata:
+    return staging.stage_events(build.warehouse, _forgotten(build), folder, build.folder("stg_events"), code_digest())
+
+
+def _stage_clients(table: Any, build: Build, folder: Path) -> None:
+    write_table(staging.read_clients(build.warehouse, table, _forgotten(build)), folder)
+
+
+def _timeline(build: Build, folder: Path) -> Metadata:
+    counts = build.warehouse.read("daily_counts")
+    if counts.is_empty():
+        rejects = build.warehouse.scan("stg_events").rename({"reject_reason": "reason", "reject_value": "value"})
+        raise UbpError("\n".join(["The source has no usable event.", *examples_of(rejects)]))
+    rows_by_day = dict(counts.group_by("day").agg(pl.col("events").sum()).rows())
+    purchase_days = counts.filter(event_type="purchase")["day"].to_list()
+    timeline = Timeline.of(rows_by_day, purchase_days, build.config.time, build.config.refit)
+    write_table(pl.DataFrame([asdict(timeline)]), folder)
+    return {name: str(day) for name, day in asdict(timeline).items()}
+
+
+def _data_quality(build: Build, folder: Path) -> Metadata:
+    summary = summarise(build.warehouse, build.dataset().timeline)
+    write_json(folder / "summary.json", summary)
+    return summary

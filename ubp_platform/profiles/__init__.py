@@ -1,0 +1,1 @@
+"""Published versions, and what can be done with them."""

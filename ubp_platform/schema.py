@@ -1,0 +1,34 @@
+"""The names that every part of the platform shares."""
+
+EMBEDDING_WIDTH = 512
+AGGREGATED_WIDTH = 166
+FORMAT_VERSION = 1
+
+KEYS = ["client_id", "cutoff"]  # of a snapshot: a client at a date
+
+EVENT_TYPES = ("purchase", "cart", "remove", "view", "search")
+CHALLENGE_TABLES = {
+    "product_buy": "purchase",
+    "add_to_cart": "cart",
+    "remove_from_cart": "remove",
+    "page_visit": "view",
+    "search_query": "search",
+}
+
+# What shops call our event types, in lower case and without separators.
+_EVENT_SYNONYMS = {
+    "purchase": "purchase purchased productbuy buy bought order ordered transaction sale ordercompleted orderplaced",
+    "cart": "cart addtocart addedtocart cartadd addcart addtobasket basket addtobag productadded",
+    "remove": "remove removefromcart removedfromcart cartremove removefrombasket removefrombag productremoved",
+    "view": "view viewed pagevisit pageview pv visit viewitem itemview productview productviewed detail click",
+    "search": "search searchquery query productssearched viewsearchresults",
+    "return": "return returned refund refunded orderrefunded cancel cancelled canceled cancellation ordercancelled",
+}
+EVENT_NAMES = {name: event_type for event_type, names in _EVENT_SYNONYMS.items() for name in names.split()}
+
+# Why a row is not an event. Ordinary rows are only counted; too many malformed ones stop the run.
+ORDINARY_REASONS = ("anonymous", "return", "zero_quantity", "ignored_event", "duplicate", "forgotten", "after_as_of")
+MALFORMED_REASONS = ("malformed_line", "bad_timestamp", "bad_number", "missing_event", "stray_date")
+
+PROPENSITY_TASKS = ("propensity_category", "propensity_sku", "propensity_new_sku", "propensity_price")
+TASKS = ("churn", "conversion", *PROPENSITY_TASKS)

@@ -1,0 +1,1 @@
+"""Reading the user's files, the demo log and simulated logs."""

@@ -1,0 +1,54 @@
+"""How a file writes its dates and numbers. Where its own values do not tell, the user is asked."""
+
+import duckdb
+
+from ubp_platform.errors import UbpError
+
+
+class AmbiguousError(UbpError):
+    """The values could be read in two ways. `setting` resolves it, by one of `choices`."""
+
+    def __init__(self, message: str, setting: str, choices: tuple[str, str]) -> None:
+        super().__init__(f'{message} Set {setting} = "{choices[0]}" or "{choices[1]}" beside the path.')
+        self.setting, self.choices = setting, choices
+
+
+def date_order(values: duckdb.DuckDBPyRelation, where: str) -> str | None:
+    """'day_first' or 'month_first', or None if no date needs one. `values` has one text column, `value`."""
+    part = r"regexp_extract(value, '^(\d\d?)[-/.] ?(\d\d?)[-/.]', {})::integer".format
+    [(example, day_first, month_first)] = (
+        values.filter(r"regexp_matches(value, '^\d\d?[-/.] ?\d\d?[-/.]')")
+        .aggregate(f"min(value), count(*) filter ({part(1)} > 12), count(*) filter ({part(2)} > 12)")
+        .fetchall()
+    )
+    if example is None:
+        return None
+    if _prevails(day_first, month_first) or _prevails(month_first, day_first):
+        return "day_first" if day_first > month_first else "month_first"
+    problem = "mix day-first and month-first" if day_first else f"such as '{example}' may be day-first or month-first"
+    raise AmbiguousError(f"{where}: dates {problem}.", "date_order", ("day_first", "month_first"))
+
+
+def decimal_mark(values: duckdb.DuckDBPyRelation, where: str, default: str | None = None) -> str:
+    """'.' or ','. `values` has one text column, `value`. Only a number such as 1,234 or 1.234 can be either."""
+    either = r"regexp_matches(value, '^\D*[1-9]\d{0,2}[.,]\d{3}\D*$')"
+    [(example, points, commas)] = (
+        values.filter(r"regexp_matches(value, '\d[.,]\d')")
+        .aggregate(rf"""
+            min(value) filter ({either}),
+            count(*) filter (not {either} and regexp_matches(value, '^[^.]*\.\d+\D*$')),
+            count(*) filter (not {either} and regexp_matches(value, '^[^,]*,\d+\D*$'))
+        """)
+        .fetchall()
+    )
+    if _prevails(points, commas) or _prevails(commas, points):
+        return "." if points > commas else ","
+    if points or (example and not default):
+        problem = "mix decimal points and commas" if points else f"such as '{example}' may hold decimals or thousands"
+        raise AmbiguousError(f"{where}: numbers {problem}.", "decimal", (".", ","))
+    return default or "."
+
+
+def _prevails(evidence: int, against: int) -> bool:
+    """A few contrary values are malformed rows, and are rejected as such."""
+    return evidence > 100 * against

@@ -1,0 +1,67 @@
+"""An account of every source row, and of what looks wrong with the log."""
+
+from typing import Any
+
+import polars as pl
+
+from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS
+from ubp_platform.timeline import DAY, Timeline, days_between, utc_text
+from ubp_platform.warehouse.engine import Warehouse
+
+EXAMPLES = 5
+
+
+def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
+    counts = warehouse.read("row_counts")
+
+    def counted(outcome: str) -> dict[str, int]:
+        return dict(counts.filter(outcome=outcome).select("kind", "rows").rows())
+
+    times = pl.col("occurred_at")
+    first, last = warehouse.scan("events").select(first=times.min(), last=times.max()).collect().row(0)
+    clients, zone = warehouse.read("clients"), warehouse.config.source.timezone
+    summary = {
+        "rows_read": counted("read")["rows"],
+        "events": counted("kept"),
+        "rejected": counted("rejected"),
+        "duplicates_kept": counted("repeated")["rows"],
+        "clients": len(clients.filter(pl.col("events") > 0)),
+        "buyers": clients["first_purchase_at"].count(),
+        "requested_clients": clients["is_requested"].sum(),
+        "first_event": utc_text(first, zone),
+        "last_event": utc_text(last, zone),
+        "malformed_examples": examples_of(warehouse.scan("rejects").filter(pl.col("reason").is_in(MALFORMED_REASONS))),
+    }
+    return summary | {"warnings": _warnings(warehouse, timeline, summary)}
+
+
+def examples_of(rejects: pl.LazyFrame) -> list[str]:
+    firsts = rejects.select("source_file", "source_row", "reason", "value").sort(pl.all()).head(EXAMPLES).collect()
+    return [
+        f"  {file}, row {row}: {reason}" + (f" {value[:80]!r}" if value else "") for file, row, reason, value in firsts.rows()
+    ]
+
+
+def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any]) -> list[str]:
+    warnings = []
+    present = set(warehouse.read("daily_counts")["day"])
+    days = days_between(timeline.first_day, timeline.as_of)
+    open_weekdays = {day.weekday() for day in days if day in present}
+    if missing := [day for day in days if day not in present and day.weekday() in open_weekdays]:
+        warnings.append(f"Missing days: {len(missing)} have no event, the latest being {_listed(missing[-EXAMPLES:])}.")
+    if bots := len(warehouse.read("client_outliers")):
+        warnings.append(f"Likely bots or shared accounts: {bots:,}. They are kept; the table client_outliers lists them.")
+    if strays := summary["rejected"].get("stray_date"):
+        warnings.append(
+            f"Stray dates: {strays:,} rows lie far outside {timeline.first_day} to {timeline.as_of - DAY}, and are rejected."
+        )
+    if unmapped := [name for name in summary["events"] if name not in EVENT_TYPES]:
+        warnings.append(
+            f"Unmapped event names: {_listed(unmapped[:20])}. The sequence models read them as types of their own; "
+            "map them under [source.event_names] if they are one of ours."
+        )
+    return warnings
+
+
+def _listed(values: list[Any]) -> str:
+    return ", ".join(map(str, values))

@@ -1,0 +1,1 @@
+"""Merging the blocks into one vector."""

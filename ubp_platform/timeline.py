@@ -1,0 +1,107 @@
+"""All time arithmetic.
+
+Times are the shop's wall-clock times, and every boundary is a midnight. History is strictly before a cut-off;
+its labels run from it for one horizon.
+
+    | encoder cut-offs ... | gap | stack cut-offs ... | labels || probe window | scored window |
+                                                        holdout_start                    holdout_end <= as_of
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from itertools import pairwise
+from statistics import median
+from zoneinfo import ZoneInfo
+
+from ubp_platform.config import Time
+from ubp_platform.errors import UbpError
+
+DAY = timedelta(days=1)
+SECONDS_PER_DAY = 86_400
+MIN_HISTORY_DAYS = 7
+
+
+@dataclass(frozen=True)
+class Timeline:
+    first_day: date
+    last_day: date
+    as_of: date
+    holdout_start: date
+    scored_start: date
+    holdout_end: date
+    fit_end: date
+
+    @classmethod
+    def of(cls, rows_by_day: dict[date, int], purchase_days: list[date], time: Time, refit: bool) -> "Timeline":
+        first_day, last_day = _span_without_strays(rows_by_day)
+        as_of = time.as_of or last_day + DAY
+        if not first_day < as_of <= last_day + DAY:
+            raise UbpError(
+                f"The as-of date {as_of} is outside the data: choose one from {first_day + DAY} to {last_day + DAY}."
+            )
+        end = max((day + DAY for day in purchase_days if first_day <= day < as_of), default=as_of)
+        horizon = time.horizon_days * DAY
+        start = end - 2 * horizon
+        return cls(first_day, last_day, as_of, start, start + horizon, end, fit_end=end if refit else start)
+
+    def training_cutoffs(self, time: Time) -> tuple[list[date], list[date]]:
+        """The encoders' cut-offs and, later, the stack's. No label window of the one overlaps one of the other."""
+        horizon, step = time.horizon_days * DAY, time.cutoff_every_days * DAY
+        earliest, latest = self.first_day + MIN_HISTORY_DAYS * DAY, self.fit_end - horizon
+        if latest - horizon < earliest:
+            needed = MIN_HISTORY_DAYS + 2 * time.horizon_days + (self.holdout_end - self.fit_end).days
+            raise UbpError(
+                f"Too little history: purchases end {(self.holdout_end - self.first_day).days} days after the first "
+                f"event, and training and evaluating needs {needed}. Export more, or lower time.horizon_days "
+                f"(now {time.horizon_days}; a run needs four horizons and {MIN_HISTORY_DAYS} days)."
+            )
+        room = (latest - horizon - earliest) // step + 2
+        stack = [latest - index * step for index in range(min(time.stack_cutoffs, room // 2))]
+        encoders = [stack[-1] - horizon - index * step for index in range(time.encoder_cutoffs)]
+        return sorted(cutoff for cutoff in encoders if cutoff >= earliest), sorted(stack)
+
+
+def window_end(cutoff: date, horizon_days: int) -> date:
+    return cutoff + horizon_days * DAY
+
+
+def days_between(start: date, end: date) -> list[date]:
+    return [start + offset * DAY for offset in range((end - start).days)]
+
+
+def utc_text(moment: date, zone: str) -> str:
+    """A wall-clock time of the shop's, or the start of one of its days, in ISO 8601 and UTC."""
+    local = moment if isinstance(moment, datetime) else datetime(moment.year, moment.month, moment.day)
+    return local.replace(tzinfo=ZoneInfo(zone)).astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def local_time(utc: str, zone: str) -> datetime:
+    return datetime.fromisoformat(utc).astimezone(ZoneInfo(zone)).replace(tzinfo=None)
+
+
+def same_span_in_earlier_weeks(start: datetime, end: datetime, weeks: int) -> list[tuple[datetime, datetime]]:
+    """The span moved back by whole weeks, so that it ends before it first began."""
+    shifts = [timedelta(weeks=(end - start).days // 7 + 1 + week) for week in range(weeks)]
+    return [(start - shift, end - shift) for shift in shifts]
+
+
+def days_ago(day: date, zone: str) -> int:
+    """The only use of the clock that can affect a run: the freshness check."""
+    return (datetime.now(ZoneInfo(zone)).date() - day).days
+
+
+def _span_without_strays(rows_by_day: dict[date, int]) -> tuple[date, date]:
+    """The first and last real day. A few rows beyond a long silence are typing or clock errors."""
+    days, total, usual = sorted(rows_by_day), sum(rows_by_day.values()), median(rows_by_day.values())
+
+    def edge(inwards: list[date]) -> date:
+        found, outside = inwards[0], 0
+        for day, inner in pairwise(inwards):
+            outside += rows_by_day[day]
+            gap_days = abs((inner - day).days)
+            few, rare = outside <= usual / 10, outside <= max(0.02 * total, 1) and outside < total / 2
+            if (gap_days > 7 and few) or (gap_days > 90 and rare):
+                found = inner
+        return found
+
+    return edge(days), edge(days[::-1])

@@ -1,0 +1,1 @@
+"""Finding, rendering and running the SQL models."""

@@ -1,0 +1,94 @@
+"""The SQL models: Jinja templates whose `ref()`s give their lineage."""
+
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ubp_platform import schema
+from ubp_platform.config import Config
+from ubp_platform.errors import UbpError
+
+BUILT_IN = Path(str(files("dbt_like_sql")))
+
+
+@dataclass(frozen=True)
+class SqlModel:
+    name: str
+    sql: str
+    refs: tuple[str, ...]
+    description: str
+    group: str
+    fitted: bool
+
+
+def load_models(config: Config) -> dict[str, SqlModel]:
+    """The built-in models, then the user's: one of the same name replaces ours."""
+    folders = [BUILT_IN]
+    if config.sql.folder:
+        if not config.sql.folder.is_dir():
+            raise UbpError(f"sql.folder is {config.sql.folder}, which is not a folder.")
+        folders.append(config.sql.folder)
+    environment = _environment(folders[::-1])
+    environment.globals |= {"config": config, "schema": schema}
+    models: dict[str, SqlModel] = {}
+    for folder in folders:
+        for path in sorted(folder.rglob("*.sql")):
+            if path.parent.name != "macros":
+                models[path.stem] = _render(environment, path, replaces=models.get(path.stem))
+    return models
+
+
+def render_text(template: str, **values: Any) -> str:
+    """SQL that is not a model, but uses the built-in macros."""
+    return _environment([BUILT_IN]).from_string(template).render(values)
+
+
+def literal(value: Any) -> str:
+    """Text as an SQL string."""
+    return "'" + str(value).replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _environment(folders: list[Path]) -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(folders)
+    environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["literal"] = literal
+    return environment
+
+
+def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | None) -> SqlModel:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", path.stem):
+        raise UbpError(f"{path}: a model's file name becomes a table name, so use only a-z, 0-9 and _.")
+    refs: list[str] = []
+    options: dict[str, Any] = {"group": replaces.group, "fitted": replaces.fitted} if replaces else {}
+
+    def ref(name: str) -> str:
+        refs.append(name)
+        return identifier(name)
+
+    def model(**given: Any) -> str:
+        options.update(given)
+        return ""
+
+    try:
+        text = path.read_text("utf-8-sig")
+        sql = environment.from_string(text).render(ref=ref, model=model).strip().removesuffix(";")
+    except (jinja2.TemplateError, UnicodeError) as error:
+        raise UbpError(f"{path}: {error}") from error
+    heading = re.match(r"(--.*\n)*", text)
+    description = " ".join(line.removeprefix("--").strip() for line in heading[0].splitlines()) if heading else ""
+    return SqlModel(
+        path.stem,
+        sql,
+        tuple(dict.fromkeys(refs)),
+        description,
+        group=options.get("group", "warehouse"),
+        fitted=options.get("fitted", False),
+    )

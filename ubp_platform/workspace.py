@@ -1,0 +1,65 @@
+"""The layout of a workspace. Nothing in it holds its own path, so it can be moved or copied."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ubp_platform.errors import UbpError
+from ubp_platform.files import read_json
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @property
+    def build(self) -> Path:
+        """The latest output of each step, in a folder of its name."""
+        return self.root / "build"
+
+    @property
+    def scratch(self) -> Path:
+        """Checkpoints, spills and side runs: safe to delete between runs."""
+        return self.root / "scratch"
+
+    @property
+    def versions(self) -> Path:
+        return self.root / "published" / "versions"
+
+    @property
+    def current(self) -> Path:
+        return self.root / "published" / "current"
+
+    @property
+    def database(self) -> Path:
+        return self.root / "warehouse.duckdb"
+
+    @property
+    def dagster_home(self) -> Path:
+        return self.root / "dagster"
+
+    @property
+    def forgotten_file(self) -> Path:
+        return self.root / "forgotten.json"
+
+    def forgotten(self) -> list[str]:
+        return read_json(self.forgotten_file) if self.forgotten_file.exists() else []
+
+    @contextmanager
+    def locked(self, wait_seconds: float = 0) -> Iterator[None]:
+        """One writer at a time. The operating system frees the lock of a process that is killed."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.root / ".lock", is_singleton=True)
+        try:
+            lock.acquire(timeout=wait_seconds)
+        except Timeout:
+            raise UbpError(
+                f"Another run is using {self.root}. Try again when it ends, or set compute.lock_wait_seconds."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
