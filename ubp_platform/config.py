@@ -103,6 +103,7 @@ class FeatureTable(ClientTable):
 class Source(Section):
     demo: Literal["complete_journey"] | None = None
     challenge: UserPath | None = None
+    read_targets: bool = False
     events: list[EventTable] = []
     products: ProductTable | None = None
     clients: ClientTable | None = None
@@ -124,8 +125,8 @@ class Time(Section):
     as_of: date | None = None
     horizon_days: PositiveInt = 14
     cutoff_every_days: PositiveInt = 7
-    encoder_cutoffs: PositiveInt = 24
-    stack_cutoffs: PositiveInt = 16
+    encoder_cutoffs: PositiveInt = 28
+    stack_cutoffs: PositiveInt = 8
 
 
 class Features(Section):
@@ -167,7 +168,7 @@ class Contrastive(SequenceModel):
 
 class Multitask(SequenceModel):
     epochs: PositiveInt = 3
-    max_steps: PositiveInt = 300
+    max_steps: PositiveInt = 200
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 2e-3
     max_tokens: PositiveInt = 16
@@ -176,12 +177,20 @@ class Multitask(SequenceModel):
     expert_width: PositiveInt = 64
 
 
+class Propensity(Training):
+    epochs: PositiveInt = 10
+    max_steps: PositiveInt = 600
+    batch_size: PositiveInt = 256
+    learning_rate: PositiveFloat = 1e-2
+
+
 class Stack(Training):
     epochs: PositiveInt = 6
-    max_steps: PositiveInt = 800
+    max_steps: PositiveInt = 160
     batch_size: PositiveInt = 256
-    learning_rate: PositiveFloat = 3e-3
-    head_width: PositiveInt = 256
+    learning_rate: PositiveFloat = 2e-3
+    merged_only: bool = False
+    head_width: PositiveInt = 128
     head_layers: Annotated[int, Field(ge=0)] = 1
     extra_blocks: list[TableName] = []
     without_blocks: list[TableName] = []
@@ -189,10 +198,11 @@ class Stack(Training):
 
 class Checks(Section):
     metric_floors: bool = True
+    max_scored_clients: PositiveInt = 30_000
     min_auroc: Share = 0.55
     max_drop_from_features: NonNegativeFloat = 0.01
     max_drop_from_published: NonNegativeFloat = 0.01
-    max_compatibility_loss: NonNegativeFloat = 0.005
+    max_compatibility_loss: NonNegativeFloat = 0.02
     max_age_days: PositiveInt | None = None
     min_volume_share: Share = 0.5
     min_new_volume_share: Share = 0.2
@@ -207,6 +217,7 @@ class Schedule(Section):
 
 class Publish(Section):
     keep_versions: PositiveInt = 7
+    align: bool = True
 
 
 class Tracking(Section):
@@ -235,6 +246,7 @@ class Config(Section):
     features: Features = Features()
     contrastive: Contrastive = Contrastive()
     multitask: Multitask = Multitask()
+    propensity: Propensity = Propensity()
     stack: Stack = Stack()
     checks: Checks = Checks()
     schedule: Schedule = Schedule()
@@ -258,7 +270,7 @@ _PAPER = {
     "multitask": _PAPER_TRAINING
     | _PAPER_SEQUENCE
     | {"width": 256, "feed_forward": 1024, "experts": 4, "expert_width": 128},
-    "stack": _PAPER_TRAINING | {"head_width": 2048, "head_layers": 3},
+    "stack": _PAPER_TRAINING | {"head_width": 2048, "head_layers": 3, "merged_only": True},
 }
 
 

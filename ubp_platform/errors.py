@@ -1,5 +1,21 @@
 """Errors that are shown as one message, with no traceback."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UbpError(Exception):
     """Something that the user can put right. The message says what, and how."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Name the cause of the faults of a machine, which each library words in its own way."""
+    try:
+        yield
+    except Exception as error:
+        if "No space left on device" in str(error) or "disk is full" in str(error):
+            raise UbpError("The disk is full. Free some space and run again; what is published is unharmed.") from error
+        if isinstance(error, OSError):
+            raise UbpError(f"Cannot use a file: {error}") from error
+        raise

@@ -1,10 +1,13 @@
 """The names that every part of the platform shares."""
 
+FINAL = "final_embedding"
 EMBEDDING_WIDTH = 512
 AGGREGATED_WIDTH = 166
 FORMAT_VERSION = 1
 
 KEYS = ["client_id", "cutoff"]  # of a snapshot: a client at a date
+
+SIMULATED_MARK = "simulated.json"  # in a folder that the simulator wrote
 
 EVENT_TYPES = ("purchase", "cart", "remove", "view", "search")
 CHALLENGE_TABLES = {

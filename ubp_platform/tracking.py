@@ -34,7 +34,7 @@ class Tracker:
         """The tracking URI. The workspace's own database is created on first use."""
         if self.settings.uri:
             return self.settings.uri
-        database, artifacts = self.workspace.root / "mlflow.db", self._artifacts()
+        database, artifacts = self.workspace.home / "mlflow.db", self._artifacts()
         if not database.exists():
             with replacing(database) as draft:  # a killed migration would leave it unusable
                 _client(_sqlite(draft)).create_experiment(self.settings.experiment, artifacts)
@@ -88,7 +88,7 @@ class Tracker:
             client.set_registered_model_alias(name, "champion", known[0].version)
 
     def _artifacts(self) -> str:
-        return (self.workspace.root / "mlflow-artifacts").as_uri()
+        return (self.workspace.home / "mlflow-artifacts").as_uri()
 
     def _page(self) -> str:
         uri = urlsplit(self.settings.uri or "")

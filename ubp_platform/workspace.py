@@ -14,6 +14,11 @@ from ubp_platform.files import read_json
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+    parent: "Workspace | None" = None  # of a side run, which shares its MLflow and its forgotten clients
+
+    @property
+    def home(self) -> Path:
+        return self.parent.root if self.parent else self.root
 
     @property
     def build(self) -> Path:
@@ -38,12 +43,8 @@ class Workspace:
         return self.root / "warehouse.duckdb"
 
     @property
-    def dagster_home(self) -> Path:
-        return self.root / "dagster"
-
-    @property
     def forgotten_file(self) -> Path:
-        return self.root / "forgotten.json"
+        return self.home / "forgotten.json"
 
     def forgotten(self) -> list[str]:
         return read_json(self.forgotten_file) if self.forgotten_file.exists() else []

@@ -24,5 +24,12 @@ new_products as (
 
 from ({{ candidates('(from purchases where held_out)', ref('catalogue'), ref('stg_candidates')) }})
 union all
+{% if config.source.read_targets %}
+from {{ ref('stg_candidates') }} where task = 'propensity_new_sku'
+union all
+from new_products where task not in (select task from {{ ref('stg_candidates') }})
+{% else %}
+-- A given list of new products is about the weeks after the data, and not about our own hold-out.
 from new_products
+{% endif %}
 order by task, position

@@ -6,7 +6,7 @@ with scored as (
     from {{ ref('clients') }}, {{ ref('timeline') }}
     where is_requested and (first_event_at < holdout_start or exists (from {{ ref('stg_requested_clients') }}))
     order by hash(client_id), client_id
-    limit 30000
+    limit {{ config.checks.max_scored_clients }}
 )
 
 select client_id, client_index, has_bought, unnest([holdout_start, scored_start]) as cutoff

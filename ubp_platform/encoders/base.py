@@ -37,6 +37,10 @@ class Block(ABC):
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         return self.vectors(self.table(data, snapshots))
 
+    def kept(self, table: pl.DataFrame) -> list[np.ndarray]:
+        """Parts that should reach the final vector as they are, besides passing through the stack's merge."""
+        return []
+
 
 class FeatureBlock(Block):
     """A block of named columns. Counts are heavy-tailed, so the vector holds their logarithms."""
@@ -67,7 +71,7 @@ class Encoder(Block):
         return pl.DataFrame({"embedding": self.embed(data, snapshots)})
 
     def vectors(self, table: pl.DataFrame) -> np.ndarray:
-        return np.stack(table["embedding"].to_numpy(writable=True))
+        return table["embedding"].to_numpy(writable=True)
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)
@@ -98,6 +102,14 @@ def encoder_examples(data: Dataset) -> tuple[pl.DataFrame, np.ndarray, np.ndarra
     training = data.training_snapshots("encoder")
     snapshots = pl.concat([training, later.filter(pl.col("cutoff") == pl.col("cutoff").min())])
     return snapshots, np.arange(len(training)), np.arange(len(training), len(snapshots))
+
+
+def inner_window(snapshots: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to train on, and those to stop by: the latest cut-off or, if there is no other, every fifth client."""
+    rows, held = np.arange(len(snapshots)), (snapshots["cutoff"] == snapshots["cutoff"].max()).to_numpy()
+    if held.all():
+        held = rows % 5 == 0
+    return rows[~held], rows[held]
 
 
 def sequence_shape(tokenizer: Tokenizer, spans: Spans, settings: SequenceModel) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from ubp_platform.config import Contrastive
 from ubp_platform.encoders.base import ITEM_INPUTS, Encoder, budget, encoder_examples, sequence_shape
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.tokens import Tokenizer
+from ubp_platform.networks.conditioning import sample_of
 from ubp_platform.networks.contrastive import ContrastiveNetwork
 from ubp_platform.networks.layers import SequenceShape
 from ubp_platform.networks.training import Trainer, choose_device, in_batches
@@ -49,6 +50,7 @@ class ContrastiveEncoder(Encoder):
 
         optimizer = RAdamScheduleFree(self.network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98))
         trainer.fit(self.network, optimizer, losses, rows, validation_rows, budget(settings))
+        self.network.conditioner.fit(torch.from_numpy(self.embed(data, snapshots[sample_of(rows)])))
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         device = choose_device(data.config.compute.device)

@@ -9,6 +9,7 @@ from ubp_platform.encoders.base import Encoder, budget, encoder_examples, sequen
 from ubp_platform.encoders.named import BEHAVIOUR_INPUTS, BehaviourFeatures
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.tokens import Tokenizer
+from ubp_platform.networks.conditioning import sample_of
 from ubp_platform.networks.layers import SequenceShape, start_at_base_rates
 from ubp_platform.networks.multitask import MultitaskNetwork
 from ubp_platform.networks.training import Trainer, choose_device, in_batches
@@ -31,7 +32,7 @@ class MultitaskEncoder(Encoder):
     section = "multitask"
     description = "A transformer fused with the client's statistics, trained on eight tasks through PLE."
     inputs = BEHAVIOUR_INPUTS
-    training_inputs = ("training_snapshots", "training_labels")
+    training_inputs = ("training_snapshots", "training_labels", "training_behaviour")
     network: MultitaskNetwork
 
     def build(self) -> MultitaskNetwork:
@@ -77,6 +78,7 @@ class MultitaskEncoder(Encoder):
 
         optimizer = torch.optim.AdamW(self.network.parameters(), lr=settings.learning_rate, fused=True)
         trainer.fit(self.network, optimizer, losses, rows, validation_rows, budget(settings))
+        self.network.conditioner.fit(torch.from_numpy(self.embed(data, snapshots[sample_of(rows)])))
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         device = choose_device(data.config.compute.device)

@@ -1,10 +1,11 @@
 """The blocks of named features: ours, and the user's own."""
 
+import numpy as np
 import polars as pl
 
 from ubp_platform.encoders.base import ITEM_INPUTS, FeatureBlock
 from ubp_platform.errors import UbpError
-from ubp_platform.features.behaviour import behaviour_features
+from ubp_platform.features.behaviour import HABIT_COLUMNS, TASTE_COLUMNS, behaviour_features
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.warehouse.models import SqlModel
 
@@ -32,6 +33,15 @@ class BehaviourFeatures(FeatureBlock):
 
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         return behaviour_features(data, snapshots)
+
+    def groups(self, table: pl.DataFrame) -> list[np.ndarray]:
+        """Activity, and tastes. A log with no products has no tastes, and gets a column of zeros."""
+        tastes = table.select(TASTE_COLUMNS)
+        activity = self.vectors(table.drop(TASTE_COLUMNS, HABIT_COLUMNS))
+        return [activity, self.vectors(tastes) if tastes.width else np.zeros((len(table), 1), np.float32)]
+
+    def kept(self, table: pl.DataFrame) -> list[np.ndarray]:
+        return self.groups(table)
 
 
 class FileFeatures(FeatureBlock):

@@ -5,11 +5,12 @@ from ubp_platform.encoders.base import Block, Encoder
 from ubp_platform.encoders.contrastive import ContrastiveEncoder
 from ubp_platform.encoders.multitask import MultitaskEncoder
 from ubp_platform.encoders.named import BehaviourFeatures, FileFeatures, SqlFeatures
+from ubp_platform.encoders.propensity import PropensityEncoder
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.warehouse.models import SqlModel
 
-ENCODERS = (ContrastiveEncoder, MultitaskEncoder)
+ENCODERS = (ContrastiveEncoder, MultitaskEncoder, PropensityEncoder)
 
 
 def all_blocks(config: Config, models: dict[str, SqlModel]) -> dict[str, Block]:

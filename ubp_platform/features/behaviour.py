@@ -2,14 +2,17 @@
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from sklearn.preprocessing import normalize
 
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.habits import label_matrix
 from ubp_platform.features.history import seconds_of
-from ubp_platform.features.items import SVD_HALF_LIFE_DAYS, positions
-from ubp_platform.features.linear import indicator
+from ubp_platform.features.items import SVD_HALF_LIFE_DAYS
 
 CLIENTS_PER_CHUNK = 20_000
+TASTE_COLUMNS = cs.matches(r"_factor_\d+$")
+HABIT_COLUMNS = cs.starts_with("purchases_of_top_")
 TASTES = {"purchase": ("product", "category", "price"), "cart": ("product",), "view": ("product", "url")}
 
 
@@ -35,10 +38,9 @@ def _tastes_and_habits(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         if event_type in vectors.event_types and len(vectors.vocabularies[field]) > 1
     ]
     names = [f"{kind}_{field}_factor_{n + 1}" for kind, field, _ in tastes for n in range(vectors.factors[field].shape[1])]
-    habits = []
-    for (attribute,), labels in data.warehouse.read("candidates").group_by("attribute", maintain_order=True):
-        habits.append(indicator(positions(data.items[attribute], labels["label"].to_list()), len(labels)))
-        names += [f"purchases_of_top_{attribute}_{rank + 1}" for rank in range(len(labels))]
+    candidates = data.warehouse.read("candidates")
+    labels = label_matrix(data, candidates)[:, 1:]
+    names += [f"purchases_of_top_{attribute}_{rank + 1}" for attribute, rank in candidates["attribute", "position"].rows()]
 
     values = np.zeros((len(snapshots), len(names)), np.float32)
     for _, at_cutoff in snapshots.with_row_index().group_by("cutoff"):
@@ -49,6 +51,5 @@ def _tastes_and_habits(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
                 for kind in {"purchase", *(kind for kind, _, _ in tastes)}
             }
             parts = [normalize((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in tastes]
-            parts += [(counts["purchase"] @ spread).toarray() for spread in habits]
-            values[chunk["index"].to_numpy()] = np.hstack([np.empty((len(chunk), 0)), *parts])
+            values[chunk["index"].to_numpy()] = np.hstack([*parts, (counts["purchase"] @ labels).toarray()])
     return pl.DataFrame(values, names, orient="row")

@@ -18,12 +18,12 @@ from ubp_platform.timeline import Timeline
 from ubp_platform.warehouse.engine import Warehouse
 
 
-
 @dataclass
 class Dataset:
     """A *snapshot* is a client at a cut-off: a row of `client_id`, `client_index` and `cutoff`."""
 
     warehouse: Warehouse
+    precomputed: dict[str, pl.DataFrame] = field(default_factory=dict)
     _latest: dict[str, tuple[pl.DataFrame, pl.DataFrame]] = field(default_factory=dict)
 
     @property
@@ -75,6 +75,8 @@ class Dataset:
 
     def remembered(self, name: str, snapshots: pl.DataFrame, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """Several blocks read the same features of the same snapshots in a row, so the latest are kept."""
+        if name in self.precomputed:
+            return aligned(self.precomputed[name], snapshots, name)
         keys = snapshots.select(KEYS)
         if name not in self._latest or not self._latest[name][0].equals(keys):
             self._latest[name] = keys, compute()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from scipy.special import entr
 
 from ubp_platform.schema import KEYS
 
@@ -23,3 +24,13 @@ class Labels:
         matrix = np.zeros((len(snapshots), 1 if task == "any" else len(self.names(task))), bool)
         matrix[hits["index"].to_numpy(), hits["position"].to_numpy()] = True
         return matrix
+
+    def purchases(self, snapshots: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Any purchase and then every candidate, side by side; and loss weights under which the tasks count alike."""
+        matrices = [self.matrix(snapshots, task) for task in ("any", *self.candidates["task"].unique(maintain_order=True))]
+        weights = []
+        for matrix in matrices:
+            rates = matrix.mean(0)
+            chance_loss = max(float((entr(rates) + entr(1 - rates)).mean()), 0.01)
+            weights.append(np.full(len(rates), 1 / chance_loss / max(len(rates), 2), np.float32))
+        return np.hstack(matrices), np.concatenate(weights)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ubp_platform.networks.batch import Tokens
+from ubp_platform.networks.conditioning import Conditioner
 from ubp_platform.networks.layers import SequenceEncoder, SequenceShape, weighted_mean
 
 
@@ -24,10 +25,14 @@ class ContrastiveNetwork(nn.Module):
         self.past = SequenceEncoder(shape, with_age=True, with_lstm=with_lstm)
         self.future = SequenceEncoder(replace(shape, layers=1), with_age=False, with_lstm=False)
         self.activity = nn.Linear(shape.width, 1)
+        self.conditioner = Conditioner(shape.width, shape.width)
         self.temperature = temperature
+        # The towers share no weights, but start with one idea of each product, so that they agree from the first step.
+        self.future.embedding.ids.load_state_dict(self.past.embedding.ids.state_dict())
+        self.future.embedding.content.load_state_dict(self.past.embedding.content.state_dict())
 
     def forward(self, past: Tokens) -> Tensor:
-        return self.past(past)
+        return self.conditioner(self.past(past))
 
     def losses(self, past: Tokens, future: Tokens, clients: Tensor, weights: Tensor) -> dict[str, Tensor]:
         before, after, active = self.past(past), self.future(future), future.lengths > 0

@@ -72,7 +72,7 @@ class SequenceEncoder(nn.Module):
         self.opening = nn.Parameter(torch.zeros(1, shape.width))  # every sequence has it, so none is empty
         self.layers = nn.ModuleList(TransformerLayer(shape) for _ in range(shape.layers))
         self.norm = nn.LayerNorm(shape.width)
-        self.lstm = nn.LSTM(shape.width, shape.width, batch_first=True) if with_lstm else None
+        self.lstm = averaging_lstm(shape.width) if with_lstm else None
 
     def forward(self, tokens: Tokens) -> Tensor:
         vectors = torch.cat([self.opening, self.embedding(tokens)])
@@ -101,8 +101,11 @@ class Standardise(nn.Module):
         super().__init__()
         self.mean, self.scale = nn.Buffer(torch.zeros(width)), nn.Buffer(torch.ones(width))
 
-    def fit(self, values: Tensor) -> None:
+    def fit(self, values: Tensor, together: bool = False) -> None:
+        """With `together`, the columns share one scale, and so keep their relative sizes."""
         spread, mean = torch.std_mean(values, 0, correction=0)
+        if together:
+            spread = spread.square().mean().sqrt().expand_as(spread)
         self.mean.copy_(mean)
         self.scale.copy_(torch.where(spread > 1e-6, 1 / spread, 0))
 
@@ -127,6 +130,20 @@ class ResidualNetwork(nn.Module):
         return self.leave(self.norm(x))
 
 
+def averaging_lstm(width: int, longest_memory: int = 32) -> nn.LSTM:
+    """An LSTM that starts out as running averages of its input over many spans (Tallec and Ollivier, ICLR 2018).
+
+    With the usual start it remembers two or three tokens, and a CPU's few steps are spent unlearning that.
+    """
+    lstm = nn.LSTM(width, width, batch_first=True)
+    with torch.no_grad():
+        input_gate, forget_gate, _, _ = lstm.get_parameter("bias_ih_l0").chunk(4)
+        forget_gate.uniform_(1, longest_memory).log_()
+        input_gate.copy_(-forget_gate)
+        lstm.get_parameter("weight_ih_l0").chunk(4)[2].copy_(0.7 * torch.eye(width))
+    return lstm
+
+
 def feed_forward(width: int, inner: int) -> nn.Module:
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width))
 
@@ -134,7 +151,15 @@ def feed_forward(width: int, inner: int) -> nn.Module:
 def start_at_base_rates(head: nn.Linear, targets: Tensor) -> None:
     """Most labels are rare. Starting from their rates leaves the few training steps for what differs by client."""
     with torch.no_grad():
-        head.bias.copy_(torch.logit((targets.sum(0) + 0.5) / (len(targets) + 1)))
+        head.bias.copy_(base_rates(targets).logit())
+
+
+def base_rates(targets: Tensor) -> Tensor:
+    return (targets.sum(0) + 0.5) / (len(targets) + 1)
+
+
+def balanced_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    return (F.binary_cross_entropy_with_logits(logits, targets.float(), reduction="none") @ weights).mean()
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ubp_platform.networks.batch import Tokens
+from ubp_platform.networks.conditioning import Conditioner
 from ubp_platform.networks.layers import SequenceEncoder, SequenceShape, Standardise, weighted_mean
 
 BINARY_WEIGHT = 0.025
@@ -49,15 +50,19 @@ class MultitaskNetwork(nn.Module):
             ExtractionLevel(len(tasks), experts, 2 * expert_width, expert_width, is_last=True),
         )
         self.heads = nn.ModuleDict({task: nn.Linear(expert_width, labels) for task, labels in tasks.items()})
+        self.conditioner = Conditioner(width, width)
 
     def forward(self, tokens: Tokens, statistics: Tensor) -> Tensor:
+        return self.conditioner(self.fused(tokens, statistics))
+
+    def fused(self, tokens: Tokens, statistics: Tensor) -> Tensor:
         return self.fuse(torch.cat([self.sequence(tokens), self.standardise(statistics)], 1))
 
     def losses(
         self, tokens: Tokens, statistics: Tensor, targets: dict[str, Tensor], counted: dict[str, Tensor]
     ) -> dict[str, Tensor]:
         """`counted` says which examples count for each task."""
-        streams = self.levels([self(tokens, statistics)] * (len(self.heads) + 1))
+        streams = self.levels([self.fused(tokens, statistics)] * (len(self.heads) + 1))
         losses = {}
         for (task, head), stream in zip(self.heads.items(), streams, strict=True):
             each = F.binary_cross_entropy_with_logits(head(stream), targets[task].float(), reduction="none").mean(1)

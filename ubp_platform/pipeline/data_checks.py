@@ -9,7 +9,7 @@ from ubp_platform.files import read_json
 from ubp_platform.pipeline.step import Build, Check, Verdict
 from ubp_platform.profiles.versions import predecessor
 from ubp_platform.schema import MALFORMED_REASONS
-from ubp_platform.timeline import days_ago, same_span_in_earlier_weeks, local_time
+from ubp_platform.timeline import days_ago, local_time, same_span_in_earlier_weeks
 
 MIN_ROWS_TO_COMPARE = 100
 OTHER_SHOP = "If this is another shop's log, give it another --workspace."

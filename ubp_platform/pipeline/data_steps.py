@@ -10,13 +10,13 @@ import polars as pl
 from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.features.history import History
+from ubp_platform.files import write_json
 from ubp_platform.pipeline import data_checks
 from ubp_platform.pipeline.step import Build, Metadata, Step, code_digest, write_table
 from ubp_platform.sources import staging
 from ubp_platform.sources.layouts import challenge_lists, given_candidates, layout
 from ubp_platform.sources.quality import examples_of, summarise
 from ubp_platform.sources.readers import find_files
-from ubp_platform.files import write_json
 from ubp_platform.timeline import Timeline
 from ubp_platform.warehouse.models import SqlModel
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -59,6 +59,7 @@ class Build:
     config: Config
     steps: dict[str, Step]
     model: Path | None = None  # a published model, whose fitted steps stand in for our own
+    apart: Path | None = None
     report: Callable[[str], None] = field(default=lambda message: None)
 
     @cached_property
@@ -68,8 +69,15 @@ class Build:
     def dataset(self) -> Dataset:
         return Dataset(self.warehouse)
 
+    def training_dataset(self) -> Dataset:
+        """For training snapshots only: their behaviour features are looked up."""
+        behaviour = pl.read_ipc(self.locate("training_behaviour") / "features.arrow")
+        return Dataset(self.warehouse, {"behaviour_features": behaviour})
+
     def folder(self, name: str) -> Path:
-        return self.model / name if self.model and self.steps[name].fitted else self.workspace.build / name
+        if self.model and self.steps[name].fitted:
+            return self.model / name
+        return (self.apart if self.apart and self._follows_model(name) else self.workspace.build) / name
 
     def locate(self, name: str) -> Path:
         if not (self.folder(name) / RECORD_FILE).exists():
@@ -97,7 +105,7 @@ class Build:
         if self.is_valid(name):
             return {**self.record(name)["metadata"], "reused": True}
         key, started = self.key(name), time.monotonic()
-        with replacing(self.workspace.build / name) as draft:
+        with replacing(self.folder(name)) as draft:
             draft.mkdir()
             metadata = self.steps[name].run(self, draft) or {}
             if tables := sorted(draft.glob("*.parquet")):
@@ -122,15 +130,16 @@ class Build:
     def checkpoints(self, name: str) -> Path:
         return self.workspace.scratch / "checkpoints" / name
 
-    def present(self) -> None:
-        """Show every table in `warehouse.duckdb`, unless it shows these very ones already."""
-        tables = [name for name in self.steps if any(self.folder(name).glob("*.parquet"))]
-        shown, stamp = {name: self.record(name)["digest"] for name in tables}, self.workspace.build / "presented.json"
-        if tables and not (self.workspace.database.exists() and stamp.exists() and read_json(stamp) == shown):
-            remove(stamp)
-            self.warehouse.present(tables, self.workspace.database)
-            with replacing(stamp) as draft:
-                write_json(draft, shown)
+    def with_model(self, model: Path) -> "Build":
+        """Today's data as a published model sees it. What depends on the model is built apart from ours."""
+        return replace(self, model=model, apart=self.workspace.scratch / "published")
+
+    def ensure(self, names: Iterable[str]) -> None:
+        for name in self.upstream(names):
+            self.run(name)
+
+    def _follows_model(self, name: str) -> bool:
+        return any(self.steps[dep].fitted for step in self.upstream([name]) for dep in self.steps[step].deps)
 
 
 def write_table(rows: pl.DataFrame, folder: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from ubp_platform.config import Config, Source
 from ubp_platform.errors import UbpError
 from ubp_platform.files import discard, read_json, remove, replacing
-from ubp_platform.schema import FORMAT_VERSION
+from ubp_platform.schema import FINAL, FORMAT_VERSION
 from ubp_platform.workspace import Workspace
 
 
@@ -36,6 +36,11 @@ class Version:
     @property
     def model(self) -> Path:
         return self.folder / "model"
+
+    @property
+    def tables(self) -> dict[str, Path]:
+        """Its tables about clients, by the names that they have in the warehouse."""
+        return {FINAL if file.stem == "embeddings" else file.stem: file for file in self.folder.glob("*.parquet")}
 
 
 def current_version(workspace: Workspace) -> Version | None:

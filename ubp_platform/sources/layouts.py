@@ -9,7 +9,7 @@ import polars as pl
 
 from ubp_platform.config import EventTable, ProductTable, Source
 from ubp_platform.errors import UbpError
-from ubp_platform.schema import CHALLENGE_TABLES, PROPENSITY_TASKS
+from ubp_platform.schema import CHALLENGE_TABLES, PROPENSITY_TASKS, SIMULATED_MARK
 
 _CHALLENGE_PAYLOAD = {"view": {"url": "url"}, "search": {"query": "query"}}
 
@@ -23,12 +23,24 @@ class Layout:
 
 def layout(source: Source) -> Layout:
     if source.challenge:
-        return _challenge(source.challenge)
+        return _challenge(source.challenge, source.read_targets)
     if source.demo:
         return _complete_journey()
     if not source.events:
         raise UbpError("No data is set. Run `ubp init YOUR_FILE`, or give a challenge folder with --data.")
     return Layout(source.events, source.products)
+
+
+def describe_source(source: Source) -> str:
+    if source.demo:
+        return "Complete Journey (84.51°), the demo log"
+    if source.challenge:
+        return source.challenge.name + (" (a simulated log)" if is_simulated(source.challenge) else "")
+    return ", ".join(table.path.name for table in source.events)
+
+
+def is_simulated(folder: Path | None) -> bool:
+    return bool(folder and (folder / SIMULATED_MARK).exists())
 
 
 def challenge_lists(source: Source) -> list[Path]:
@@ -63,8 +75,13 @@ def load_array(file: Path) -> np.ndarray:
         raise UbpError(f"Cannot read {file} as a NumPy array: {error}") from error
 
 
-def _challenge(folder: Path) -> Layout:
-    if not (folder / "product_buy.parquet").exists():
+def _challenge(folder: Path, read_targets: bool) -> Layout:
+    """The organisers' script splits a folder into `input/` and two windows in `target/`, which only scoring may read."""
+    is_split = (folder / "input/product_buy.parquet").exists() and (folder / "target/train_target.parquet").exists()
+    files = [((folder / "input" if is_split else folder) / f"{name}.parquet", kind) for name, kind in CHALLENGE_TABLES.items()]
+    if is_split and read_targets:
+        files += [(folder / f"target/{window}_target.parquet", "purchase") for window in ("train", "validation")]
+    if not files[0][0].exists():
         raise UbpError(
             f"{folder} is not a challenge folder: it has no product_buy.parquet. For other files, use `ubp init FILE`."
         )
@@ -73,8 +90,8 @@ def _challenge(folder: Path) -> Layout:
             {"path": file, "client_id": "client_id", "timestamp": "timestamp", "event_type": event_type}
             | _CHALLENGE_PAYLOAD.get(event_type, {"product_id": "sku"})
         )
-        for name, event_type in CHALLENGE_TABLES.items()
-        if (file := folder / f"{name}.parquet").exists()
+        for file, event_type in files
+        if file.exists()
     ]
     file = folder / "product_properties.parquet"
     products = ProductTable(path=file, product_id="sku", category="category", price="price", name="name")

@@ -9,7 +9,7 @@ import duckdb
 from ubp_platform.config import EventTable, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.sources import notation
-from ubp_platform.sources.readers import open_rows, plain_name
+from ubp_platform.sources.readers import file_format, open_rows, plain_name
 from ubp_platform.warehouse.models import identifier, literal
 
 ID_ROLES = ("client_id", "product_id", "category", "url")
@@ -23,6 +23,11 @@ def as_text(cell: str, sql_type: str) -> str:
     if sql_type.startswith(FLOAT_TYPES):
         return rf"nullif(regexp_replace({cell}::varchar, '\.0+$', ''), 'nan')"
     return f"nullif(trim({cell}::varchar, ' ' || chr(9) || chr(160)), '')"
+
+
+def holds_real_numbers(file: Path) -> bool:
+    """Such a file's numbers reach us as text with a decimal point, whatever the user's locale."""
+    return file_format(file) in ("xlsx", "jsonl", "ndjson", "parquet", "duckdb", "db")
 
 
 def cell_types(connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
@@ -63,9 +68,8 @@ def open_source(
             return connection.sql(f"select unnest([{', '.join(texts)}]::varchar[]) as value from file_rows")
 
         numbers = [mapped[role] for role in NUMBER_ROLES if role in mapped] + list(others.values())
-        # Workbooks and JSON hold real numbers, which reach us as text with a point.
-        typed = file.name.lower().removesuffix(".gz").endswith(("xlsx", "jsonl", "ndjson"))
-        decimal = table.decimal or notation.decimal_mark(written(numbers), str(file), default="." if typed else None)
+        default = "." if holds_real_numbers(file) else None
+        decimal = table.decimal or notation.decimal_mark(written(numbers), str(file), default)
         dates = [mapped["timestamp"]] if "timestamp" in mapped else []
         date_order = table.date_order or notation.date_order(written(dates), str(file))
 

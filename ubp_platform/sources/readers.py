@@ -42,7 +42,7 @@ def find_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     found = path.rglob("*") if path.is_dir() else map(Path, glob.iglob(str(path), recursive=True))  # noqa: PTH207
-    files = sorted(f for f in found if f.is_file() and _format(f) in _READERS and not f.name.startswith((".", "~$")))
+    files = sorted(f for f in found if f.is_file() and file_format(f) in _READERS and not f.name.startswith((".", "~$")))
     if not files:
         raise UbpError(f"No data file at {path}. The formats are {', '.join(_READERS)}; text files may be gzipped.")
     return files
@@ -51,10 +51,10 @@ def find_files(path: Path) -> list[Path]:
 @contextmanager
 def open_rows(connection: Connection, file: Path, table: Table, expected: Collection[str]) -> Iterator[list[str]]:
     """Create `file_rows` and yield the file's column names. The header is the row with most `expected` names."""
-    if _format(file) not in _READERS:
+    if file_format(file) not in _READERS:
         raise UbpError(f"{file}: unknown format. The formats are {', '.join(_READERS)}; text files may be gzipped.")
     try:
-        yield _READERS[_format(file)](connection, file, table, {plain_name(name) for name in expected})
+        yield _READERS[file_format(file)](connection, file, table, {plain_name(name) for name in expected})
     except UnicodeError as error:
         raise UbpError(
             f'{file} is not {table.encoding} text. Name its encoding beside its path, such as encoding = "cp1252" '
@@ -64,7 +64,7 @@ def open_rows(connection: Connection, file: Path, table: Table, expected: Collec
         raise UbpError(f"Cannot read {file}, which may be truncated or damaged: {str(error).splitlines()[0]}") from error
 
 
-def _format(file: Path) -> str:
+def file_format(file: Path) -> str:
     return Path(file.name.lower().removesuffix(".gz")).suffix.lstrip(".")
 
 

@@ -14,7 +14,8 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from ubp_platform.errors import UbpError
-from ubp_platform.schema import CHALLENGE_TABLES
+from ubp_platform.files import write_json
+from ubp_platform.schema import CHALLENGE_TABLES, SIMULATED_MARK
 
 START = np.datetime64("2024-01-01T00:00:00", "ms")
 CLIENTS_PER_CHUNK = 50_000
@@ -48,6 +49,7 @@ def simulate(
 
     (folder / "input").mkdir(parents=True)
     np.save(folder / "input/relevant_clients.npy", np.sort(client_ids[is_relevant]))
+    write_json(folder / SIMULATED_MARK, {"clients": clients, "days": days, "products": count, "seed": seed})
     sku = np.arange(count)
     properties = {
         "sku": sku,

@@ -1,7 +1,7 @@
 """Running SQL. A table is a folder of Parquet files, and each query has a connection of its own."""
 
 import glob
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,8 +31,9 @@ def connect(config: Config, spill: Path) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def scan(folder: Path) -> str:
-    pattern = literal(glob.escape(str(folder)) + "/*.parquet")
+def scan(path: Path) -> str:
+    """A query for one Parquet file, or for a folder of them."""
+    pattern = literal(glob.escape(str(path)) + ("/*.parquet" if path.is_dir() else ""))
     return f"select * from read_parquet({pattern}, hive_partitioning = false)"
 
 
@@ -68,14 +69,13 @@ class Warehouse:
         with self._opened(self.models[name], {}) as connection:
             copy_to(connection, self.models[name].sql, folder / TABLE_FILE)
 
-    def present(self, tables: Iterable[str], database: Path) -> None:
+    def present(self, tables: dict[str, Path], database: Path) -> None:
         """Copy tables into one file for analysts. It is replaced whole, so an open reader is never in the way."""
-        for log in database.parent.glob(f".draft.{database.name}.wal"):
-            remove(log)
         with replacing(database) as draft, self.connect() as connection:
+            remove(draft.with_name(f"{draft.name}.wal"))  # of a run that was killed here
             connection.sql(f"attach {literal(draft)} as presented")
-            for table in tables:
-                connection.sql(f"create table presented.{identifier(table)} as {scan(self.locate(table))}")
+            for table, path in tables.items():
+                connection.sql(f"create table presented.{identifier(table)} as {scan(path)}")
             connection.sql("detach presented")
             remove(database.with_name(f"{database.name}.wal"))  # it belongs to the file being replaced
 

@@ -1,0 +1,26 @@
+"""The `ubp` command."""
+
+import sys
+
+import typer
+
+from ubp_platform.cli import data, operations, runs
+from ubp_platform.errors import UbpError, explained
+
+app = typer.Typer(
+    help="One reusable, checked vector for each customer of a shop.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (data, runs, operations):
+    app.add_typer(commands.app)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        with explained():
+            app(arguments, prog_name="ubp")
+    except UbpError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(1)

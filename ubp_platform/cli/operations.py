@@ -1,0 +1,128 @@
+"""The commands that look after a workspace: ui, versions, rollback and forget."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import Annotated
+
+import typer
+
+from ubp_platform.cli.common import WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
+from ubp_platform.errors import UbpError
+
+app = typer.Typer()
+LOOPBACK = "127.0.0.1"
+
+
+@app.command()
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Dagster's port. MLflow's is that of tracking.ui_url.")] = 3000,
+    data: Data = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Serve Dagster and MLflow on this machine only, until Ctrl-C. The schedules run while it is up."""
+    from urllib.parse import urlsplit
+
+    from ubp_platform.dagster_defaults import MODULE, prepare_home
+    from ubp_platform.sources.layouts import layout
+    from ubp_platform.tracking import OFFLINE, Tracker
+
+    chosen, place = settings(config, data), opened(workspace)
+    layout(chosen.source)  # with no data set, every run from the UI would fail
+    environment = {"DAGSTER_HOME": str(prepare_home(place.root)), **os.environ, **OFFLINE, "UBP_WORKSPACE": str(place.root)}
+    environment |= {"UBP_CONFIG": str(config.resolve())} if config else {}
+    environment |= {"UBP_SOURCE__CHALLENGE": str(data.resolve())} if data else {}
+    servers = {("Dagster", port): ["dagster", "dev", "-m", MODULE, "--log-level", "warning"]}
+    if not (chosen.tracking.uri or "").startswith("http"):
+        uri = Tracker(place, chosen.tracking, typer.echo).uri()
+        environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+        mlflow = ["mlflow", "server", "--backend-store-uri", uri, "--workers", "1", "--no-serve-artifacts"]
+        servers["MLflow", urlsplit(chosen.tracking.ui_url).port or 5000] = mlflow
+    for name, number in servers:
+        _require_free(name, number)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as running, suppress(KeyboardInterrupt):
+        processes = {}
+        for (name, number), arguments in servers.items():
+            command = [sys.executable, "-m", *arguments, "--host", LOOPBACK, "--port", str(number)]
+            processes[name] = running.enter_context(subprocess.Popen(command, env=environment, start_new_session=True))
+            running.callback(_stop, processes[name])
+            typer.echo(f"{name} is starting at http://{LOOPBACK}:{number}")
+        while not (ended := [name for name, process in processes.items() if process.poll() is not None]):
+            time.sleep(0.5)
+        raise UbpError(f"{ended[0]} stopped; its own message is above.")
+
+
+@app.command()
+def versions(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+    """List the published versions that are kept."""
+    from ubp_platform.profiles.versions import all_versions, require_current
+
+    current = require_current(opened(workspace))
+    rows = [
+        (
+            "*" if version == current else "",
+            *(version.manifest[key] for key in ("version", "as_of", "model_version", "published_at")),
+            "refresh" if version.manifest["is_refresh"] else "training",
+        )
+        for version in all_versions(opened(workspace))
+    ]
+    print_table(["current", "version", "as of", "model", "published", "by"], rows)
+
+
+@app.command()
+def rollback(
+    version: Annotated[str | None, typer.Argument(help="By default, the one before the current one.")] = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Make an earlier version current. Refreshes then use its model."""
+    from ubp_platform.pipeline import upkeep
+    from ubp_platform.pipeline.graph import open_published
+
+    with open_published(opened(workspace), settings(config), typer.echo) as build:
+        manifest = upkeep.rollback(build, version).manifest
+    typer.echo(f"Version {manifest['version']}, as of {manifest['as_of']}, is current.")
+
+
+@app.command()
+def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+    """Remove a customer from the warehouse and every kept version, and keep them out of later runs."""
+    from ubp_platform.pipeline import upkeep
+    from ubp_platform.pipeline.graph import open_build
+
+    build = open_build(opened(workspace), settings(config))
+    if not (build.workspace.build.exists() or build.workspace.versions.exists()):
+        raise UbpError(f"{build.workspace.root} is not a workspace. Name one with --workspace.")
+    with build.workspace.locked(build.config.compute.lock_wait_seconds):
+        had = upkeep.forget(build, client_id)
+    if any(had.values()):
+        typer.echo(f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.")
+    else:
+        typer.echo(f"Nothing here has the id {client_id}; check its spelling.")
+    typer.echo(
+        f"Later runs reject their rows, for which the id itself stays in {build.workspace.forgotten_file}.\n"
+        "This cannot remove them from your source files, from copies that you have made, or from what trained weights\n"
+        "(here and in MLflow) learned of them. `ubp run` trains new weights without them."
+    )
+
+
+def _require_free(name: str, port: int) -> None:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError:
+            setting = "--port" if name == "Dagster" else f"tracking.ui_url, such as http://{LOOPBACK}:5001"
+            raise UbpError(f"Port {port} is in use. Give {name} another with {setting}.") from None
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGINT)

@@ -1,0 +1,154 @@
+"""The commands that launch the pipeline: run, refresh, evaluate and ablate."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from ubp_platform.cli.common import (
+    WORKSPACE,
+    AsJson,
+    AsOf,
+    ConfigFile,
+    Data,
+    WorkspaceFolder,
+    opened,
+    print_table,
+    settings,
+)
+from ubp_platform.errors import UbpError
+from ubp_platform.schema import FINAL
+
+if TYPE_CHECKING:
+    from ubp_platform.workspace import Workspace
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    data: Data = None,
+    select: Annotated[str, typer.Option(help="Stop at this asset.")] = FINAL,
+    as_of: AsOf = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Train, check and publish the vectors. What is still valid is not built again."""
+    from ubp_platform.orchestration.launch import launch
+
+    chosen = settings(config, data, as_of)
+    launch(opened(workspace), chosen, select=[select])
+    if select == FINAL:
+        _print_scores(opened(workspace))
+        _print_published(opened(workspace))
+    else:
+        typer.echo(f"Built {select}. The tables are in {opened(workspace).database}.")
+
+
+@app.command()
+def refresh(data: Data = None, as_of: AsOf = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+    """Embed today's data with the published weights. If there are none, train them first."""
+    from ubp_platform.orchestration.jobs import REFRESH
+    from ubp_platform.orchestration.launch import launch
+
+    launch(opened(workspace), settings(config, data, as_of), REFRESH)
+    _print_published(opened(workspace))
+
+
+@app.command()
+def evaluate(
+    embeddings: Annotated[Path, typer.Argument(help="A folder with client_ids.npy and embeddings.npy.")],
+    data: Data = None,
+    protocol: Annotated[Literal["challenge", "quick"], typer.Option(help="The challenge's network, or the small probe.")] = "quick",
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Score any vectors on the last two horizons of a log. They must have been made from the events before those."""
+    from ubp_platform.evaluation.contest import read_entry, score_entry
+    from ubp_platform.evaluation.tasks import Holdout
+    from ubp_platform.files import read_json
+    from ubp_platform.networks.training import choose_device
+    from ubp_platform.orchestration.launch import launch
+    from ubp_platform.pipeline.graph import open_build
+    from ubp_platform.workspace import Workspace
+
+    ids, vectors = read_entry(embeddings)
+    chosen = settings(config, data).changed(source={"read_targets": True}, checks={"max_scored_clients": 10**9})
+    build = open_build(Workspace(opened(workspace).scratch / "evaluate", parent=opened(workspace)), chosen)
+    with build.workspace.locked(chosen.compute.lock_wait_seconds):
+        launch(build.workspace, chosen, select=["holdout_labels"])
+        holdout, start = Holdout.read(build.warehouse), build.dataset().timeline.holdout_start
+    if (embeddings / "manifest.json").exists() and read_json(embeddings / "manifest.json").get("as_of", "") > str(start):
+        typer.echo(f"Warning: these vectors hold events from {start} on, which they are scored on. The scores are too high.", err=True)
+    scores = {}
+    for task, found in score_entry(ids, vectors, holdout, protocol, choose_device(chosen.compute.device)):
+        typer.echo(f"{task} is scored", err=True)
+        scores[task] = found
+    for task, reason in holdout.skipped.items():
+        typer.echo(f"{task} is skipped, since {reason}", err=True)
+    if as_json:
+        typer.echo(json.dumps(scores, indent=1))
+        return
+    columns = ["auroc", "novelty", "diversity", "score"] if protocol == "challenge" else ["auroc"]
+    print_table(["task", *columns], [(task, *map(found.get, columns)) for task, found in scores.items()])
+    _label_if_simulated(chosen.source.challenge)
+
+
+@app.command()
+def ablate(
+    only: Annotated[list[str] | None, typer.Option(help="Run just this variant, beside the full run. May be repeated.")] = None,
+    as_json: AsJson = False,
+    data: Data = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Take one part of the method away at a time, and tabulate the mean AUROC. Nothing is published."""
+    from ubp_platform.orchestration import ablations
+
+    chosen = settings(config, data)
+    variants = ablations.variants(chosen)
+    if unknown := set(only or ()) - set(variants):
+        raise UbpError(f"There is no variant {', '.join(unknown)}. The variants are: {', '.join(variants)}.")
+    wanted = {name: variant for name, variant in variants.items() if not only or name in (ablations.FULL, *only)}
+    means = {name: found["means"] for name, found in ablations.ablate(opened(workspace), wanted)}
+    if as_json:
+        typer.echo(json.dumps(means, indent=1))
+        return
+    full = means[ablations.FULL][FINAL]["auroc"]
+    rows = [
+        (name, *(found[block]["auroc"] for block in ("contrastive_embedding", "multitask_embedding", FINAL)), f"{found[FINAL]['auroc'] - full:+.4f}")
+        for name, found in means.items()
+    ]
+    print_table(["variant", "contrastive", "multi-task", "final", "change"], rows)
+    typer.echo("Each is one seed. Run the full variant with another UBP_SEED to see how much of a change is chance.")
+    _label_if_simulated(chosen.source.challenge)
+
+
+def _label_if_simulated(folder: Path | None) -> None:
+    from ubp_platform.sources.layouts import is_simulated
+
+    if is_simulated(folder):
+        typer.echo("These figures are from a simulated log.")
+
+
+def _print_scores(workspace: "Workspace") -> None:
+    from ubp_platform.files import read_json
+
+    scores = read_json(workspace.current / "scores.json")
+    tasks = list(scores[FINAL])
+    rows = [(name, *(found[task]["auroc"] for task in tasks)) for name, found in scores.items()]
+    header = ["AUROC on the hold-out", *(task.removeprefix("propensity_") for task in tasks), "mean"]
+    print_table(header, [(*row, sum(row[1:]) / len(tasks)) for row in rows])
+    source = read_json(workspace.current / "manifest.json")["settings"]["source"]["challenge"]
+    _label_if_simulated(source and Path(source))
+
+
+def _print_published(workspace: "Workspace") -> None:
+    from ubp_platform.profiles.versions import require_current
+
+    manifest = require_current(workspace).manifest
+    typer.echo(f"Version {manifest['version']}, as of {manifest['as_of']}, is in {workspace.current}, with its report.html.")
+    if manifest["fitted_until"] > manifest["as_of"]:
+        typer.echo(f"Warning: its weights were fitted on events up to {manifest['fitted_until']}, after that day.", err=True)

@@ -1,0 +1,71 @@
+"""The propensity model: the logit of buying anything, and each candidate product, category and price bucket."""
+
+import numpy as np
+import polars as pl
+import torch
+from schedulefree import RAdamScheduleFree
+from scipy.special import expit
+
+from ubp_platform.encoders.base import Encoder, budget, inner_window
+from ubp_platform.encoders.named import BEHAVIOUR_INPUTS, BehaviourFeatures
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.habits import habits, label_matrix
+from ubp_platform.networks.layers import balanced_loss, base_rates
+from ubp_platform.networks.propensity import PropensityNetwork
+from ubp_platform.networks.training import Trainer, in_batches
+
+TASTE_SLOWDOWN = 5  # the only part that could memorise clients
+
+
+class PropensityEncoder(Encoder):
+    """It reads no other encoder and has few weights, so it alone learns from the stack's cut-offs as well."""
+
+    name = "propensity_embedding"
+    model_name = "propensity_model"
+    section = "propensity"
+    description = "The logits of buying anything and each candidate label, from the client's own history with it."
+    inputs = BEHAVIOUR_INPUTS
+    training_inputs = ("training_snapshots", "training_labels", "training_behaviour")
+    network: PropensityNetwork
+
+    def build(self) -> PropensityNetwork:
+        return PropensityNetwork(**self.spec["shape"])
+
+    def fit(self, data: Dataset, trainer: Trainer) -> None:
+        settings, device = data.config.propensity, trainer.device
+        snapshots = data.warehouse.read("training_snapshots").filter("is_requested")
+        snapshots = snapshots.gather_every(len(snapshots) // data.config.features.max_examples + 1)
+        rows, validation_rows = inner_window(snapshots)
+        targets, weights = (torch.from_numpy(array).to(device) for array in data.training_labels.purchases(snapshots))
+        own, activity, tastes = (tensor.to(device) for tensor in _inputs(data, snapshots))
+        shape = {"labels": own.shape[1], "channels": own.shape[2], "activity": activity.shape[1], "tastes": tastes.shape[1]}
+        self.spec = {"shape": shape}
+        self.network = network = trainer.create(self.build)
+        network.standardise_activity.fit(activity)
+        network.standardise_tastes.fit(tastes, together=True)
+        network.base_logits.copy_(base_rates(targets).logit(1e-3))
+
+        def losses(batch: np.ndarray) -> dict[str, torch.Tensor]:
+            return {"purchases": balanced_loss(network(own[batch], activity[batch], tastes[batch]), targets[batch], weights)}
+
+        groups = [
+            {"params": [weight for name, weight in network.named_parameters() if not name.startswith("taste")]},
+            {"params": network.taste.parameters(), "lr": settings.learning_rate / TASTE_SLOWDOWN},
+        ]
+        optimizer = RAdamScheduleFree(groups, lr=settings.learning_rate, betas=(0.9, 0.98))
+        trainer.fit(network, optimizer, losses, rows, validation_rows, budget(settings))
+
+    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+        inputs, network = _inputs(data, snapshots), self.network.cpu()
+        return in_batches(lambda rows: network(*(tensor[rows] for tensor in inputs)), len(snapshots))
+
+    def kept(self, table: pl.DataFrame) -> list[np.ndarray]:
+        """Logits spread out the unlikely buyers, and roots of probabilities the likely ones."""
+        logits = self.vectors(table)
+        return [logits, np.sqrt(expit(logits))]
+
+
+def _inputs(data: Dataset, snapshots: pl.DataFrame) -> list[torch.Tensor]:
+    behaviour = BehaviourFeatures()
+    own = habits(data, snapshots, label_matrix(data, data.warehouse.read("candidates")))
+    return [torch.from_numpy(array) for array in (own, *behaviour.groups(behaviour.table(data, snapshots)))]

@@ -1,0 +1,62 @@
+"""The challenge's metrics. Scores and labels are clients by labels."""
+
+import numpy as np
+from scipy.special import expit
+from scipy.stats import entropy, rankdata
+
+NOVELTY_TOP = 10
+
+
+def label_aurocs(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each label's AUROC; NaN where it has only one class."""
+    positives = labels.sum(0)
+    pairs = positives * (len(labels) - positives)
+    wins = (rankdata(scores.T, axis=1) * labels.T).sum(1) - positives * (positives + 1) / 2
+    return np.divide(wins, pairs, out=np.full(len(pairs), np.nan), where=pairs > 0)
+
+
+def auroc(scores: np.ndarray, labels: np.ndarray) -> float:
+    """The mean over the labels that have both classes."""
+    each = label_aurocs(scores, labels)
+    return float(np.nanmean(each)) if np.isfinite(each).any() else float("nan")
+
+
+def resampled_aurocs(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`auroc` for each bootstrap sample. `counts` is clients by samples: how often each client is drawn."""
+    each = []
+    for score, label in zip(scores.T, labels.T, strict=True):
+        order = np.flatnonzero(~label)[np.argsort(score[~label])]
+        negatives_up_to = np.vstack([np.zeros_like(counts[:1]), counts[order].cumsum(0)])
+        below, not_above = (negatives_up_to[np.searchsorted(score[order], score[label], side)] for side in ("left", "right"))
+        pairs = counts[label].sum(0) * negatives_up_to[-1]
+        each.append((counts[label] * (below + not_above)).sum(0) / 2 / np.where(pairs > 0, pairs, np.nan))
+    return np.ma.masked_invalid(each).mean(0).filled(np.nan)
+
+
+def novelty(logits: np.ndarray, popularity: np.ndarray) -> float:
+    top = np.argsort(-logits, axis=1)[:, :NOVELTY_TOP]
+    popular = (expit(np.take_along_axis(logits, top, 1)) * popularity[top]).sum(1)
+    return float((1 - popular.mean() / np.sort(popularity)[-NOVELTY_TOP:].sum()) ** 100)
+
+
+def diversity(logits: np.ndarray) -> float:
+    return float(entropy(expit(logits), base=logits.shape[1], axis=1).mean())
+
+
+def challenge_scores(logits: np.ndarray, labels: np.ndarray, popularity: np.ndarray | None) -> dict[str, float]:
+    """As the organisers count: a label with one class scores 0. A binary task has no `popularity`."""
+    scores = {"auroc": float(np.nan_to_num(label_aurocs(logits, labels)).mean())}
+    if popularity is None:
+        return scores | {"score": scores["auroc"]}
+    scores |= {"novelty": novelty(logits, popularity), "diversity": diversity(logits)}
+    return scores | {"score": 0.8 * scores["auroc"] + 0.1 * scores["novelty"] + 0.1 * scores["diversity"]}
+
+
+def calibration_bins(probabilities: np.ndarray, labels: np.ndarray, bins: int = 10) -> list[dict[str, float]]:
+    """The mean prediction and the true rate in groups of equal size, lowest predictions first."""
+    groups = np.array_split(np.argsort(probabilities, kind="stable"), min(bins, len(labels)))
+    return [{"predicted": float(probabilities[rows].mean()), "observed": float(labels[rows].mean())} for rows in groups]
+
+
+def expected_calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    return float(np.mean([abs(group["predicted"] - group["observed"]) for group in calibration_bins(probabilities, labels)]))

@@ -1,0 +1,63 @@
+"""The networks that score a vector: the challenge's own, and a small one of its shape for every run."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from ubp_platform.evaluation.metrics import auroc, challenge_scores
+from ubp_platform.evaluation.tasks import Task
+from ubp_platform.networks.layers import ResidualNetwork, start_at_base_rates
+from ubp_platform.networks.training import in_batches
+
+BATCH_SIZE = 128
+MAX_CHALLENGE_WIDTH = 2048
+
+
+@dataclass(frozen=True)
+class Protocol:
+    width: int
+    blocks: int
+    epochs: int
+    seed: int
+    warm: bool  # shuffled rows and a start at the base rates, which the challenge does without
+
+
+QUICK = Protocol(width=128, blocks=1, epochs=5, seed=0, warm=True)
+CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, warm=False)
+
+
+def quick_logits(vectors: np.ndarray, task: Task, device: torch.device) -> np.ndarray:
+    """The probe's last epoch: choosing the best would let the scored window pick the model."""
+    *_, predict = _epochs(vectors[task.rows], task.fitted, QUICK, device)
+    return predict()
+
+
+def quick_protocol(vectors: np.ndarray, task: Task, device: torch.device) -> dict[str, float]:
+    return {"auroc": auroc(quick_logits(vectors, task, device), task.scored)}
+
+
+def challenge_protocol(vectors: np.ndarray, task: Task, device: torch.device) -> dict[str, float]:
+    epochs = _epochs(vectors[task.rows], task.fitted, CHALLENGE, device)
+    results = [challenge_scores(predict(), task.scored, task.popularity) for predict in epochs]
+    return max(results, key=lambda result: result["score"])
+
+
+def _epochs(
+    vectors: np.ndarray, labels: np.ndarray, protocol: Protocol, device: torch.device
+) -> Iterator[Callable[[], np.ndarray]]:
+    """After each epoch, yield a function that gives every row's logits."""
+    torch.manual_seed(protocol.seed)
+    x, y = torch.tensor(vectors, device=device), torch.tensor(labels, device=device)
+    network = ResidualNetwork(x.shape[1], protocol.width, protocol.blocks, y.shape[1]).to(device)
+    if protocol.warm:
+        start_at_base_rates(network.leave, y)
+    optimizer = torch.optim.AdamW(network.parameters(), lr=1e-3, fused=True)
+    for _ in range(protocol.epochs):
+        for rows in (torch.randperm(len(x)) if protocol.warm else torch.arange(len(x))).split(BATCH_SIZE):
+            optimizer.zero_grad()
+            F.binary_cross_entropy_with_logits(network(x[rows].float()), y[rows].float()).backward()
+            optimizer.step()
+        yield lambda: in_batches(lambda rows: network(x[rows].float()), len(x))

@@ -1,0 +1,93 @@
+"""Merging the blocks into the 512 dimensions that are published.
+
+The winners' stack is the merged layer. A narrow supervised layer forgets what its tasks don't need, and on a small
+log it memorises clients, so what each block asks to have `kept` goes round it. The conditioner then finds the 512
+directions that hold most of the whole, with each part given an equal share of the variance.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from schedulefree import RAdamScheduleFree
+
+from ubp_platform.encoders.base import Block, budget, inner_window, load_weights, save_network
+from ubp_platform.errors import UbpError
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.files import read_json
+from ubp_platform.networks.conditioning import sample_of
+from ubp_platform.networks.layers import balanced_loss, start_at_base_rates
+from ubp_platform.networks.stack import StackNetwork
+from ubp_platform.networks.training import Trainer, in_batches
+from ubp_platform.schema import EMBEDDING_WIDTH
+
+Tables = dict[str, pl.DataFrame]
+
+
+class Stack:
+    spec: dict[str, Any]
+    network: StackNetwork
+
+    def __init__(self, blocks: dict[str, Block]) -> None:
+        self.blocks = blocks
+
+    def fit(self, data: Dataset, tables: Tables, trainer: Trainer) -> None:
+        """`tables` are those of the blocks to stack, for the snapshots whose role is `stack`."""
+        settings, device, snapshots = data.config.stack, trainer.device, data.training_snapshots("stack")
+        rows, validation_rows = inner_window(snapshots)
+        targets, weights = (torch.from_numpy(array).to(device) for array in data.training_labels.purchases(snapshots))
+        self.spec = {
+            "blocks": list(tables),
+            "columns": {name: table.columns for name, table in tables.items()},
+            "fitted_until": str(data.timeline.fit_end),
+            "horizon_days": data.config.time.horizon_days,
+            "merged_only": settings.merged_only,
+        }
+        joined, kept = self._inputs(tables)
+        self.spec["shape"] = {
+            "inputs": joined.shape[1],
+            "kept": sum(part.shape[1] for part in kept),
+            "width": EMBEDDING_WIDTH,
+            "head_width": settings.head_width,
+            "head_layers": settings.head_layers,
+            "labels": targets.shape[1],
+        }
+        self.network = network = trainer.create(lambda: StackNetwork(**self.spec["shape"]))
+        joined = joined.to(device)
+        network.standardise.fit(joined)
+        start_at_base_rates(network.head.leave, targets)
+
+        def losses(batch: np.ndarray) -> dict[str, torch.Tensor]:
+            return {"purchases": balanced_loss(network.head(network.merged(joined[batch])), targets[batch], weights)}
+
+        optimizer = RAdamScheduleFree(network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98))
+        trainer.fit(network, optimizer, losses, rows, validation_rows, budget(settings))
+        network.cpu().requires_grad_(False)
+        if not settings.merged_only:
+            sample = sample_of(np.arange(len(snapshots)))
+            parts = [network.merged(joined[sample].cpu()), *(part[sample] for part in kept)]
+            shares = [part.var(0).sum().clamp(min=1e-6).rsqrt().expand(part.shape[1]) for part in parts]
+            network.conditioner.fit(torch.cat(parts, 1), torch.cat(shares))
+
+    def embed(self, tables: Tables) -> np.ndarray:
+        for name, columns in self.spec["columns"].items():
+            if name not in tables or tables[name].columns != columns:
+                raise UbpError(f"The block {name} is gone or has changed since the model was trained. `ubp run` retrains.")
+        joined, kept = self._inputs(tables)
+        return in_batches(lambda rows: self.network(joined[rows], [part[rows] for part in kept]), len(joined))
+
+    def save(self, folder: Path) -> None:
+        save_network(folder, self.network, self.spec)
+
+    def load(self, folder: Path) -> "Stack":
+        self.spec = read_json(folder / "spec.json")
+        self.network = load_weights(StackNetwork(**self.spec["shape"]), folder)
+        return self
+
+    def _inputs(self, tables: Tables) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        pairs = [(self.blocks[name], tables[name]) for name in self.spec["blocks"]]
+        joined = np.hstack([block.vectors(table) for block, table in pairs])
+        kept = [] if self.spec["merged_only"] else [part for block, table in pairs for part in block.kept(table)]
+        return torch.from_numpy(joined), [torch.tensor(part) for part in kept]
