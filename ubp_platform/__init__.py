@@ -1,1 +1,22 @@
-"""Universal Behavioral Profiles: one reusable vector for each customer of a shop."""
+"""Universal Behavioral Profiles: one reusable vector for each customer of a shop.
+
+profiles = ubp_platform.open("workspace")
+profiles.predict("churn")
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ubp_platform.errors import UbpError
+
+if TYPE_CHECKING:
+    from ubp_platform.api import Profiles
+
+__all__ = ["UbpError", "open"]
+
+
+def open(workspace: str | Path = "workspace", config: str | Path | None = None) -> "Profiles":
+    """The workspace's current version. `config` is where own tasks are declared: by default, `./ubp.toml`."""
+    from ubp_platform.api import Profiles
+
+    return Profiles(Path(workspace), Path(config) if config else None)

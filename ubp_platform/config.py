@@ -11,6 +11,7 @@ from zoneinfo import available_timezones
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -179,7 +180,7 @@ class Multitask(SequenceModel):
 
 class Propensity(Training):
     epochs: PositiveInt = 10
-    max_steps: PositiveInt = 600
+    max_steps: PositiveInt = 500
     batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 1e-2
 
@@ -237,6 +238,31 @@ class Sql(Section):
     folder: UserPath | None = None
 
 
+class OwnTask(Section):
+    """Either a file of labels, or what to count in the events."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    horizon_days: PositiveInt | None = None
+    labels: (
+        Annotated[Table, BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)] | None
+    ) = None
+    kind: Literal["binary", "multiclass", "numeric"] | None = None
+    who: Literal["buyers", "all"] = "buyers"
+    active_within_days: PositiveInt | None = None
+    event: str = "purchase"
+    products: list[str] = []
+    categories: list[str] = []
+    measure: Literal["any", "count", "amount"] = "any"
+
+    @model_validator(mode="after")
+    def _one_definition(self) -> Self:
+        declared = set(self.model_dump(exclude={"horizon_days", "labels", "kind"}, exclude_defaults=True))
+        if self.labels and declared:
+            raise ValueError(f"a task with a labels file takes no {', '.join(sorted(declared))}")
+        return self
+
+
 class Config(Section):
     preset: Literal["cpu", "paper"] = "cpu"
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
@@ -254,6 +280,7 @@ class Config(Section):
     tracking: Tracking = Tracking()
     compute: Compute = Compute()
     sql: Sql = Sql()
+    tasks: dict[str, OwnTask] = {}
 
     def changed(self, **sections: Any) -> "Config":
         """A copy with some settings replaced, as in `changed(time={"horizon_days": 7})`."""

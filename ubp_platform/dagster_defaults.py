@@ -9,9 +9,18 @@ import sys
 from pathlib import Path
 
 MODULE = "ubp_platform.definitions"
-_LOCATION_FLAGS = ("-m", "-f", "-w", "--module-name", "--python-file", "--package-name", "--workspace", "--grpc", "--autoload")
+_LOCATION_FLAGS = (
+    "-m",
+    "-f",
+    "-w",
+    "--module-name",
+    "--python-file",
+    "--package-name",
+    "--workspace",
+    "--grpc",
+    "--autoload",
+)
 _LOCATION_VARIABLES = ("DAGSTER_MODULE_NAME", "DAGSTER_PYTHON_FILE", "DAGSTER_PACKAGE_NAME")
-# Runs start at once and take turns by the workspace's lock: a place in a queue would outlive a killed run.
 _INSTANCE = """\
 telemetry:
   enabled: false
@@ -19,9 +28,6 @@ nux:
   enabled: false
 python_logs:
   python_log_level: INFO
-run_coordinator:
-  module: dagster
-  class: DefaultRunCoordinator
 """
 
 

@@ -35,3 +35,9 @@ MALFORMED_REASONS = ("malformed_line", "bad_timestamp", "bad_number", "missing_e
 
 PROPENSITY_TASKS = ("propensity_category", "propensity_sku", "propensity_new_sku", "propensity_price")
 TASKS = ("churn", "conversion", *PROPENSITY_TASKS)
+PREDICTED_TASKS = {
+    "churn": "The probability that a past buyer buys nothing in the next horizon.",
+    "propensity_sku": "The probability of buying each top product in the next horizon.",
+    "propensity_category": "The probability of buying from each top category in the next horizon.",
+    "propensity_price": "The probability of buying in each price bucket in the next horizon.",
+}

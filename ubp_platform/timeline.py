@@ -65,6 +65,13 @@ def window_end(cutoff: date, horizon_days: int) -> date:
     return cutoff + horizon_days * DAY
 
 
+def past_cutoffs(timeline: Timeline, horizon_days: int, count: int) -> list[date]:
+    """Dates whose label windows have finished, the latest ending with the data: a week apart, or half a horizon."""
+    latest, step = timeline.as_of - horizon_days * DAY, max(7, horizon_days // 2) * DAY
+    cutoffs = [latest - index * step for index in range(count)]
+    return sorted(cutoff for cutoff in cutoffs if cutoff >= timeline.first_day + MIN_HISTORY_DAYS * DAY)
+
+
 def days_between(start: date, end: date) -> list[date]:
     return [start + offset * DAY for offset in range((end - start).days)]
 

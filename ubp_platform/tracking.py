@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-_PATIENCE = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15", "MLFLOW_LOGGING_LEVEL": "ERROR"}
+_PATIENCE = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
 
 
 @dataclass
@@ -44,7 +48,9 @@ class Tracker:
             connection.execute("update runs set artifact_uri = ? || '/' || run_uuid || '/artifacts'", [artifacts])
         return _sqlite(database)
 
-    def log_run(self, name: str, settings: dict[str, Any], curve: list[dict[str, float]], folder: Path, started: float) -> dict[str, str]:
+    def log_run(
+        self, name: str, settings: dict[str, Any], curve: list[dict[str, float]], folder: Path, started: float
+    ) -> dict[str, str]:
         """Record a finished training, and return the metadata that leads to it."""
         with self._mirroring():
             client = _client(self.uri())
@@ -80,9 +86,15 @@ class Tracker:
             client, name = _client(self.uri()), self.settings.experiment
             if not any(registered.name == name for registered in client.search_registered_models()):
                 client.create_registered_model(name)
-            known = [each for each in client.search_model_versions() if each.name == name and each.tags.get("model_version") == model_version]
+            known = [
+                each
+                for each in client.search_model_versions()
+                if each.name == name and each.tags.get("model_version") == model_version
+            ]
             if not known:
-                run_id = self.log_run("published_model", {"model_version": model_version}, [], model, time.time())["mlflow_run_id"]
+                run_id = self.log_run("published_model", {"model_version": model_version}, [], model, time.time())[
+                    "mlflow_run_id"
+                ]
                 source = client.get_run(run_id).info.artifact_uri
                 known = [client.create_model_version(name, source, run_id, tags={"model_version": model_version})]
             client.set_registered_model_alias(name, "champion", known[0].version)
@@ -93,7 +105,9 @@ class Tracker:
     def _page(self) -> str:
         uri = urlsplit(self.settings.uri or "")
         is_server = uri.scheme in ("http", "https") and "ui_url" not in self.settings.model_fields_set
-        return (uri._replace(netloc=uri.netloc.rpartition("@")[2]).geturl() if is_server else self.settings.ui_url).rstrip("/")
+        return (
+            uri._replace(netloc=uri.netloc.rpartition("@")[2]).geturl() if is_server else self.settings.ui_url
+        ).rstrip("/")
 
     @contextmanager
     def _mirroring(self) -> Iterator[None]:

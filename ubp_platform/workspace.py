@@ -31,6 +31,10 @@ class Workspace:
         return self.root / "scratch"
 
     @property
+    def heads(self) -> Path:
+        return self.root / "heads"
+
+    @property
     def versions(self) -> Path:
         return self.root / "published" / "versions"
 

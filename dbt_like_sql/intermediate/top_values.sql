@@ -3,7 +3,7 @@
 with counted as (
     select
         event.event_type,
-        if(event.event_type = 'view', coalesce(event.url, event.product_id), product.category) as value,
+        if(event.event_type = 'view', coalesce(event.url, event.product_id)::varchar, product.category) as value,
         count(*) as events
     from {{ ref('events') }} as event
     left join {{ ref('products') }} as product using (product_id)

@@ -28,14 +28,14 @@ order by all
 {# A product's row becomes three: one for each attribute that a task can be about. #}
 {% macro attributes() %}
 unnest(['product', 'category', 'price']) as attribute,
-unnest([product_id::varchar, product.category::varchar, product.price_bucket::varchar]) as label
+unnest([product_id::varchar, product.category, product.price_bucket::varchar]) as label
 {% endmacro %}
 
-{# The 100 most bought of each attribute in `purchases`, unless the source gives a task's list itself. #}
+{# The 100 of each attribute most bought in the `is_recent` rows of `purchases`, unless the source gives a task's list itself. #}
 {% macro candidates(purchases, products, given) %}
 with counted as (
-    select attribute, label, count(*) as popularity
-    from (select {{ attributes() }} from {{ purchases }} left join {{ products }} as product using (product_id))
+    select attribute, label, count(*) filter (is_recent) as popularity, count(*) as ever
+    from (select is_recent, {{ attributes() }} from {{ purchases }} left join {{ products }} as product using (product_id))
     where label is not null
     group by all
 ),
@@ -46,7 +46,7 @@ derived as (
         attribute,
         label,
         popularity,
-        row_number() over (partition by attribute order by popularity desc, label) - 1 as position
+        row_number() over (partition by attribute order by popularity desc, ever desc, label) - 1 as position
     from counted
     qualify position < 100
 )

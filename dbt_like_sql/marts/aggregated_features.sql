@@ -18,7 +18,7 @@ with ranked as (
     left join {{ ref('catalogue') }} as product using (product_id)
     left join {{ ref('top_values') }} as top
         on top.event_type = event.event_type
-        and top.value = if(event.event_type = 'view', coalesce(event.url, event.product_id), product.category)
+        and top.value = if(event.event_type = 'view', coalesce(event.url, event.product_id)::varchar, product.category)
     where event.client_id in (select client_id from {{ ref('snapshots') }})
     group by all
 ),

@@ -22,7 +22,7 @@ new_products as (
     qualify position < 20
 )
 
-from ({{ candidates('(from purchases where held_out)', ref('catalogue'), ref('stg_candidates')) }})
+from ({{ candidates('(select product_id, true as is_recent from purchases where held_out)', ref('catalogue'), ref('stg_candidates')) }})
 union all
 {% if config.source.read_targets %}
 from {{ ref('stg_candidates') }} where task = 'propensity_new_sku'

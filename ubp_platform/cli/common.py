@@ -11,9 +11,15 @@ if TYPE_CHECKING:
     from ubp_platform.config import Config
     from ubp_platform.workspace import Workspace
 
-ConfigFile = Annotated[Path | None, typer.Option("--config", envvar="UBP_CONFIG", help="The settings.", show_default="ubp.toml")]
-WorkspaceFolder = Annotated[Path, typer.Option("--workspace", envvar="UBP_WORKSPACE", help="Where all results are kept.")]
-Data = Annotated[Path | None, typer.Option(help="A folder in the challenge's layout, in place of the source in the settings.")]
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", envvar="UBP_CONFIG", help="The settings.", show_default="ubp.toml")
+]
+WorkspaceFolder = Annotated[
+    Path, typer.Option("--workspace", envvar="UBP_WORKSPACE", help="Where all results are kept.")
+]
+Data = Annotated[
+    Path | None, typer.Option(help="A folder in the challenge's layout, in place of the source in the settings.")
+]
 AsOf = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Use only the events before this day.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 WORKSPACE = Path("workspace")

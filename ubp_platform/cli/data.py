@@ -14,7 +14,10 @@ app = typer.Typer()
 
 @app.command()
 def init(
-    files: Annotated[list[Path], typer.Argument(help="Your events: files, a folder or a quoted glob. Products and clients may come too.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Your events: files, a folder or a quoted glob. Products and clients may come too."),
+    ],
     table: Annotated[str | None, typer.Option(help="The sheet of a workbook, or the table of a DuckDB file.")] = None,
     encoding: Annotated[str, typer.Option(help="Of text files, such as cp1252 or utf-16.")] = "utf-8",
     force: Annotated[bool, typer.Option("--force", help="Overwrite the settings that are there.")] = False,
@@ -38,12 +41,16 @@ def init(
     target.write_text(proposal.text(), "utf-8")
     typer.echo(proposal.text())
     if proposal.questions:
-        raise UbpError("\n".join([f"{target} is written, but needs your answer where it says 'Choose one':", *proposal.questions]))
+        raise UbpError(
+            "\n".join([f"{target} is written, but needs your answer where it says 'Choose one':", *proposal.questions])
+        )
     typer.echo(f"Wrote {target}. If the columns are right, go on with `ubp validate` or `ubp run`.")
 
 
 @app.command()
-def validate(as_json: AsJson = False, data: Data = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+def validate(
+    as_json: AsJson = False, data: Data = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
+) -> None:
     """Read and clean the source, and account for every row. Nothing is trained."""
     from ubp_platform.orchestration.launch import launch
     from ubp_platform.pipeline.data_checks import summary
@@ -89,8 +96,12 @@ def _print_account(found: dict[str, Any], database: Path) -> None:
     print_table(["rows", "count"], [(name, f"{count:,}") for name, count in rows])
     typer.echo(f"{found['clients']:,} clients, from {found['first_event']} to {found['last_event']}.")
     if found["duplicates_kept"]:
-        typer.echo(f'{found["duplicates_kept"]:,} kept rows repeat another exactly; source.duplicates = "drop" rejects them.')
+        typer.echo(
+            f'{found["duplicates_kept"]:,} kept rows repeat another exactly; source.duplicates = "drop" rejects them.'
+        )
     if found["rejected"]:
-        typer.echo("\n".join([f"The table rejects, in {database}, has each rejected row.", *found["malformed_examples"]]))
+        typer.echo(
+            "\n".join([f"The table rejects, in {database}, has each rejected row.", *found["malformed_examples"]])
+        )
     for warning in found["warnings"]:
         typer.echo(f"Warning: {warning}")

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ubp_platform.cli import data, operations, runs
+from ubp_platform.cli import data, operations, runs, uses
 from ubp_platform.errors import UbpError, explained
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (data, runs, operations):
+for commands in (data, runs, uses, operations):
     app.add_typer(commands.app)
 
 

@@ -20,7 +20,9 @@ LOOPBACK = "127.0.0.1"
 
 @app.command()
 def ui(
-    port: Annotated[int, typer.Option(min=1, max=65535, help="Dagster's port. MLflow's is that of tracking.ui_url.")] = 3000,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="Dagster's port. MLflow's is that of tracking.ui_url.")
+    ] = 3000,
     data: Data = None,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
@@ -34,7 +36,12 @@ def ui(
 
     chosen, place = settings(config, data), opened(workspace)
     layout(chosen.source)  # with no data set, every run from the UI would fail
-    environment = {"DAGSTER_HOME": str(prepare_home(place.root)), **os.environ, **OFFLINE, "UBP_WORKSPACE": str(place.root)}
+    environment = {
+        "DAGSTER_HOME": str(prepare_home(place.root)),
+        **os.environ,
+        **OFFLINE,
+        "UBP_WORKSPACE": str(place.root),
+    }
     environment |= {"UBP_CONFIG": str(config.resolve())} if config else {}
     environment |= {"UBP_SOURCE__CHALLENGE": str(data.resolve())} if data else {}
     servers = {("Dagster", port): ["dagster", "dev", "-m", MODULE, "--log-level", "warning"]}

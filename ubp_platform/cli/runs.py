@@ -47,7 +47,9 @@ def run(
 
 
 @app.command()
-def refresh(data: Data = None, as_of: AsOf = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+def refresh(
+    data: Data = None, as_of: AsOf = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
+) -> None:
     """Embed today's data with the published weights. If there are none, train them first."""
     from ubp_platform.orchestration.jobs import REFRESH
     from ubp_platform.orchestration.launch import launch
@@ -60,7 +62,9 @@ def refresh(data: Data = None, as_of: AsOf = None, config: ConfigFile = None, wo
 def evaluate(
     embeddings: Annotated[Path, typer.Argument(help="A folder with client_ids.npy and embeddings.npy.")],
     data: Data = None,
-    protocol: Annotated[Literal["challenge", "quick"], typer.Option(help="The challenge's network, or the small probe.")] = "quick",
+    protocol: Annotated[
+        Literal["challenge", "quick"], typer.Option(help="The challenge's network, or the small probe.")
+    ] = "quick",
     as_json: AsJson = False,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
@@ -80,12 +84,17 @@ def evaluate(
     with build.workspace.locked(chosen.compute.lock_wait_seconds):
         launch(build.workspace, chosen, select=["holdout_labels"])
         holdout, start = Holdout.read(build.warehouse), build.dataset().timeline.holdout_start
-    if (embeddings / "manifest.json").exists() and read_json(embeddings / "manifest.json").get("as_of", "") > str(start):
-        typer.echo(f"Warning: these vectors hold events from {start} on, which they are scored on. The scores are too high.", err=True)
+    if (embeddings / "manifest.json").exists() and read_json(embeddings / "manifest.json").get("as_of", "") > str(
+        start
+    ):
+        typer.echo(
+            f"Warning: these vectors hold events from {start} on, which they are scored on. The scores are too high.",
+            err=True,
+        )
     scores = {}
     for task, found in score_entry(ids, vectors, holdout, protocol, choose_device(chosen.compute.device)):
-        typer.echo(f"{task} is scored", err=True)
-        scores[task] = found
+        typer.echo(f"{task.name} is scored", err=True)
+        scores[task.name] = found
     for task, reason in holdout.skipped.items():
         typer.echo(f"{task} is skipped, since {reason}", err=True)
     if as_json:
@@ -98,7 +107,9 @@ def evaluate(
 
 @app.command()
 def ablate(
-    only: Annotated[list[str] | None, typer.Option(help="Run just this variant, beside the full run. May be repeated.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(help="Run just this variant, beside the full run. May be repeated.")
+    ] = None,
     as_json: AsJson = False,
     data: Data = None,
     config: ConfigFile = None,
@@ -118,7 +129,11 @@ def ablate(
         return
     full = means[ablations.FULL][FINAL]["auroc"]
     rows = [
-        (name, *(found[block]["auroc"] for block in ("contrastive_embedding", "multitask_embedding", FINAL)), f"{found[FINAL]['auroc'] - full:+.4f}")
+        (
+            name,
+            *(found[block]["auroc"] for block in ("contrastive_embedding", "multitask_embedding", FINAL)),
+            f"{found[FINAL]['auroc'] - full:+.4f}",
+        )
         for name, found in means.items()
     ]
     print_table(["variant", "contrastive", "multi-task", "final", "change"], rows)
@@ -149,6 +164,10 @@ def _print_published(workspace: "Workspace") -> None:
     from ubp_platform.profiles.versions import require_current
 
     manifest = require_current(workspace).manifest
-    typer.echo(f"Version {manifest['version']}, as of {manifest['as_of']}, is in {workspace.current}, with its report.html.")
+    typer.echo(
+        f"Version {manifest['version']}, as of {manifest['as_of']}, is in {workspace.current}, with its report.html."
+    )
     if manifest["fitted_until"] > manifest["as_of"]:
-        typer.echo(f"Warning: its weights were fitted on events up to {manifest['fitted_until']}, after that day.", err=True)
+        typer.echo(
+            f"Warning: its weights were fitted on events up to {manifest['fitted_until']}, after that day.", err=True
+        )

@@ -26,6 +26,7 @@ class Block(ABC):
     name: str
     description: str
     inputs: tuple[str, ...]
+    is_conditioned = False  # whether its vectors are already centred and scaled for a downstream model
 
     @abstractmethod
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:

@@ -21,6 +21,7 @@ class ContrastiveEncoder(Encoder):
     section = "contrastive"
     description = "A transformer and LSTM, trained so that a client's past picks out their own future."
     inputs = ITEM_INPUTS
+    is_conditioned = True
     training_inputs = ("training_snapshots", "client_weights")
     network: ContrastiveNetwork
 

@@ -32,13 +32,19 @@ class MultitaskEncoder(Encoder):
     section = "multitask"
     description = "A transformer fused with the client's statistics, trained on eight tasks through PLE."
     inputs = BEHAVIOUR_INPUTS
+    is_conditioned = True
     training_inputs = ("training_snapshots", "training_labels", "training_behaviour")
     network: MultitaskNetwork
 
     def build(self) -> MultitaskNetwork:
         settings, shape = Multitask(**self.spec["settings"]), SequenceShape(**self.spec["shape"])
         return MultitaskNetwork(
-            shape, self.spec["statistics"], self.spec["tasks"], settings.fused_width, settings.experts, settings.expert_width
+            shape,
+            self.spec["statistics"],
+            self.spec["tasks"],
+            settings.fused_width,
+            settings.experts,
+            settings.expert_width,
         )
 
     def fit(self, data: Dataset, trainer: Trainer) -> None:

@@ -52,7 +52,9 @@ class FileFeatures(FeatureBlock):
 
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         rows = data.warehouse.read(self.inputs[0]).with_columns(pl.col("known_at").fill_null(pl.datetime(1, 1, 1)))
-        wanted = snapshots.select("client_id", known_at=pl.col("cutoff").cast(rows["known_at"].dtype)).with_row_index(":")
+        wanted = snapshots.select("client_id", known_at=pl.col("cutoff").cast(rows["known_at"].dtype)).with_row_index(
+            ":"
+        )
         known = wanted.sort("known_at").join_asof(
             rows.sort(pl.all()).sort("known_at", maintain_order=True),
             on="known_at",

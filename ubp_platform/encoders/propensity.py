@@ -38,7 +38,12 @@ class PropensityEncoder(Encoder):
         rows, validation_rows = inner_window(snapshots)
         targets, weights = (torch.from_numpy(array).to(device) for array in data.training_labels.purchases(snapshots))
         own, activity, tastes = (tensor.to(device) for tensor in _inputs(data, snapshots))
-        shape = {"labels": own.shape[1], "channels": own.shape[2], "activity": activity.shape[1], "tastes": tastes.shape[1]}
+        shape = {
+            "labels": own.shape[1],
+            "channels": own.shape[2],
+            "activity": activity.shape[1],
+            "tastes": tastes.shape[1],
+        }
         self.spec = {"shape": shape}
         self.network = network = trainer.create(self.build)
         network.standardise_activity.fit(activity)
@@ -46,7 +51,9 @@ class PropensityEncoder(Encoder):
         network.base_logits.copy_(base_rates(targets).logit(1e-3))
 
         def losses(batch: np.ndarray) -> dict[str, torch.Tensor]:
-            return {"purchases": balanced_loss(network(own[batch], activity[batch], tastes[batch]), targets[batch], weights)}
+            return {
+                "purchases": balanced_loss(network(own[batch], activity[batch], tastes[batch]), targets[batch], weights)
+            }
 
         groups = [
             {"params": [weight for name, weight in network.named_parameters() if not name.startswith("taste")]},
@@ -58,6 +65,23 @@ class PropensityEncoder(Encoder):
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         inputs, network = _inputs(data, snapshots), self.network.cpu()
         return in_batches(lambda rows: network(*(tensor[rows] for tensor in inputs)), len(snapshots))
+
+    @torch.no_grad()
+    def churn_effects(self, data: Dataset, snapshot: pl.DataFrame) -> pl.DataFrame:
+        """For each activity feature of one snapshot: its churn, less what it would be with a typical value there."""
+        own, activity, tastes = _inputs(data, snapshot)
+        typical, count = self.network.standardise_activity.mean, activity.shape[1]
+        varied = torch.cat([activity, torch.where(torch.eye(count, dtype=torch.bool), typical, activity)])
+        churn = 1 - self.network(own, varied, tastes)[:, 0].sigmoid()
+        values = BehaviourFeatures().table(data, snapshot)[:, :count]
+        return pl.DataFrame(
+            {
+                "feature": values.columns,
+                "value": values.row(0),
+                "typical": typical.expm1().numpy(),
+                "effect": (churn[0] - churn[1:]).numpy(),
+            }
+        )
 
     def kept(self, table: pl.DataFrame) -> list[np.ndarray]:
         """Logits spread out the unlikely buyers, and roots of probabilities the likely ones."""

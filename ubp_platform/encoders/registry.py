@@ -15,7 +15,9 @@ ENCODERS = (ContrastiveEncoder, MultitaskEncoder, PropensityEncoder)
 
 def all_blocks(config: Config, models: dict[str, SqlModel]) -> dict[str, Block]:
     if unknown := set(config.stack.extra_blocks) - set(models) - set(config.source.features):
-        raise UbpError(f"stack.extra_blocks names {', '.join(sorted(unknown))}, but there is no such model in sql.folder.")
+        raise UbpError(
+            f"stack.extra_blocks names {', '.join(sorted(unknown))}, but there is no such model in sql.folder."
+        )
     blocks: list[Block] = [SqlFeatures(models["aggregated_features"]), BehaviourFeatures()]
     blocks += [encoder() for encoder in ENCODERS]
     blocks += [FileFeatures(name) for name in config.source.features]

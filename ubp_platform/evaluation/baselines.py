@@ -7,7 +7,13 @@ from ubp_platform.evaluation.tasks import Task
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.trees import fit_trees, predict_trees
 
-RFM = ["purchase_days_since_last", "purchase_active_days", "purchase_events", "purchase_amount", "purchase_days_since_first"]
+RFM = [
+    "purchase_days_since_last",
+    "purchase_active_days",
+    "purchase_events",
+    "purchase_amount",
+    "purchase_days_since_first",
+]
 MAX_PAIRS = 200_000
 
 

@@ -1,6 +1,7 @@
 """The challenge's metrics. Scores and labels are clients by labels."""
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 from scipy.stats import entropy, rankdata
 
@@ -24,10 +25,12 @@ def auroc(scores: np.ndarray, labels: np.ndarray) -> float:
 def resampled_aurocs(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`auroc` for each bootstrap sample. `counts` is clients by samples: how often each client is drawn."""
     each = []
-    for score, label in zip(scores.T, labels.T, strict=True):
+    for score, label in zip(np.ascontiguousarray(scores.T), np.ascontiguousarray(labels.T), strict=True):
         order = np.flatnonzero(~label)[np.argsort(score[~label])]
         negatives_up_to = np.vstack([np.zeros_like(counts[:1]), counts[order].cumsum(0)])
-        below, not_above = (negatives_up_to[np.searchsorted(score[order], score[label], side)] for side in ("left", "right"))
+        below, not_above = (
+            negatives_up_to[np.searchsorted(score[order], score[label], side)] for side in ("left", "right")
+        )
         pairs = counts[label].sum(0) * negatives_up_to[-1]
         each.append((counts[label] * (below + not_above)).sum(0) / 2 / np.where(pairs > 0, pairs, np.nan))
     return np.ma.masked_invalid(each).mean(0).filled(np.nan)
@@ -52,6 +55,25 @@ def challenge_scores(logits: np.ndarray, labels: np.ndarray, popularity: np.ndar
     return scores | {"score": 0.8 * scores["auroc"] + 0.1 * scores["novelty"] + 0.1 * scores["diversity"]}
 
 
+def value_scores(predicted: np.ndarray, actual: np.ndarray) -> dict[str, float]:
+    """Errors, and the share of the true total that falls to the tenth of clients predicted highest."""
+    top = np.argsort(-predicted, kind="stable")[: max(1, len(actual) // 10)]
+    scores = {
+        "mae": float(np.abs(predicted - actual).mean()),
+        "rmse": float(np.sqrt(np.square(predicted - actual).mean())),
+    }
+    return scores | ({"top_decile_capture": float(actual[top].sum() / actual.sum())} if actual.min() >= 0 else {})
+
+
+def ranking_scores(lists: np.ndarray, targets: sparse.csr_array) -> dict[str, float]:
+    """NDCG and recall of lists of k items, over the clients that have a target."""
+    wanted, k = targets.sum(1).astype(int), lists.shape[1]
+    hits = targets[np.arange(len(lists)).repeat(k), lists.ravel()].reshape(lists.shape)[wanted > 0]
+    discounts, wanted = 1 / np.log2(np.arange(k) + 2), wanted[wanted > 0]
+    ideal = discounts.cumsum()[np.minimum(wanted, k) - 1]
+    return {"ndcg": float((hits @ discounts / ideal).mean()), "recall": float((hits.sum(1) / wanted).mean())}
+
+
 def calibration_bins(probabilities: np.ndarray, labels: np.ndarray, bins: int = 10) -> list[dict[str, float]]:
     """The mean prediction and the true rate in groups of equal size, lowest predictions first."""
     groups = np.array_split(np.argsort(probabilities, kind="stable"), min(bins, len(labels)))
@@ -59,4 +81,6 @@ def calibration_bins(probabilities: np.ndarray, labels: np.ndarray, bins: int = 
 
 
 def expected_calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    return float(np.mean([abs(group["predicted"] - group["observed"]) for group in calibration_bins(probabilities, labels)]))
+    return float(
+        np.mean([abs(group["predicted"] - group["observed"]) for group in calibration_bins(probabilities, labels)])
+    )

@@ -27,7 +27,13 @@ def loss_curves(curves: dict[str, list[dict[str, float]]]) -> str:
     figure, panels = _panels(len(curves))
     for axes, (title, points) in zip(panels, curves.items(), strict=True):
         for series, colour, label in (("training", BASELINE, "training"), ("validation", OURS, "inner window")):
-            axes.plot([point["step"] for point in points], [point[series] for point in points], ".-", color=colour, label=label)
+            axes.plot(
+                [point["step"] for point in points],
+                [point[series] for point in points],
+                ".-",
+                color=colour,
+                label=label,
+            )
         axes.set(title=title, xlabel="step", ylabel="loss")
     panels[0].legend(frameon=False)
     return _encoded(figure)
@@ -43,9 +49,23 @@ def importance(shares: dict[str, pl.DataFrame]) -> str:
     return _encoded(figure)
 
 
+def calibration_and_lift(bins: list[dict[str, float]]) -> str:
+    figure, (calibration, lift) = _panels(2, height=3.4)
+    predicted, observed = (np.array([group[key] for group in bins]) for key in ("predicted", "observed"))
+    calibration.plot([0, 1], [0, 1], "--", color=BASELINE)
+    calibration.plot(predicted, observed, "o-", color=OURS)
+    calibration.set(title="Calibration", xlabel="predicted churn", ylabel="share that churned")
+    lift.bar(range(1, len(bins) + 1), observed[::-1] / observed.mean(), color=OURS)
+    lift.axhline(1, linestyle="--", color=BASELINE)
+    lift.set(title="Lift", xlabel="tenth of customers, highest risk first", ylabel="times the average churn")
+    return _encoded(figure)
+
+
 def customer_map(points: dict[str, list[float]]) -> str:
     figure, [axes] = _panels(1, columns=1, height=5)
-    dots = axes.scatter(points["x"], points["y"], c=np.maximum(points["purchase_days"], 1), s=7, norm="log", linewidths=0)
+    dots = axes.scatter(
+        points["x"], points["y"], c=np.maximum(points["purchase_days"], 1), s=7, norm="log", linewidths=0
+    )
     figure.colorbar(dots, label="days with a purchase")
     axes.set(xticks=[], yticks=[], xlabel="first principal component", ylabel="second principal component")
     return _encoded(figure)

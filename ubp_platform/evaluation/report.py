@@ -74,9 +74,14 @@ def render_report(
             if score["auroc"] > scores[FINAL][task]["auroc"]
         ],
         plots={
-            "means": plots.mean_scores({name: evaluation["means"][name] for name in order}, list(map(title, order)), colours),
+            "means": plots.mean_scores(
+                {name: evaluation["means"][name] for name in order}, list(map(title, order)), colours
+            ),
             "curves": plots.loss_curves({title(name): points for name, points in curves.items()}),
-            "importance": plots.importance({title(task): rows for (task,), rows in importance.group_by("task", maintain_order=True)}),
+            "importance": plots.importance(
+                {title(task): rows for (task,), rows in importance.group_by("task", maintain_order=True)}
+            ),
+            "churn": evaluation["churn"] and plots.calibration_and_lift(evaluation["churn"]["bins"]),
             "map": plots.customer_map(evaluation["map"]),
         },
     )

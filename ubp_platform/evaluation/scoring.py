@@ -7,10 +7,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
+from scipy.special import expit
 from sklearn.decomposition import PCA
 
 from ubp_platform.evaluation import baselines
-from ubp_platform.evaluation.metrics import auroc, label_aurocs, resampled_aurocs
+from ubp_platform.evaluation.metrics import (
+    auroc,
+    calibration_bins,
+    expected_calibration_error,
+    label_aurocs,
+    resampled_aurocs,
+)
 from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.tasks import Holdout, Task
 from ubp_platform.features.dataset import Dataset
@@ -24,7 +31,9 @@ MAP_POINTS = 3_000
 NEW_DAYS = 28
 
 
-def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, np.ndarray], report: Callable[[str], None]) -> dict[str, Any]:
+def evaluate(
+    data: Dataset, holdout: Holdout, vectors: dict[str, np.ndarray], report: Callable[[str], None]
+) -> dict[str, Any]:
     """`vectors` are each block's, and the stack's under `final_embedding`, at the start of the hold-out."""
     device, seed = choose_device(data.config.compute.device), data.config.seed
     activity = data.sql_features("activity_features", holdout.snapshots)
@@ -40,7 +49,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, np.ndarray], re
     resampled, by_segment = {}, {}
     for name, scorer in scorers.items():
         report(f"evaluation: {name}")
-        predicted = [(task, scorer(task)) for task in holdout.tasks]
+        predicted = list(holdout.each(scorer))
         samples = [resampled_aurocs(logits, task.scored, counts[task.rows]) for task, logits in predicted]
         scores[name] = {
             task.name: _task_score(logits, task) | _interval(sample)
@@ -61,9 +70,13 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, np.ndarray], re
             if name != FINAL
         },
         "segments": {
-            segment: {"clients": int(members.sum()), "auroc": {name: found[segment] for name, found in by_segment.items()}}
+            segment: {
+                "clients": int(members.sum()),
+                "auroc": {name: found[segment] for name, found in by_segment.items()},
+            }
             for segment, members in segments.items()
         },
+        "churn": _churn_predictions(vectors["propensity_embedding"], holdout),
         "map": _map(vectors[FINAL], activity),
     }
 
@@ -74,7 +87,9 @@ def lead_over(new: np.ndarray, old: np.ndarray, holdout: Holdout, device: torch.
     for task in holdout.tasks:
         ours, theirs = quick_logits(new, task, device), quick_logits(old, task, device)
         leads.append(auroc(ours, task.scored) - auroc(theirs, task.scored))
-        samples.append(np.subtract(*(resampled_aurocs(each, task.scored, counts[task.rows]) for each in (ours, theirs))))
+        samples.append(
+            np.subtract(*(resampled_aurocs(each, task.scored, counts[task.rows]) for each in (ours, theirs)))
+        )
     return {"auroc": float(np.mean(leads))} | _interval(np.nanmean(samples, 0))
 
 
@@ -85,6 +100,19 @@ def _resampling(clients: int, seed: int) -> np.ndarray:
 
 def mean_auroc(tasks: dict[str, dict[str, float]]) -> float:
     return float(np.mean([score["auroc"] for score in tasks.values()]))
+
+
+def _churn_predictions(logits: np.ndarray, holdout: Holdout) -> dict[str, Any] | None:
+    """What `ubp predict churn` would have said at the start of the hold-out, against the horizon that followed."""
+    for task in holdout.tasks:
+        if task.name == "churn" and 0 < task.fitted.mean() < 1:
+            predicted, happened = expit(-logits[task.rows, 0]), task.fitted[:, 0]
+            return {
+                "auroc": auroc(predicted[:, None], task.fitted),
+                "calibration_error": expected_calibration_error(predicted, happened),
+                "bins": calibration_bins(predicted, happened),
+            }
+    return None
 
 
 def _task_score(logits: np.ndarray, task: Task) -> dict[str, float]:

@@ -37,10 +37,14 @@ def _tastes_and_habits(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         for field in fields
         if event_type in vectors.event_types and len(vectors.vocabularies[field]) > 1
     ]
-    names = [f"{kind}_{field}_factor_{n + 1}" for kind, field, _ in tastes for n in range(vectors.factors[field].shape[1])]
+    names = [
+        f"{kind}_{field}_factor_{n + 1}" for kind, field, _ in tastes for n in range(vectors.factors[field].shape[1])
+    ]
     candidates = data.warehouse.read("candidates")
     labels = label_matrix(data, candidates)[:, 1:]
-    names += [f"purchases_of_top_{attribute}_{rank + 1}" for attribute, rank in candidates["attribute", "position"].rows()]
+    names += [
+        f"purchases_of_top_{attribute}_{rank + 1}" for attribute, rank in candidates["attribute", "position"].rows()
+    ]
 
     values = np.zeros((len(snapshots), len(names)), np.float32)
     for _, at_cutoff in snapshots.with_row_index().group_by("cutoff"):
@@ -50,6 +54,8 @@ def _tastes_and_habits(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
                 kind: data.history.decayed_counts(clients, cutoff, SVD_HALF_LIFE_DAYS, len(data.items), kind)
                 for kind in {"purchase", *(kind for kind, _, _ in tastes)}
             }
-            parts = [normalize((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in tastes]
+            parts = [
+                normalize((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in tastes
+            ]
             values[chunk["index"].to_numpy()] = np.hstack([*parts, (counts["purchase"] @ labels).toarray()])
     return pl.DataFrame(values, names, orient="row")

@@ -25,9 +25,7 @@ def label_matrix(data: Dataset, candidates: pl.DataFrame) -> sparse.csr_array:
 def habits(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> np.ndarray:
     """Snapshots by labels by channels: log(1 + decayed number of baskets with the label), by event type and half-life."""
     history = data.history
-    channels = [
-        (kind, days) for kind in data.item_vectors.event_types for days in HALF_LIVES_DAYS.get(kind, ())
-    ]
+    channels = [(kind, days) for kind in data.item_vectors.event_types for days in HALF_LIVES_DAYS.get(kind, ())]
     result = np.zeros((len(snapshots), labels.shape[1], len(channels)), np.float16)
     for chunk in snapshots.with_row_index().sort("client_index").iter_slices(CLIENTS_PER_CHUNK):
         clients, cutoffs = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])
@@ -37,11 +35,16 @@ def habits(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> 
         starts = history.basket_start[baskets]
         sizes = history.basket_start[baskets + 1] - starts
         items = history.item[ranges(starts, sizes)]
-        contents = sparse.csr_array((np.ones(len(items), np.float32), items, _offsets(sizes)), (len(baskets), labels.shape[0]))
+        contents = sparse.csr_array(
+            (np.ones(len(items), np.float32), items, _offsets(sizes)), (len(baskets), labels.shape[0])
+        )
         holds = (contents @ labels).sign()
         age_days = ((np.repeat(cutoffs, lengths) - history.second(starts)[column]) / SECONDS_PER_DAY).astype(np.float32)
         for channel, (kind, days) in enumerate(channels):
-            weights = np.exp2(-age_days / np.float32(days)) * np.equal(history.event_types, kind)[history.kind[starts]][column]
+            weights = (
+                np.exp2(-age_days / np.float32(days))
+                * np.equal(history.event_types, kind)[history.kind[starts]][column]
+            )
             decayed = sparse.csr_array((weights, column, _offsets(lengths)), (len(chunk), len(baskets)))
             result[chunk["index"].to_numpy(), :, channel] = np.log1p((decayed @ holds).toarray())
     return result

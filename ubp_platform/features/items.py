@@ -43,7 +43,9 @@ class ItemVectors:
     text: TextEncoder
 
     @classmethod
-    def fit(cls, items: pl.DataFrame, history: History, clients: np.ndarray, fit_end: int, config: Config) -> "ItemVectors":
+    def fit(
+        cls, items: pl.DataFrame, history: History, clients: np.ndarray, fit_end: int, config: Config
+    ) -> "ItemVectors":
         settings = config.features
         clients = clients[:: len(clients) // MAX_SVD_CLIENTS + 1]
         counts = history.decayed_counts(clients, fit_end, SVD_HALF_LIFE_DAYS, len(items))
@@ -56,15 +58,27 @@ class ItemVectors:
             matrix = counts @ indicator(positions(items[field], vocabulary), len(vocabulary))
             factors[field] = principal_axes(matrix.log1p().sorted_indices(), settings.svd_width, config.seed)
         event_types = [
-            name for name in history.event_types if history.decayed_counts(clients, fit_end, 1e9, len(items), name).sum()
+            name
+            for name in history.event_types
+            if history.decayed_counts(clients, fit_end, 1e9, len(items), name).sum()
         ]
-        return cls(event_types, vocabularies, factors, TextEncoder.fit(seen["text"], settings.text_width, settings.text_model, config.seed))
+        return cls(
+            event_types,
+            vocabularies,
+            factors,
+            TextEncoder.fit(seen["text"], settings.text_width, settings.text_model, config.seed),
+        )
 
     def save(self, folder: Path) -> None:
         save_file(self.factors | {"text": np.ascontiguousarray(self.text.table)}, folder / "vectors.safetensors")
         write_json(
             folder / "vocabularies.json",
-            {"event_types": self.event_types, "fields": self.vocabularies, "text": self.text.vocabulary, "text_model": self.text.model},
+            {
+                "event_types": self.event_types,
+                "fields": self.vocabularies,
+                "text": self.text.vocabulary,
+                "text_model": self.text.model,
+            },
         )
 
     @classmethod

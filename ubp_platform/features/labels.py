@@ -27,7 +27,9 @@ class Labels:
 
     def purchases(self, snapshots: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
         """Any purchase and then every candidate, side by side; and loss weights under which the tasks count alike."""
-        matrices = [self.matrix(snapshots, task) for task in ("any", *self.candidates["task"].unique(maintain_order=True))]
+        matrices = [
+            self.matrix(snapshots, task) for task in ("any", *self.candidates["task"].unique(maintain_order=True))
+        ]
         weights = []
         for matrix in matrices:
             rates = matrix.mean(0)

@@ -11,13 +11,20 @@ FOLDS = 3
 
 
 def client_weights(data: Dataset) -> pl.DataFrame:
-    clients = data.training_snapshots("encoder").select("client_id", "client_index", "is_requested").unique().sort("client_id")
+    clients = (
+        data.training_snapshots("encoder")
+        .select("client_id", "client_index", "is_requested")
+        .unique()
+        .sort("client_id")
+    )
     requested = clients["is_requested"].to_numpy()
     likeness = np.full(len(clients), requested.mean())
     if min(requested.sum(), (~requested).sum()) >= FOLDS:
         features = data.sql_features("activity_features", data.snapshots_at(clients, data.timeline.fit_end)).to_numpy()
         # Out of fold, or the classifier would remember that these very clients are not requested.
-        for fitted, held in StratifiedKFold(FOLDS, shuffle=True, random_state=data.config.seed).split(features, requested):
+        for fitted, held in StratifiedKFold(FOLDS, shuffle=True, random_state=data.config.seed).split(
+            features, requested
+        ):
             trees = fit_trees(features[fitted], requested[fitted], data.config.seed)
             likeness[held] = predict_trees(trees, features[held])
     return clients.select("client_id", weight=np.where(requested, 1, likeness).astype(np.float32))

@@ -42,7 +42,10 @@ class Tokenizer:
         # One table serves all fields. A rare or new value has no row in it, and is known by its content alone.
         self.ids, columns = 0, []
         for field in FIELDS:
-            size, places = min(len(data.item_vectors.vocabularies[field]), settings.max_learned_ids), data.item_places[field]
+            size, places = (
+                min(len(data.item_vectors.vocabularies[field]), settings.max_learned_ids),
+                data.item_places[field],
+            )
             columns.append(np.where((places >= 0) & (places < size), places + self.ids, -1))
             self.ids += size
         self.ids_of = sum(indicator(column, self.ids) for column in columns)
@@ -53,7 +56,9 @@ class Tokenizer:
 
     def future(self, snapshots: pl.DataFrame, horizon_days: int) -> Spans:
         past, clients = self.past(snapshots), snapshots["client_index"].to_numpy()
-        return Spans(past.cutoff, past.end, self.history.position(clients, past.cutoff + horizon_days * SECONDS_PER_DAY))
+        return Spans(
+            past.cutoff, past.end, self.history.position(clients, past.cutoff + horizon_days * SECONDS_PER_DAY)
+        )
 
     def tokens(self, spans: Spans) -> Tokens:
         """The latest `max_tokens` tokens of each span, end to end."""
@@ -68,13 +73,17 @@ class Tokenizer:
         place = ranges(np.zeros_like(read), read)
         events = np.repeat(first_event, read) + place * np.repeat(sizes, read) // np.repeat(read, read)
         weights = np.repeat(read**-0.5, read).astype(np.float32)
-        baskets = sparse.csr_array((weights, self.history.item[events], np.r_[0, np.cumsum(read)]), (len(token), len(self.content)))
+        baskets = sparse.csr_array(
+            (weights, self.history.item[events], np.r_[0, np.cumsum(read)]), (len(token), len(self.content))
+        )
         ids = baskets @ self.ids_of
         return Tokens.of(
             lengths=lengths,
             kind=self.kind_of[self.history.kind[first_event]],
             log_size=np.log(sizes, dtype=np.float32),
-            age_days=((np.repeat(spans.cutoff, lengths) - self.history.second(first_event)) / SECONDS_PER_DAY).astype(np.float32),
+            age_days=((np.repeat(spans.cutoff, lengths) - self.history.second(first_event)) / SECONDS_PER_DAY).astype(
+                np.float32
+            ),
             content=baskets @ self.content,
             ids=ids.indices.astype(np.int64),
             id_weights=ids.data,
@@ -84,4 +93,6 @@ class Tokenizer:
     def age_edges(self, spans: Spans, bins: int) -> list[float]:
         """The quantiles of the ages that a model will see."""
         sample = spans[np.arange(0, len(spans.end), len(spans.end) // 2_000 + 1)]
-        return np.unique(np.r_[0, np.quantile(self.tokens(sample).age_days.numpy(), np.linspace(0, 1, bins + 1)[1:])]).tolist()
+        return np.unique(
+            np.r_[0, np.quantile(self.tokens(sample).age_days.numpy(), np.linspace(0, 1, bins + 1)[1:])]
+        ).tolist()

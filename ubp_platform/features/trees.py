@@ -5,7 +5,13 @@ import numpy as np
 
 
 def fit_trees(
-    features: np.ndarray, targets: np.ndarray, seed: int, objective: str = "binary", rounds: int = 60, **options: int
+    features: np.ndarray,
+    targets: np.ndarray,
+    seed: int,
+    objective: str = "binary",
+    rounds: int = 60,
+    weights: np.ndarray | None = None,
+    **options: float,
 ) -> lightgbm.Booster:
     parameters = {
         "objective": objective,
@@ -19,7 +25,7 @@ def fit_trees(
         "num_threads": 1,  # its threads and PyTorch's are reported to crash one process on macOS
         "verbosity": -1,
     }
-    return lightgbm.train(parameters | options, lightgbm.Dataset(features, targets), rounds)
+    return lightgbm.train(parameters | options, lightgbm.Dataset(features, targets, weight=weights), rounds)
 
 
 def predict_trees(trees: lightgbm.Booster, features: np.ndarray) -> np.ndarray:

@@ -92,7 +92,9 @@ class Trainer:
                 saved = now
             if now - reported > 10:
                 left = (now - started) / (step - done) * (steps - step)
-                self.report(f"{self.name}: step {step:,} of {steps:,}, loss {loss.item():.4f}, at most {left:,.0f} s left")
+                self.report(
+                    f"{self.name}: step {step:,} of {steps:,}, loss {loss.item():.4f}, at most {left:,.0f} s left"
+                )
                 reported = now
         network.load_state_dict(best)
         network.eval()
@@ -112,7 +114,9 @@ class Trainer:
         state = optimizer.state_dict()
         tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
         tensors |= {f"best/{name}": tensor for name, tensor in best.items()}
-        tensors |= {f"{index}/{name}": tensor for index, slots in state["state"].items() for name, tensor in slots.items()}
+        tensors |= {
+            f"{index}/{name}": tensor for index, slots in state["state"].items() for name, tensor in slots.items()
+        }
         progress = json.dumps({"step": step, "curve": self.curve, "groups": state["param_groups"]})
         self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         draft = self.checkpoint.with_suffix(".draft")

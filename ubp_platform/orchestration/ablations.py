@@ -18,11 +18,16 @@ FULL = "full"
 
 def variants(config: Config) -> dict[str, Config]:
     """In an order that lets each reuse most of the one before."""
-    full = config.changed(refit=False, checks={"metric_floors": False}, tracking={"experiment": f"{config.tracking.experiment}-ablations"})
+    full = config.changed(
+        refit=False, checks={"metric_floors": False}, tracking={"experiment": f"{config.tracking.experiment}-ablations"}
+    )
     blocks = stacked_names(config, all_blocks(config, load_models(config)))
     return {
         FULL: full,
-        **{f"without_{name}": full.changed(stack={"without_blocks": [*config.stack.without_blocks, name]}) for name in blocks},
+        **{
+            f"without_{name}": full.changed(stack={"without_blocks": [*config.stack.without_blocks, name]})
+            for name in blocks
+        },
         "no_lstm": full.changed(contrastive={"pooling": "mean"}),
         "relevant_only": full.changed(contrastive={"clients": "relevant"}),
         "unweighted": full.changed(contrastive={"clients": "unweighted"}),

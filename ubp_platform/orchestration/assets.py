@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -30,7 +29,9 @@ def step_asset(step: Step) -> dg.AssetsDefinition:
         with plain_failure():
             metadata = build.run(step.name)
             verdicts = [(check, check.judge(build)) for check in step.checks]
-        context.log.info(f"{step.name}: " + ("still valid" if metadata["reused"] else f"built in {metadata['seconds']} s"))
+        context.log.info(
+            f"{step.name}: " + ("still valid" if metadata["reused"] else f"built in {metadata['seconds']} s")
+        )
         yield dg.MaterializeResult(metadata=_shown(metadata))
         for check, verdict in verdicts:
             if not verdict.passed and not check.blocking:
@@ -77,7 +78,10 @@ def failure_message(events: Any) -> str:
     """Why a run failed, in the words of its failed checks or of its first error."""
     checks = [event.event_specific_data for event in events if event.event_type_value == "ASSET_CHECK_EVALUATION"]
     if failed := [check for check in checks if not check.passed and check.severity == dg.AssetCheckSeverity.ERROR]:
-        lines = [f"The check {check.check_name} of {check.asset_key.path[-1]} failed. {check.description}" for check in failed]
+        lines = [
+            f"The check {check.check_name} of {check.asset_key.path[-1]} failed. {check.description}"
+            for check in failed
+        ]
         return "\n".join([*lines, "Nothing was published."])
     for event in events:
         if error := getattr(event.event_specific_data, "error", None):
@@ -101,7 +105,8 @@ def _reporting(build: Build, log: dg.DagsterLogManager) -> Build:
     def report(message: str) -> None:
         (log.warning if message.startswith("Warning") else log.info)(message)
 
-    return replace(build, report=report)
+    build.report = report
+    return build
 
 
 def _shown(metadata: Metadata) -> dict[str, Any]:

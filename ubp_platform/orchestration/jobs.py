@@ -107,7 +107,7 @@ def _present(build: Build, context: dg.InitResourceContext) -> None:
 @dg.logger(description="The steps' own messages, without Dagster's event stream, which the UI has.")
 def plain_logger(context: dg.InitLoggerContext) -> logging.Logger:
     handler = logging.StreamHandler()
-    handler.addFilter(lambda record: not getattr(record, "dagster_event", None) and "dagster_meta" in vars(record))
+    handler.addFilter(lambda record: record.levelno <= logging.WARNING and not getattr(record, "dagster_event", None))
     handler.setFormatter(_Plain())
     logger = logging.Logger("ubp", logging.INFO)
     logger.addHandler(handler)
@@ -123,7 +123,9 @@ def _schedules(config: Config, retrain: Any, refresh: Any) -> list[dg.ScheduleDe
     def schedule(name: str, cron: str, job: Any) -> dg.ScheduleDefinition:
         running, zone = dg.DefaultScheduleStatus.RUNNING, config.schedule.timezone
         try:
-            return dg.ScheduleDefinition(name, job=job, cron_schedule=cron, execution_timezone=zone, default_status=running)
+            return dg.ScheduleDefinition(
+                name, job=job, cron_schedule=cron, execution_timezone=zone, default_status=running
+            )
         except dg.DagsterInvalidDefinitionError as error:
             raise UbpError(f"'{cron}' under [schedule] is not a cron expression such as '0 2 * * *'.") from error
 
@@ -134,12 +136,18 @@ def _schedules(config: Config, retrain: Any, refresh: Any) -> list[dg.ScheduleDe
 
 
 def _failure_sensor(url: str) -> dg.SensorDefinition:
-    @dg.run_failure_sensor(default_status=dg.DefaultSensorStatus.RUNNING, description="Posts failed scheduled runs to the webhook.")
+    @dg.run_failure_sensor(
+        default_status=dg.DefaultSensorStatus.RUNNING, description="Posts failed scheduled runs to the webhook."
+    )
     def failure_webhook(context: dg.RunFailureSensorContext) -> None:
         run = context.dagster_run
         if "dagster/schedule_name" in run.tags:
             events = [entry.dagster_event for entry in context.instance.all_logs(run.run_id) if entry.dagster_event]
-            body = {"text": f"ubp {run.job_name} failed: {failure_message(events)}", "job": run.job_name, "run_id": run.run_id}
+            body = {
+                "text": f"ubp {run.job_name} failed: {failure_message(events)}",
+                "job": run.job_name,
+                "run_id": run.run_id,
+            }
             request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
             urllib.request.urlopen(request, timeout=15).close()
 

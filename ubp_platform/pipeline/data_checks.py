@@ -40,7 +40,9 @@ def _fresh(build: Build) -> Verdict:
         return Verdict(True, "An as-of date is set, so the age of the export does not matter.")
     age, limit = days_ago(last_day, config.source.timezone), config.checks.max_age_days
     if limit and age > limit:
-        return Verdict(False, f"The export is stale: it ends on {last_day}, {age} days ago, and checks.max_age_days is {limit}.")
+        return Verdict(
+            False, f"The export is stale: it ends on {last_day}, {age} days ago, and checks.max_age_days is {limit}."
+        )
     published = predecessor(build.workspace, config)
     if published and str(build.dataset().timeline.as_of) < published.manifest["as_of"]:
         return Verdict(
@@ -56,7 +58,9 @@ def _usual_volume(build: Build) -> Verdict:
     if not published or config.time.as_of:
         return Verdict(True, "There is no earlier export to compare with.")
     found, before = summary(build), published.manifest["data"]
-    total, usual_total = (sum(each["events"].values()) + each["rejected"].get("forgotten", 0) for each in (found, before))
+    total, usual_total = (
+        sum(each["events"].values()) + each["rejected"].get("forgotten", 0) for each in (found, before)
+    )
     if total < config.checks.min_volume_share * usual_total:
         return Verdict(
             False,
@@ -65,7 +69,9 @@ def _usual_volume(build: Build) -> Verdict:
         )
     start, end = (local_time(each["last_event"], config.source.timezone) for each in (before, found))
     spans = [(start, end), *same_span_in_earlier_weeks(start, end, weeks=4)]
-    counts = (pl.col("occurred_at").is_between(*span, closed="right").sum().alias(str(n)) for n, span in enumerate(spans))
+    counts = (
+        pl.col("occurred_at").is_between(*span, closed="right").sum().alias(str(n)) for n, span in enumerate(spans)
+    )
     new, *earlier = build.warehouse.scan("events").select(counts).collect().row(0)
     usual = median(earlier)
     if usual >= MIN_ROWS_TO_COMPARE and new < config.checks.min_new_volume_share * usual:

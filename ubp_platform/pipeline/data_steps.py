@@ -63,7 +63,9 @@ def data_steps(config: Config, models: dict[str, SqlModel]) -> list[Step]:
         staged(
             "stg_requested_clients",
             "The clients to embed, if they are listed. Otherwise every client is embedded.",
-            lambda build, folder: write_table(staging.read_requested_clients(build.warehouse, _forgotten(build)), folder),
+            lambda build, folder: write_table(
+                staging.read_requested_clients(build.warehouse, _forgotten(build)), folder
+            ),
             lambda source: [source.embed],
         ),
         staged(
@@ -73,7 +75,12 @@ def data_steps(config: Config, models: dict[str, SqlModel]) -> list[Step]:
             lambda source: [],
         ),
         *(
-            staged(f"stg_{name}", f"The file of source.features.{name}.", partial(_stage_clients, table), lambda source, table=table: [table])
+            staged(
+                f"stg_{name}",
+                f"The file of source.features.{name}.",
+                partial(_stage_clients, table),
+                lambda source, table=table: [table],
+            )
             for name, table in config.source.features.items()
         ),
         Step(

@@ -80,7 +80,9 @@ def measured(build: Build) -> Build:
 
 
 def _models(blocks: dict[str, Block]) -> dict[str, str]:
-    return {name: block.model_name for name, block in blocks.items() if isinstance(block, Encoder)} | {FINAL: "stack_model"}
+    return {name: block.model_name for name, block in blocks.items() if isinstance(block, Encoder)} | {
+        FINAL: "stack_model"
+    }
 
 
 def _evaluate(build: Build, folder: Path) -> Metadata:
@@ -97,16 +99,20 @@ def _evaluate(build: Build, folder: Path) -> Metadata:
     write_json(folder / "evaluation.json", result)
     for task, reason in result["skipped"].items():
         build.report(f"evaluation: {task} is skipped, since {reason}")
-    run_ids = {name: build.record(model)["metadata"].get("mlflow_run_id") for name, model in _models(stack.blocks).items()}
+    run_ids = {
+        name: build.record(model)["metadata"].get("mlflow_run_id") for name, model in _models(stack.blocks).items()
+    }
     scores = {name: {task: score["auroc"] for task, score in result["scores"][name].items()} for name in run_ids}
     tracker(build).log_scores({run_id: scores[name] for name, run_id in run_ids.items() if run_id})
-    return {f"mean_auroc/{name}": round(mean["auroc"], 4) for name, mean in result["means"].items()} | {"skipped": result["skipped"]}
+    return {f"mean_auroc/{name}": round(mean["auroc"], 4) for name, mean in result["means"].items()} | {
+        "skipped": result["skipped"]
+    }
 
 
 def _for_probe(block: Block, table: pl.DataFrame) -> np.ndarray:
-    """The probe reads vectors as they are. Named features are standardised first, as anyone who used them would."""
+    """The probe reads vectors as they are. Raw ones are standardised first, as anyone who used them would."""
     vectors = block.vectors(table)
-    return StandardScaler().fit_transform(vectors) if isinstance(block, FeatureBlock) else vectors
+    return vectors if block.is_conditioned else StandardScaler().fit_transform(vectors)
 
 
 def _above_chance(build: Build) -> Verdict:
@@ -134,8 +140,10 @@ def _importance(build: Build, folder: Path) -> None:
         for name, table in tables.items()
         if isinstance(blocks[name], FeatureBlock)
     ]
-    features = pl.concat(named, how="horizontal")
-    write_table(feature_importance(features, data.training_snapshots("stack"), data.training_labels, build.config.seed), folder)
+    features = pl.DataFrame({column.name: column for table in named for column in table})  # both have a few of the same
+    write_table(
+        feature_importance(features, data.training_snapshots("stack"), data.training_labels, build.config.seed), folder
+    )
 
 
 def _report(build: Build, folder: Path) -> None:

@@ -11,6 +11,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.pipeline.block_steps import block_steps
 from ubp_platform.pipeline.data_steps import data_steps, sql_step
 from ubp_platform.pipeline.evaluation_steps import evaluation_steps
+from ubp_platform.pipeline.prediction_steps import prediction_steps
 from ubp_platform.pipeline.publishing import final_step
 from ubp_platform.pipeline.stack_steps import stack_steps
 from ubp_platform.pipeline.step import Build, Step
@@ -45,9 +46,12 @@ def all_steps(config: Config) -> dict[str, Step]:
         *stack_steps(blocks),
         *evaluation_steps(blocks),
         alignment_step(blocks),
+        *prediction_steps(),
     ]
     steps = {step.name: step for step in listed}
-    taken = [step.name for step in listed if steps[step.name] is not step or (step.name in models and step.kind != "duckdb")]
+    taken = [
+        step.name for step in listed if steps[step.name] is not step or (step.name in models and step.kind != "duckdb")
+    ]
     if taken or FINAL in models:
         raise UbpError(f"{(taken or [FINAL])[0]} is the name of a built-in asset. Give your model or table another.")
     steps = {name: sql_step(model) for name, model in models.items()} | steps
@@ -58,7 +62,9 @@ def all_steps(config: Config) -> dict[str, Step]:
 def _check_lineage(steps: dict[str, Step]) -> None:
     for step in steps.values():
         if unknown := [dep for dep in step.deps if dep not in steps]:
-            raise UbpError(f"The model {step.name} has ref('{unknown[0]}'), but no such table is built before publishing.")
+            raise UbpError(
+                f"The model {step.name} has ref('{unknown[0]}'), but no such table is built before publishing."
+            )
     try:
         TopologicalSorter({name: step.deps for name, step in steps.items()}).prepare()
     except CycleError as error:

@@ -54,7 +54,9 @@ def _refuse_unchecked(build: Build) -> None:
     """Dagster's checks block only within their own run, and any selection of assets can be run."""
     for name in build.upstream(build.steps[FINAL].deps):
         if not build.is_valid(name):
-            raise UbpError(f"Nothing was published: {name} is out of date. Materialize {FINAL} alone to build all it needs.")
+            raise UbpError(
+                f"Nothing was published: {name} is out of date. Materialize {FINAL} alone to build all it needs."
+            )
         for check in build.steps[name].checks:
             if check.blocking and not (verdict := check.judge(build)).passed:
                 raise UbpError(f"Nothing was published: the check {check.name} of {name} failed. {verdict.message}")
@@ -93,7 +95,9 @@ def _manifest(build: Build) -> dict[str, Any]:
         "content": digest([build.record(name)["digest"] for name in outputs]),
         "data": {key: summary(build)[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
         "mlflow_run_ids": {
-            name: record["metadata"]["mlflow_run_id"] for name, record in records.items() if "mlflow_run_id" in record["metadata"]
+            name: record["metadata"]["mlflow_run_id"]
+            for name, record in records.items()
+            if "mlflow_run_id" in record["metadata"]
         },
     }
 

@@ -65,7 +65,9 @@ def final_vectors(build: Build, tables: Tables) -> np.ndarray:
 def model_at(build: Build, model: Path) -> Build:
     """A build from which a published model can be run at any date, on today's data."""
     published = build.with_model(model)
-    published.ensure(name for name in block_inputs(_blocks(build)) if not build.steps[name].fitted)
+    for name in published.upstream(name for name in block_inputs(_blocks(build)) if not build.steps[name].fitted):
+        if published.follows_model(name):
+            published.run(name)
     return published
 
 
@@ -95,4 +97,6 @@ def _apply_stack(build: Build, folder: Path) -> None:
 
 def _candidate(build: Build) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return build.warehouse.read("stacked_embedding")["embedding"].to_numpy().astype(np.float16)  # as it is published
+        return (
+            build.warehouse.read("stacked_embedding")["embedding"].to_numpy().astype(np.float16)
+        )  # as it is published

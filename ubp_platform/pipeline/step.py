@@ -77,12 +77,13 @@ class Build:
     def folder(self, name: str) -> Path:
         if self.model and self.steps[name].fitted:
             return self.model / name
-        return (self.apart if self.apart and self._follows_model(name) else self.workspace.build) / name
+        return (self.apart if self.apart and self.follows_model(name) else self.workspace.build) / name
 
     def locate(self, name: str) -> Path:
         if not (self.folder(name) / RECORD_FILE).exists():
-            where = "The published model does not have" if self.folder(name).parent == self.model else "No run has built"
-            raise UbpError(f"{where} {name}. `ubp run` builds it.")
+            in_model = self.folder(name).parent == self.model
+            lacking, command = ("published model", "run") if in_model else ("workspace", "refresh")
+            raise UbpError(f"The {lacking} lacks {name}. `ubp {command}` builds it.")
         return self.folder(name)
 
     def record(self, name: str) -> dict[str, Any]:
@@ -138,7 +139,7 @@ class Build:
         for name in self.upstream(names):
             self.run(name)
 
-    def _follows_model(self, name: str) -> bool:
+    def follows_model(self, name: str) -> bool:
         return any(self.steps[dep].fitted for step in self.upstream([name]) for dep in self.steps[step].deps)
 
 

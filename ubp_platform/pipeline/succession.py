@@ -52,7 +52,9 @@ def _align(build: Build, folder: Path) -> Metadata:
         save_rotation(np.eye(EMBEDDING_WIDTH), folder)
         write_json(folder / COMPARISON_FILE, {})
     elif build.with_model(published.model).record("stack_model")["digest"] == build.record("stack_model")["digest"]:
-        shutil.copytree(published.model / "alignment", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("step.json"))
+        shutil.copytree(
+            published.model / "alignment", folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("step.json")
+        )
     else:
         write_json(folder / COMPARISON_FILE, _align_to(build, published, folder))
     return dict(read_json(folder / COMPARISON_FILE))

@@ -25,6 +25,7 @@ def forget(build: Build, client_id: str) -> dict[str, int]:
     workspace = build.workspace
     keep_out(workspace, client_id)
     remove(workspace.scratch)
+    remove(workspace.heads)
     for leftover in workspace.build.glob(".*"):
         remove(leftover)
     tables = 0
@@ -37,7 +38,9 @@ def forget(build: Build, client_id: str) -> dict[str, int]:
                 with replacing(file) as draft:
                     pl.scan_parquet(file, glob=False).filter(~is_client(client_id)).sink_parquet(draft)
             with replacing(folder / RECORD_FILE) as draft:
-                write_json(draft, read_json(folder / RECORD_FILE) | {"key": "amended", "digest": content_digest(folder)})
+                write_json(
+                    draft, read_json(folder / RECORD_FILE) | {"key": "amended", "digest": content_digest(folder)}
+                )
     versions = remove_from_versions(workspace, client_id)
     remove(workspace.database)
     present(build)

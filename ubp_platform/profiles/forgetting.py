@@ -26,7 +26,11 @@ def keep_out(workspace: Workspace, client_id: str) -> None:
 
 def remove_from_versions(workspace: Workspace, client_id: str) -> int:
     """Returns how many versions had the client."""
-    having = [version for version in all_versions(workspace) if any(holds(file, client_id) for file in version.tables.values())]
+    having = [
+        version
+        for version in all_versions(workspace)
+        if any(holds(file, client_id) for file in version.tables.values())
+    ]
     for version in having:
         with amending(workspace, version) as folder:
             for file in folder.glob("*.parquet"):

@@ -61,7 +61,9 @@ def given_candidates(source: Source) -> pl.DataFrame:
             labels, counts = load_array(file).tolist(), file.with_name(f"popularity_{task}.npy")
             popularity = load_array(counts).tolist() if counts.exists() else [1] * len(labels)
             if len(popularity) != len(labels):
-                raise UbpError(f"{counts} has {len(popularity)} values for the {len(labels)} candidates of {file.name}.")
+                raise UbpError(
+                    f"{counts} has {len(popularity)} values for the {len(labels)} candidates of {file.name}."
+                )
             attribute = "product" if task.endswith("sku") else task.removeprefix("propensity_")
             rows += [(task, attribute, str(label), popularity[at], at) for at, label in enumerate(labels)]
     columns = {"task": str, "attribute": str, "label": str, "popularity": float, "position": int}
@@ -78,7 +80,10 @@ def load_array(file: Path) -> np.ndarray:
 def _challenge(folder: Path, read_targets: bool) -> Layout:
     """The organisers' script splits a folder into `input/` and two windows in `target/`, which only scoring may read."""
     is_split = (folder / "input/product_buy.parquet").exists() and (folder / "target/train_target.parquet").exists()
-    files = [((folder / "input" if is_split else folder) / f"{name}.parquet", kind) for name, kind in CHALLENGE_TABLES.items()]
+    files = [
+        ((folder / "input" if is_split else folder) / f"{name}.parquet", kind)
+        for name, kind in CHALLENGE_TABLES.items()
+    ]
     if is_split and read_targets:
         files += [(folder / f"target/{window}_target.parquet", "purchase") for window in ("train", "validation")]
     if not files[0][0].exists():

@@ -12,9 +12,9 @@ from ubp_platform.sources import notation
 from ubp_platform.sources.readers import file_format, open_rows, plain_name
 from ubp_platform.warehouse.models import identifier, literal
 
-ID_ROLES = ("client_id", "product_id", "category", "url")
+ID_ROLES = ("client_id", "product_id", "url")
 NUMBER_ROLES = ("price", "amount", "quantity")
-TEXT_ROLES = ("timestamp", "time_of_day", "event", "name", "query")
+TEXT_ROLES = ("timestamp", "time_of_day", "event", "category", "name", "query")
 FLOAT_TYPES = ("DOUBLE", "FLOAT", "DECIMAL")
 
 

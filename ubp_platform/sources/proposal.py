@@ -71,7 +71,10 @@ class Proposal:
             else:
                 heading, roles = "[[source.events]]", list(dict.fromkeys(["client_id", "timestamp", *found]))
             self.lines += ["", heading]
-            self._set("path", os.path.relpath(table.path, self.folder) if table.path.is_relative_to(self.folder) else table.path)
+            self._set(
+                "path",
+                os.path.relpath(table.path, self.folder) if table.path.is_relative_to(self.folder) else table.path,
+            )
             for setting, value in table.model_dump(exclude={"path"}, exclude_defaults=True).items():
                 self._set(setting, value)
             for role in roles:
@@ -83,20 +86,34 @@ class Proposal:
 
     def _map(self, table: Table, role: str, columns: list[str], every: list[str]) -> None:
         if role in ("client_id", "timestamp") and len(columns) != 1:
-            problem = f"could be {' or '.join(map(repr, columns))}" if columns else f"is not plain among {', '.join(every[:30])}"
+            problem = (
+                f"could be {' or '.join(map(repr, columns))}"
+                if columns
+                else f"is not plain among {', '.join(every[:30])}"
+            )
             self._ask(f"{table.path}: the column for {role} {problem}. Set {role}.", role, columns or ["COLUMN"])
         elif columns:
             self._set(role, columns[0])
 
     def _events(self, table: Table, found: dict[str, list[str]], sample: pl.DataFrame) -> None:
         if "event" not in found:
-            by_columns = "purchase" if {*NUMBER_ROLES} & set(found) else "search" if "query" in found else "view" if "url" in found else None
+            by_columns = (
+                "purchase"
+                if {*NUMBER_ROLES} & set(found)
+                else "search"
+                if "query" in found
+                else "view"
+                if "url" in found
+                else None
+            )
             self._set("event_type", event_in_file_name(table.path.name.split(".")[0]) or by_columns or "purchase")
             return
         names = sample[found["event"][0]].drop_nulls().unique().to_list()
         self.unknown_events |= {name for name in names if not known_event(name)}
 
-    def _notation(self, connection: duckdb.DuckDBPyConnection, table: Table, sample: pl.DataFrame, mapped: dict[str, str]) -> None:
+    def _notation(
+        self, connection: duckdb.DuckDBPyConnection, table: Table, sample: pl.DataFrame, mapped: dict[str, str]
+    ) -> None:
         """What the files tell together is written down, since a single day's file may not tell."""
 
         def values(*roles: str) -> duckdb.DuckDBPyRelation:
@@ -137,7 +154,11 @@ def _kinds_of_file(path: Path) -> list[Path]:
     if not path.is_dir() or any(file.parent != path for file in files):
         return [path]
     patterns = sorted({re.sub(r"\d[\d_.-]*\d|\d", "*", file.name) for file in files})
-    kinds = {event_in_file_name(name.split(".")[0]) or re.findall("product|item|catalog|customer|client|user|$", name.lower())[0] for name in patterns}
+    kinds = {
+        event_in_file_name(name.split(".")[0])
+        or re.findall("product|item|catalog|customer|client|user|$", name.lower())[0]
+        for name in patterns
+    }
     return [path] if len(kinds) == 1 else [path / pattern for pattern in patterns]
 
 
@@ -147,12 +168,17 @@ def _sample(table: Table) -> pl.DataFrame:
     files = files[:: len(files) // MAX_FILES + 1]
     parts, spelling = [], dict[str, str]()
     for file in files:
-        with duckdb.connect(config={"TimeZone": "UTC"}) as connection, open_rows(connection, file, table, HEADER_WORDS) as names:
+        with (
+            duckdb.connect(config={"TimeZone": "UTC"}) as connection,
+            open_rows(connection, file, table, HEADER_WORDS) as names,
+        ):
             names = [spelling.setdefault(plain_name(name), name) for name in names]  # as the first file has them
             named = {name: cell for name, cell in zip(names, cell_types(connection).items(), strict=True) if name}
             if named:
                 cells = ", ".join(as_text(*cell) for cell in named.values())
-                rows = connection.sql(f"select {cells} from file_rows using sample reservoir({SAMPLE_ROWS // len(files)} rows) repeatable (0)").pl()
+                rows = connection.sql(
+                    f"select {cells} from file_rows using sample reservoir({SAMPLE_ROWS // len(files)} rows) repeatable (0)"
+                ).pl()
                 parts.append(rows.rename(dict(zip(rows.columns, named, strict=True))))
     if not parts or not sum(map(len, parts)):
         raise UbpError(f"{table.path} has no rows.")
@@ -171,7 +197,11 @@ def _times(connection: duckdb.DuckDBPyConnection, sample: pl.DataFrame) -> dict[
         group by name
     """
     filled = sample.head(2_000).count().row(0, named=True)
-    return {name: last for name, parsed, last in connection.sql(render_text(template)).fetchall() if parsed >= 0.8 * filled[name]}
+    return {
+        name: last
+        for name, parsed, last in connection.sql(render_text(template)).fetchall()
+        if parsed >= 0.8 * filled[name]
+    }
 
 
 def _quoted(value: Any) -> str:

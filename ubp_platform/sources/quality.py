@@ -38,7 +38,8 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
 def examples_of(rejects: pl.LazyFrame) -> list[str]:
     firsts = rejects.select("source_file", "source_row", "reason", "value").sort(pl.all()).head(EXAMPLES).collect()
     return [
-        f"  {file}, row {row}: {reason}" + (f" {value[:80]!r}" if value else "") for file, row, reason, value in firsts.rows()
+        f"  {file}, row {row}: {reason}" + (f" {value[:80]!r}" if value else "")
+        for file, row, reason, value in firsts.rows()
     ]
 
 
@@ -50,7 +51,9 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
     if missing := [day for day in days if day not in present and day.weekday() in open_weekdays]:
         warnings.append(f"Missing days: {len(missing)} have no event, the latest being {_listed(missing[-EXAMPLES:])}.")
     if bots := len(warehouse.read("client_outliers")):
-        warnings.append(f"Likely bots or shared accounts: {bots:,}. They are kept; the table client_outliers lists them.")
+        warnings.append(
+            f"Likely bots or shared accounts: {bots:,}. They are kept; the table client_outliers lists them."
+        )
     if strays := summary["rejected"].get("stray_date"):
         warnings.append(
             f"Stray dates: {strays:,} rows lie far outside {timeline.first_day} to {timeline.as_of - DAY}, and are rejected."

@@ -42,7 +42,9 @@ def find_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     found = path.rglob("*") if path.is_dir() else map(Path, glob.iglob(str(path), recursive=True))  # noqa: PTH207
-    files = sorted(f for f in found if f.is_file() and file_format(f) in _READERS and not f.name.startswith((".", "~$")))
+    files = sorted(
+        f for f in found if f.is_file() and file_format(f) in _READERS and not f.name.startswith((".", "~$"))
+    )
     if not files:
         raise UbpError(f"No data file at {path}. The formats are {', '.join(_READERS)}; text files may be gzipped.")
     return files
@@ -61,7 +63,9 @@ def open_rows(connection: Connection, file: Path, table: Table, expected: Collec
             '(Excel on Windows) or "utf-16"; for `ubp init`, use --encoding.'
         ) from error
     except (duckdb.Error, fastexcel.FastExcelError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UbpError(f"Cannot read {file}, which may be truncated or damaged: {str(error).splitlines()[0]}") from error
+        raise UbpError(
+            f"Cannot read {file}, which may be truncated or damaged: {str(error).splitlines()[0]}"
+        ) from error
 
 
 def file_format(file: Path) -> str:
@@ -201,7 +205,9 @@ def _read_parquet(connection: Connection, file: Path, table: Table, expected: se
 def _read_duckdb(connection: Connection, file: Path, table: Table, expected: set[str]) -> list[str]:
     connection.sql(f"attach {literal(file)} as shop (read_only)")
     listed = "select table_schema, table_name from information_schema.tables where table_catalog = 'shop' order by all"
-    tables = {f"{schema}.{name}".removeprefix("main."): (schema, name) for schema, name in connection.sql(listed).fetchall()}
+    tables = {
+        f"{schema}.{name}".removeprefix("main."): (schema, name) for schema, name in connection.sql(listed).fetchall()
+    }
     chosen = table.table.removeprefix("main.") if table.table else next(iter(tables)) if len(tables) == 1 else None
     if chosen not in tables:
         raise UbpError(_choose_table(file, "tables", list(tables)))
@@ -217,7 +223,9 @@ def _choose_table(file: Path, kind: str, names: list[str]) -> str:
 
 def _number_rows(connection: Connection, rows: str, columns: list[str], row: str) -> None:
     cells = ", ".join(f"{identifier(name)} as c{index}" for index, name in enumerate(columns))
-    connection.sql(f"create temp view file_rows as select {row} as source_row, null::varchar as broken_line, {cells} from {rows}")
+    connection.sql(
+        f"create temp view file_rows as select {row} as source_row, null::varchar as broken_line, {cells} from {rows}"
+    )
 
 
 def _no_rows(connection: Connection) -> list[str]:

@@ -16,13 +16,35 @@ _ACT = "(event|order(ed)?|invoice|transaction|trans|txn|t|purchased?|orderpurcha
 
 # For each role, patterns of a column's plain name, from the surest to the least sure.
 _PATTERNS = {
-    "client_id": [f"{_CLIENT}{_KEY}|id{_CLIENT}", f"{_CLIENT}|uid|cid", rf"\w*{_CLIENT}\w*id|anonymousid", r"\w*email(address)?"],
-    "product_id": [f"{_PRODUCT}{_KEY}|id{_PRODUCT}", r"\w*sku\w*|asin|upc|ean|gtin|barcode|variantid", f"{_PRODUCT}|lineitemname"],
-    "timestamp": [f"{_ACT}{_WHEN}|timestamp|datetime", f"{_WHEN}|created{_WHEN}", r"(?!\w*(ship|deliver|updat|birth|sign|regist|due))\w*"],
+    "client_id": [
+        f"{_CLIENT}{_KEY}|id{_CLIENT}",
+        f"{_CLIENT}|uid|cid",
+        rf"\w*{_CLIENT}\w*id|anonymousid",
+        r"\w*email(address)?",
+    ],
+    "product_id": [
+        f"{_PRODUCT}{_KEY}|id{_PRODUCT}",
+        r"\w*sku\w*|asin|upc|ean|gtin|barcode|variantid",
+        f"{_PRODUCT}|lineitemname",
+    ],
+    "timestamp": [
+        f"{_ACT}{_WHEN}|timestamp|datetime",
+        f"{_WHEN}|created{_WHEN}",
+        r"(?!\w*(ship|deliver|updat|birth|sign|regist|due))\w*",
+    ],
     "event": [r"event(type|name)?|action(type)?|behaviou?r(type)?|(activity|interaction|transaction)(type)?", r"\w*"],
-    "category": [r"\w*(categor|kategor)\w*", r"department|dept|(product|item)(type|group|line|class)|aisle(id)?|warengruppe"],
-    "name": [f"({_PRODUCT}|lineitem)(name|title|desc|description)|desc|description|bezeichnung", f"title|name|{_PRODUCT}"],
-    "price": [f"{_LINE}(unit)?(price|preis|precio|prix)(each|perunit|usd|eur|gbp)?|einzelpreis", r"(sale|selling|net)price"],
+    "category": [
+        r"\w*(categor|kategor)\w*",
+        r"department|dept|(product|item)(type|group|line|class)|aisle(id)?|warengruppe",
+    ],
+    "name": [
+        f"({_PRODUCT}|lineitem)(name|title|desc|description)|desc|description|bezeichnung",
+        f"title|name|{_PRODUCT}",
+    ],
+    "price": [
+        f"{_LINE}(unit)?(price|preis|precio|prix)(each|perunit|usd|eur|gbp)?|einzelpreis",
+        r"(sale|selling|net)price",
+    ],
     "amount": [r"(line|item|net)?(total|amount|revenue|sales|value|spend|betrag)(amount|value|price|usd|eur|gbp)?"],
     "quantity": [f"{_LINE}(quantity|qty|units|menge|anzahl|cantidad|quantité)(ordered|sold)?"],
     "url": [r"(page)?(url|path|location)|page(id)?"],
@@ -50,11 +72,19 @@ def candidates(sample: pl.DataFrame, time_columns: list[str]) -> dict[str, list[
                 free = [name for name in free if name not in matches]
                 break
     clocks = [name for name in free if _mostly(sample[name].str.contains(_CLOCK))]
-    if clocks and "timestamp" in found and not sample[found["timestamp"][0]].str.contains(r"[1-9]\d?:\d|:\d?[1-9]").any():
+    if (
+        clocks
+        and "timestamp" in found
+        and not sample[found["timestamp"][0]].str.contains(r"[1-9]\d?:\d|:\d?[1-9]").any()
+    ):
         found["time_of_day"] = clocks
     if "price" in found:
         found.pop("amount", None)  # beside a unit price, it is as likely the whole order's total
     return found
+
+
+def names_role(column: str, role: str) -> bool:
+    return any(re.fullmatch(pattern, plain_name(column)) for pattern in _PATTERNS[role])
 
 
 def known_event(name: str) -> str | None:
@@ -70,7 +100,9 @@ def event_in_file_name(stem: str) -> str | None:
     return None
 
 
-def _values_fit(role: str, sample: pl.DataFrame, name: str, time_columns: list[str], found: dict[str, list[str]]) -> bool:
+def _values_fit(
+    role: str, sample: pl.DataFrame, name: str, time_columns: list[str], found: dict[str, list[str]]
+) -> bool:
     values = sample[name].drop_nulls()
     if role == "timestamp":  # any long number reads as an epoch, so there the name must agree
         is_number = _mostly(values.str.contains(r"^[\d.]+$"))

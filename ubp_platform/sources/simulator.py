@@ -33,7 +33,12 @@ class _Shop:
 
 
 def simulate(
-    folder: Path, clients: int = 5_000, days: int = 140, products: int = 1_000, relevant_share: float = 0.5, seed: int = 0
+    folder: Path,
+    clients: int = 5_000,
+    days: int = 140,
+    products: int = 1_000,
+    relevant_share: float = 0.5,
+    seed: int = 0,
 ) -> dict[str, int]:
     """Write a log to `folder`, and return the number of rows in each table."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):

@@ -25,7 +25,9 @@ def file_stamp(file: Path) -> tuple[str, int, int]:
     return str(file), file.stat().st_size, file.stat().st_mtime_ns
 
 
-def stage_events(warehouse: Warehouse, forgotten: pl.DataFrame, folder: Path, previous: Path, code: str) -> dict[str, int]:
+def stage_events(
+    warehouse: Warehouse, forgotten: pl.DataFrame, folder: Path, previous: Path, code: str
+) -> dict[str, int]:
     """Clean each file into a part of its own, taking over the parts in `previous` whose file is unchanged."""
     source, sql = warehouse.config.source, warehouse.models["stg_events"].sql
     tables = layout(source)
@@ -55,7 +57,9 @@ def stage_products(warehouse: Warehouse, folder: Path) -> None:
     if not tables.products:
         with warehouse.connect() as connection:
             ids = ", ".join(f"{role} {tables.id_type}" for role in ID_ROLES)
-            connection.sql(f"create table source ({ids}, name varchar, price varchar, decimal varchar)")
+            connection.sql(
+                f"create table source ({ids}, category varchar, name varchar, price varchar, decimal varchar)"
+            )
             copy_to(connection, sql, folder / TABLE_FILE)
         return
     for index, file in enumerate(find_files(tables.products.path)):
@@ -85,7 +89,9 @@ def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: pl.
             else:
                 columns = "".join(f", {identifier('other:' + name)} as {identifier(name)}" for name in others)
                 parts.append(connection.sql(f"select client_id {columns} from source").pl())
-    return pl.concat(parts, how="diagonal").drop_nulls("client_id").filter(~is_forgotten(pl.col("client_id"), forgotten))
+    return (
+        pl.concat(parts, how="diagonal").drop_nulls("client_id").filter(~is_forgotten(pl.col("client_id"), forgotten))
+    )
 
 
 def is_forgotten(ids: pl.Expr, forgotten: pl.DataFrame) -> pl.Expr:

@@ -39,7 +39,9 @@ def movement(published: np.ndarray, new: np.ndarray) -> dict[str, float]:
     """The share of each client's nearest neighbours that stay so, and their vectors' mean cosine distance."""
     every = len(new) // MAX_NEIGHBOUR_CLIENTS + 1
     centre, count = published.mean(0), min(NEIGHBOURS, len(new[::every]) - 1)
-    before, after = (NearestNeighbors(n_neighbors=count).fit(each[::every]).kneighbors()[1] for each in (published, new))
+    before, after = (
+        NearestNeighbors(n_neighbors=count).fit(each[::every]).kneighbors()[1] for each in (published, new)
+    )
     return {
         "neighbour_overlap": float((before[:, :, None] == after[:, None]).any(2).mean()),
         "drift": float(1 - (normalize(published - centre) * normalize(new - centre)).sum(1).mean()),

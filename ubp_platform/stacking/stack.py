@@ -74,7 +74,9 @@ class Stack:
     def embed(self, tables: Tables) -> np.ndarray:
         for name, columns in self.spec["columns"].items():
             if name not in tables or tables[name].columns != columns:
-                raise UbpError(f"The block {name} is gone or has changed since the model was trained. `ubp run` retrains.")
+                raise UbpError(
+                    f"The block {name} is gone or has changed since the model was trained. `ubp run` retrains."
+                )
         joined, kept = self._inputs(tables)
         return in_batches(lambda rows: self.network(joined[rows], [part[rows] for part in kept]), len(joined))
 

@@ -1,0 +1,187 @@
+"""The Python API. Ids go in and come out as the user wrote them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ubp_platform.config import OwnTask, Table, load_config
+from ubp_platform.errors import UbpError
+from ubp_platform.profiles.versions import require_current
+from ubp_platform.schema import FINAL, PREDICTED_TASKS
+from ubp_platform.workspace import Workspace
+
+if TYPE_CHECKING:
+    from ubp_platform.pipeline.serving import Server
+    from ubp_platform.profiles.explanation import Explanation
+
+Id = str | int
+
+
+@dataclass(frozen=True)
+class Audience:
+    clients: pl.DataFrame
+    seeds_not_found: list[str]
+
+
+@dataclass(frozen=True)
+class Segments:
+    clients: pl.DataFrame
+    descriptions: pl.DataFrame
+
+
+class Profiles:
+    """One published version: a later publish does not change what this object reads."""
+
+    def __init__(self, workspace: Path, config: Path | None) -> None:
+        self._workspace, self._config_file = Workspace(workspace.resolve()), config
+        self._version = require_current(self._workspace)
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self._version.manifest
+
+    def embeddings(self) -> pl.DataFrame:
+        """`client_id`, `embedding` and `has_history`."""
+        return self._table(FINAL).collect()
+
+    def vectors(self, client_ids: Iterable[Id] | None = None) -> np.ndarray:
+        """Float32, a row for each id in the order given; by default, in the order of `embeddings()`."""
+        return np.asarray(self._vectors[slice(None) if client_ids is None else self._rows(client_ids)], np.float32)
+
+    def predict(self, task: str, labels: str | Path | None = None, horizon_days: int | None = None) -> pl.DataFrame:
+        """`client_id`, `label` and `probability`; for `spend` and other numeric tasks, `client_id` and `value`."""
+        if task in PREDICTED_TASKS:
+            if labels or horizon_days not in (None, self.manifest["horizon_days"]):
+                raise UbpError(
+                    f"{task} is built in, for {self.manifest['horizon_days']} days. Give a task of your own another name."
+                )
+            if (rows := self._table(f"{task}_predictions").collect()).is_empty():
+                raise UbpError(f"There is no {task}, since the purchases have no {task.removeprefix('propensity_')}.")
+            return rows
+        own = self._own_task(task, labels, horizon_days)
+        with self._serving() as server:
+            return server.predict(task, own, self._clients["client_id"], self.vectors())
+
+    def backtest(self, task: str, labels: str | Path | None = None, horizon_days: int | None = None) -> dict[str, Any]:
+        """The out-of-time `scores` of `spend` or an own task, with its `warnings` and `model_version`."""
+        own = self._own_task(task, labels, horizon_days)
+        with self._serving() as server:
+            return server.head(task, own).facts
+
+    def similar(self, client_id: Id, k: int = 10, exclude: Iterable[Id] = ()) -> pl.DataFrame:
+        """`client_id` and `similarity` of the k nearest other clients."""
+        self._rows([client_id])
+        return self.audience([client_id], k, exclude).clients
+
+    def audience(self, seeds: Iterable[Id], size: int = 1_000, exclude: Iterable[Id] = ()) -> Audience:
+        """The clients most like any of the seeds. Seeds, excluded clients and those with no history are left out."""
+        from ubp_platform.profiles.neighbours import best, likeness
+
+        wanted = list(dict.fromkeys(map(str, seeds)))
+        is_seed, has_history = self._ids.is_in(wanted).to_numpy(), self._clients["has_history"].to_numpy()
+        if not (is_seed & has_history).any():
+            raise UbpError(f"None of the {len(wanted):,} seeds is a client with any history.")
+        scores = likeness(self._vectors, np.flatnonzero(is_seed & has_history))
+        rows = best(
+            scores, has_history & ~is_seed & ~self._ids.is_in(list(map(str, exclude))).to_numpy(), _positive(size)
+        )
+        found = set(self._ids.filter(is_seed))
+        return Audience(
+            self._clients[rows].select("client_id", similarity=scores[rows]),
+            [each for each in wanted if each not in found],
+        )
+
+    def segments(self, count: int = 6) -> Segments:
+        from ubp_platform.profiles.segments import cluster, describe, named_features
+
+        if _positive(count) > len(self._ids):
+            raise UbpError(f"There are only {len(self._ids):,} clients to put in {count:,} segments.")
+        clients = self._clients.select("client_id", segment=cluster(self._vectors, count))
+        return Segments(clients, describe(*named_features(self._workspace.database, clients)))
+
+    def recommend(
+        self,
+        k: int = 10,
+        repeats: bool = True,
+        in_stock: Iterable[Id] | None = None,
+        exclude: Iterable[Id] = (),
+        client_ids: Iterable[Id] | None = None,
+    ) -> pl.DataFrame:
+        """`client_id`, `rank`, `product_id`, `name` and `score`. `in_stock` and `exclude` are product ids."""
+        clients = (
+            self._clients["client_id"] if client_ids is None else self._clients["client_id"][self._rows(client_ids)]
+        )
+        with self._serving() as server:
+            stocked = None if in_stock is None else list(map(str, in_stock))
+            return server.recommend(clients.unique(), _positive(k), repeats, stocked, list(map(str, exclude)))
+
+    def recommendation_scores(self) -> pl.DataFrame:
+        """NDCG@10 and Recall@10 on the hold-out, beside the baselines."""
+        with self._serving() as server:
+            return server.recommendation_scores()
+
+    def explain(self, client_id: Id) -> "Explanation":
+        from ubp_platform.profiles.explanation import explain
+
+        client = self._clients["client_id"][self._rows([client_id])]
+        predictions = {
+            task: self._table(f"{task}_predictions").filter(client_id=client[0]).collect() for task in PREDICTED_TASKS
+        }
+        with self._serving() as server:
+            return explain(server.data, server.snapshots(client), predictions)
+
+    def _table(self, name: str) -> pl.LazyFrame:
+        if name not in self._version.tables:
+            raise UbpError(f"Version {self._version.name} is no longer kept. Open the workspace again.")
+        return pl.scan_parquet(self._version.tables[name], glob=False)
+
+    @cached_property
+    def _clients(self) -> pl.DataFrame:
+        return self._table(FINAL).select("client_id", "has_history").collect()
+
+    @cached_property
+    def _ids(self) -> pl.Series:
+        return self._clients["client_id"].cast(pl.String)
+
+    @cached_property
+    def _vectors(self) -> np.ndarray:
+        return np.asarray(np.load(self._version.folder / "embeddings.npy", mmap_mode="r"))
+
+    def _rows(self, client_ids: Iterable[Id]) -> np.ndarray:
+        wanted = pl.Series("client_id", list(map(str, client_ids)), pl.String).to_frame()
+        rows = wanted.join(self._ids.to_frame().with_row_index(), "client_id", "left", maintain_order="left")
+        if len(unknown := rows.filter(pl.col("index").is_null())):
+            raise UbpError(f"There is no client {unknown['client_id'][0]!r} in version {self._version.name}.")
+        return rows["index"].to_numpy()
+
+    def _own_task(self, name: str, labels: str | Path | None, horizon_days: int | None) -> OwnTask:
+        tasks = {"spend": OwnTask(measure="amount"), **load_config(self._config_file).tasks}
+        if name in PREDICTED_TASKS:
+            raise UbpError(f"{name} is built in, and its scores are in {self._workspace.current / 'report.html'}.")
+        if not labels and name not in tasks:
+            known = ", ".join([*PREDICTED_TASKS, *tasks])
+            raise UbpError(
+                f"There is no task '{name}'. The tasks are {known}; declare others under [tasks], or give --labels."
+            )
+        task = OwnTask(labels=Table(path=Path(labels))) if labels else tasks[name]
+        return task if horizon_days is None else task.model_copy(update={"horizon_days": _positive(horizon_days)})
+
+    @contextmanager
+    def _serving(self) -> Iterator["Server"]:
+        from ubp_platform.pipeline.serving import Server
+
+        config = load_config(self._config_file)
+        with self._workspace.locked(config.compute.lock_wait_seconds):
+            yield Server(self._workspace, config, self._version)
+
+
+def _positive(count: int) -> int:
+    if count < 1:
+        raise UbpError(f"A count must be at least 1, and not {count}.")
+    return count

@@ -1,0 +1,187 @@
+"""The commands that put published vectors to work."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import ubp_platform
+from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
+from ubp_platform.errors import UbpError
+from ubp_platform.schema import PREDICTED_TASKS
+
+if TYPE_CHECKING:
+    import polars as pl
+
+app = typer.Typer()
+SHOWN_ROWS = 20
+
+
+def _exportable(file: Path | None) -> Path | None:
+    from ubp_platform.exports import check_format
+
+    return check_format(file)
+
+
+Out = Annotated[
+    Path | None,
+    typer.Option(callback=_exportable, help="A .csv or .parquet file. Without it, the first rows are printed."),
+]
+Task = Annotated[str, typer.Argument(help=f"{', '.join(PREDICTED_TASKS)}, spend, or a task of your own.")]
+LabelsFile = Annotated[
+    Path | None, typer.Option("--labels", help="A file of client_id, as_of and label that defines the task.")
+]
+Horizon = Annotated[int | None, typer.Option(min=1, help="How many days a label covers, for spend and own tasks.")]
+
+
+@app.command()
+def predict(
+    task: Task,
+    out: Out = None,
+    labels: LabelsFile = None,
+    horizon_days: Horizon = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Predict the next horizon for each customer. An own task is fitted and backtested first."""
+    profiles = ubp_platform.open(workspace, config)
+    rows = profiles.predict(task, labels, horizon_days)
+    if task not in PREDICTED_TASKS:
+        _print_backtest(profiles.backtest(task, labels, horizon_days))
+    _deliver(rows, out)
+
+
+@app.command()
+def backtest(
+    task: Task,
+    labels: LabelsFile = None,
+    horizon_days: Horizon = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Test spend or an own task on its latest date, against RFM + LightGBM."""
+    facts = ubp_platform.open(workspace, config).backtest(task, labels, horizon_days)
+    if as_json:
+        typer.echo(json.dumps(facts, indent=1, ensure_ascii=False))
+    else:
+        _print_backtest(facts)
+
+
+@app.command()
+def similar(
+    client_id: Annotated[str | None, typer.Argument(help="The customer whose neighbours you want.")] = None,
+    seeds: Annotated[Path | None, typer.Option(help="A file of customers, to find an audience like them.")] = None,
+    k: Annotated[
+        int | None, typer.Option("--k", "-k", min=1, help="How many.", show_default="10, or 1000 with --seeds")
+    ] = None,
+    exclude: Annotated[Path | None, typer.Option(help="A file of customers to leave out.")] = None,
+    out: Out = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Find a customer's nearest neighbours, or a look-alike audience."""
+    profiles, excluded = ubp_platform.open(workspace, config), _ids(exclude, "client_id")
+    if client_id is not None and not seeds:
+        _deliver(profiles.similar(client_id, k or 10, excluded), out)
+    elif seeds and client_id is None:
+        audience = profiles.audience(_ids(seeds, "client_id"), k or 1_000, excluded)
+        missing = audience.seeds_not_found
+        typer.echo(f"Seeds not found: {len(missing):,}" + (f", such as {', '.join(missing[:5])}." if missing else "."))
+        _deliver(audience.clients, out)
+    else:
+        raise UbpError("Give either a customer's id or --seeds FILE.")
+
+
+@app.command()
+def segments(
+    count: Annotated[int, typer.Option("--k", "-k", min=1, help="How many.")] = 6,
+    out: Out = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Cluster the customers, and describe each cluster by named features."""
+    found = ubp_platform.open(workspace, config).segments(count)
+    _print(found.descriptions)
+    if out:
+        _deliver(found.clients, out)
+
+
+@app.command()
+def recommend(
+    k: Annotated[int, typer.Option("--k", "-k", min=1, help="Products for each customer.")] = 10,
+    repeats: Annotated[bool, typer.Option(help="Allow products that the customer has bought before.")] = True,
+    in_stock: Annotated[Path | None, typer.Option(help="A file of the only products to offer.")] = None,
+    exclude: Annotated[Path | None, typer.Option(help="A file of products never to offer.")] = None,
+    evaluate: Annotated[
+        bool, typer.Option("--evaluate", help="Score the recommender on the hold-out instead.")
+    ] = False,
+    out: Out = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Give the top products for each customer, from the whole catalogue."""
+    profiles = ubp_platform.open(workspace, config)
+    if not evaluate:
+        _deliver(
+            profiles.recommend(
+                k, repeats, _ids(in_stock, "product_id") if in_stock else None, _ids(exclude, "product_id")
+            ),
+            out,
+        )
+        return
+    scores = profiles.recommendation_scores()
+    _deliver(scores, out)
+    if "als" not in scores["method"]:
+        typer.echo("ALS is left out: `pip install implicit` adds it.")
+
+
+@app.command()
+def explain(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+    """Show a customer's scores, the named features behind them, and their latest events."""
+    found = ubp_platform.open(workspace, config).explain(client_id)
+    for title, rows in {
+        "Likeliest in the next horizon": found.scores,
+        "What moves their churn: the effect is against a typical value of that feature alone": found.features,
+        "Latest events": found.recent_events,
+    }.items():
+        typer.echo(f"\n{title}")
+        _print(rows)
+
+
+def _ids(file: Path | None, role: str) -> list[str]:
+    if file is None:
+        return []
+    from ubp_platform.config import Table
+    from ubp_platform.sources.lists import read_ids
+
+    return read_ids(Table(path=file), role)
+
+
+def _deliver(rows: "pl.DataFrame", out: Path | None) -> None:
+    from ubp_platform.exports import export
+
+    if out:
+        export(rows, out)
+        typer.echo(f"Wrote {len(rows):,} rows to {out}.")
+        return
+    _print(rows.head(SHOWN_ROWS))
+    if len(rows) > SHOWN_ROWS:
+        typer.echo(f"... and {len(rows) - SHOWN_ROWS:,} more rows; --out FILE writes them all.")
+
+
+def _print(rows: "pl.DataFrame") -> None:
+    print_table(rows.columns, rows.rows())
+
+
+def _print_backtest(facts: dict[str, Any]) -> None:
+    typer.echo(
+        f"Backtest of a {facts['kind']} task over {facts['horizon_days']} days, on {facts['tested_examples']:,} examples "
+        f"from {facts['tested_from']}, with model {facts['model_version']}:"
+    )
+    print_table(
+        ["", *facts["scores"]["profile"]], [(name, *scores.values()) for name, scores in facts["scores"].items()]
+    )
+    for warning in facts["warnings"]:
+        typer.echo(f"Warning: {warning}")

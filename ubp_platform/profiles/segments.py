@@ -1,0 +1,61 @@
+"""Clusters of clients, each described by the named features in which it differs most from the rest."""
+
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+from sklearn.cluster import KMeans
+
+from ubp_platform.features.linear import signed_log
+
+MAX_FITTED = 50_000
+TRAITS = 5
+MAX_CORRELATION = 0.9
+
+
+def cluster(vectors: np.ndarray, count: int) -> np.ndarray:
+    """Each client's segment, numbered from 1 by size."""
+    model = KMeans(count, n_init=3, random_state=0).fit(vectors[:: len(vectors) // MAX_FITTED + 1].astype(np.float32))
+    chunks = np.array_split(vectors, len(vectors) // MAX_FITTED + 1)
+    found = np.concatenate([model.predict(chunk.astype(np.float32)) for chunk in chunks])
+    return np.argsort(np.argsort(-np.bincount(found, minlength=count), kind="stable"))[found] + 1
+
+
+def named_features(database: Path, clients: pl.DataFrame) -> tuple[np.ndarray, pl.DataFrame]:
+    """Segments and features of a sample of the clients, with each ranked category or page called by its name."""
+    with duckdb.connect(database, read_only=True) as connection:
+        sample = connection.from_arrow(clients.gather_every(len(clients) // MAX_FITTED + 1).to_arrow())
+        tables = [
+            connection.table(name).join(sample, "client_id").pl()
+            for name in ("activity_features", "aggregated_features")
+        ]
+        ranked = connection.table("top_values").fetchall()
+    rows = tables[0].join(tables[1], "client_id").sort("client_id")
+    names = {
+        f"{kind}_{'url' if kind == 'view' else 'category'}_{rank}_count": f"{kind} count: {value}"
+        for kind, rank, value in ranked
+    }
+    features = rows.drop("client_id", "cutoff", "segment", cs.ends_with("_right", "_price") | cs.contains("query_mean"))
+    return rows["segment"].to_numpy(), features.rename(names, strict=False)
+
+
+def describe(segments: np.ndarray, features: pl.DataFrame) -> pl.DataFrame:
+    """A row for each segment and trait. A feature that only repeats an earlier trait is passed over."""
+    features = features.select(column.name for column in features if column.n_unique() > 1)
+    raw = features.to_numpy()
+    logs = signed_log(raw)
+    scaled = (logs - logs.mean(0)) / logs.std(0)
+    correlation = np.abs(scaled.T @ scaled) / len(scaled)
+    rows = []
+    for segment in np.unique(segments):
+        inside, traits = segments == segment, list[int]()
+        for column in np.argsort(-np.abs(scaled[inside].mean(0))):
+            if len(traits) < TRAITS and (correlation[column, traits] < MAX_CORRELATION).all():
+                traits.append(column)
+        rows += [
+            (segment, inside.sum(), features.columns[at], raw[inside, at].mean(), raw[:, at].mean()) for at in traits
+        ]
+    columns = {"segment": int, "clients": int, "feature": str, "segment_mean": float, "overall_mean": float}
+    return pl.DataFrame(rows, columns, orient="row")
