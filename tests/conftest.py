@@ -1,0 +1,53 @@
+import os
+
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests run in parallel, and their tensors are tiny
+for name in [name for name in os.environ if name.startswith(("UBP_", "DAGSTER_", "MLFLOW_"))]:
+    del os.environ[name]
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+from support import Shop
+
+from ubp_platform.sources.simulator import simulate
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def away_from_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def log(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("simulated") / "log"
+    simulate(folder, clients=700, days=105, products=64, seed=1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def published(log, tmp_path_factory):
+    """A shop after its first run, shared by all test processes. Tests that change it take `shop`."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "published"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            Shop.create(folder, log).ubp("refresh")  # with no model yet, a refresh trains one
+    return Shop(folder)
+
+
+@pytest.fixture
+def shop(published, tmp_path):
+    return published.copy(tmp_path / "shop")
+
+
+@pytest.fixture
+def fresh(shop):
+    """The same shop with nothing built. It keeps MLflow's database, which is slow to create."""
+    from ubp_platform.files import remove
+
+    for name in ("build", "published", "warehouse.duckdb"):
+        remove(shop.workspace / name)
+    return shop

@@ -1,0 +1,119 @@
+import contextlib
+import io
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from ubp_platform.cli.main import main
+from ubp_platform.config import load_config
+from ubp_platform.pipeline.graph import open_build
+from ubp_platform.schema import CHALLENGE_TABLES
+from ubp_platform.workspace import Workspace
+
+ROOT = Path(__file__).parents[1]
+TINY = Path(__file__).with_name("tiny.toml")
+# The simulated log runs from 2024-01-01 for 105 days. The shared workspace is published a week before its end.
+PUBLISHED_AS_OF, LOG_END = "2024-04-08", "2024-04-15"
+HOLDOUT_START, SCORED_START = "2024-03-11", "2024-03-25"
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+def ubp(*arguments, expect=0):
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            main(list(map(str, arguments)))
+        except SystemExit as stop:
+            code = stop.code
+    assert code == expect, out.getvalue() + err.getvalue()
+    assert "Stack Trace" not in err.getvalue(), err.getvalue()
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+@dataclass
+class Shop:
+    """A folder with a challenge log in `log/`, its `ubp.toml` and a `workspace/`."""
+
+    folder: Path
+
+    def __post_init__(self):
+        self.log, self.config, self.workspace = (self.folder / name for name in ("log", "ubp.toml", "workspace"))
+        self.current = self.workspace / "published/current"
+
+    @classmethod
+    def create(cls, folder, log, before=PUBLISHED_AS_OF):
+        shop = cls(folder)
+        shop.export(log, before)
+        shop.config.write_text(TINY.read_text() + '\n[source]\nchallenge = "log"\n')
+        return shop
+
+    def copy(self, folder):
+        return Shop(shutil.copytree(self.folder, folder, symlinks=True))
+
+    def export(self, log, before):
+        shutil.copytree(log, self.log, dirs_exist_ok=True)
+        self.edit(lambda name, rows: rows.filter(pl.col("timestamp") < before))
+
+    def edit(self, change):
+        for name in CHALLENGE_TABLES:
+            file = self.log / f"{name}.parquet"
+            change(name, pl.read_parquet(file.read_bytes())).write_parquet(file)
+
+    def request(self, *client_ids):
+        file = self.log / "input/relevant_clients.npy"
+        np.save(file, np.r_[np.load(file), client_ids])
+
+    def ubp(self, *arguments, expect=0):
+        return ubp(*arguments, "--config", self.config, "--workspace", self.workspace, expect=expect)
+
+    def build(self, refresh=False, **settings):
+        model = self.current.resolve() / "model" if refresh else None
+        return open_build(Workspace(self.workspace), load_config(self.config).changed(**settings), model)
+
+    def json(self, name):
+        return json.loads((self.current / f"{name}.json").read_text())
+
+    def vectors(self):
+        """The current version's vectors by id, having checked that its files agree with each other."""
+        ids, vectors = np.load(self.current / "client_ids.npy"), np.load(self.current / "embeddings.npy")
+        table = pl.read_parquet(self.current / "embeddings.parquet")
+        assert table["client_id"].to_list() == ids.tolist()
+        assert np.array_equal(table["embedding"].to_numpy(), vectors) and np.isfinite(vectors).all()
+        assert self.json("manifest") and self.json("scores") and (self.current / "report.html").stat().st_size
+        return dict(zip(ids.tolist(), vectors, strict=True))
+
+
+def same_vectors(one, other, tolerance=0.0):
+    return one.keys() == other.keys() and all(np.abs(one[key] - other[key]).max() <= tolerance for key in one)
+
+
+def built(folder, settings, *names):
+    """Build some assets from the given settings, with paths relative to `folder`."""
+    (folder / "ubp.toml").write_text(settings, "utf-8")
+    build = open_build(Workspace(folder / "workspace"), load_config(folder / "ubp.toml"))
+    build.ensure(names)
+    return build
+
+
+def as_orders(log):
+    """A simulated log's purchases as a shop would export them, with text ids and real prices."""
+    rows = pl.read_parquet(log / "product_buy.parquet").join(pl.read_parquet(log / "product_properties.parquet"), "sku")
+    return rows.sort("timestamp", "client_id", "sku").select(
+        pl.col("client_id").cast(pl.String).str.zfill(5).alias("Customer ID"),
+        pl.col("timestamp").alias("Order Date"),
+        pl.format("P{}", "sku").alias("SKU"),
+        pl.format("=aisle <b>{}</b>", "category").alias("Category"),
+        pl.format("=thing {} of kind {}", "sku", "category").alias("Description"),
+        pl.lit(1).alias("Qty"),
+        ((pl.col("price") + 1) / 4).alias("Unit Price"),
+    )

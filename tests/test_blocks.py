@@ -1,0 +1,124 @@
+"""The contract that every block, and the stack, must keep."""
+
+from datetime import date
+
+import numpy as np
+import polars as pl
+import pytest
+from support import HOLDOUT_START
+
+from ubp_platform.config import Config, load_config
+from ubp_platform.encoders.contrastive import ContrastiveEncoder
+from ubp_platform.encoders.registry import ENCODERS, all_blocks, trained_blocks
+from ubp_platform.files import read_json
+from ubp_platform.networks.training import Trainer
+from ubp_platform.pipeline.stack_steps import final_vectors, tables_at
+from ubp_platform.warehouse.models import load_models
+
+NAMES = [*all_blocks(Config(), load_models(Config())), "final_embedding"]
+NOBODY, ONCE, BOT, TWIN, NOVEL = 9001, 9002, 9003, 9004, 9005
+CUTOFF = date.fromisoformat(HOLDOUT_START)
+
+
+def embed(build, client_ids, cutoff=CUTOFF):
+    data = build.dataset()
+    clients = pl.DataFrame({"client_id": client_ids}).join(
+        build.warehouse.read("clients"), "client_id", maintain_order="left"
+    )
+    tables = tables_at(data, data.snapshots_at(clients, cutoff))
+    vectors = {name: block.vectors(tables[name]) for name, block in trained_blocks(data).items()}
+    return vectors | {"final_embedding": final_vectors(build, tables)}
+
+
+@pytest.fixture(scope="module")
+def vectors(published, tmp_path_factory):
+    """The published model on a log that has lost all events from the cut-off on, and gained some odd clients."""
+    known = (
+        published.build()
+        .warehouse.read("clients")
+        .filter("is_requested")
+        .sort("events", descending=True)["client_id"][:40]
+        .to_list()
+    )
+    odd = published.copy(tmp_path_factory.mktemp("odd") / "shop")
+
+    def change(name, rows):
+        rows = rows.filter(pl.col("timestamp") < HOLDOUT_START)
+        added = [rows.filter(client_id=known[0]).with_columns(client_id=pl.lit(TWIN, pl.Int64))]
+        if name == "product_buy":
+            times = (
+                pl.datetime_range(date(2024, 2, 1), date(2024, 3, 1), "100s", eager=True)[:25_000]
+                .cast(pl.String)
+                .to_list()
+            )
+            added.append(pl.DataFrame({"client_id": BOT, "timestamp": times + times[:1] * 25_000, "sku": 3}))
+            added.append(
+                pl.DataFrame({"client_id": [ONCE, NOVEL], "timestamp": "2024-03-01 10:00:00", "sku": [3, 777_777]})
+            )
+        return pl.concat([rows, *added], how="vertical_relaxed")
+
+    odd.edit(change)
+    odd.request(NOBODY, ONCE, BOT, TWIN, NOVEL)
+    build = odd.build(refresh=True)
+    build.ensure(["stacked_embedding"])
+    return {
+        "known": embed(published.build(), known),
+        "alone": embed(published.build(), known[7:8]),
+        "truncated": embed(build, known),
+        "odd": embed(build, [NOBODY, ONCE, BOT, NOVEL, TWIN]),
+    }
+
+
+@pytest.mark.parametrize("name", NAMES)
+class TestEveryBlock:
+    def test_a_vector_does_not_depend_on_its_batch(self, vectors, name):
+        np.testing.assert_allclose(vectors["alone"][name][0], vectors["known"][name][7], atol=1e-4)
+
+    def test_a_vector_does_not_depend_on_later_events_or_other_clients(self, vectors, name):
+        np.testing.assert_allclose(vectors["truncated"][name], vectors["known"][name], atol=1e-4)
+
+    def test_none_one_or_50000_events_and_an_unknown_product_give_finite_distinct_vectors(self, vectors, name):
+        assert np.isfinite(vectors["odd"][name].astype(np.float16)).all()
+        assert len(np.unique(vectors["odd"][name], axis=0)) == 5
+
+    def test_a_new_id_with_a_known_history_gets_that_vector(self, vectors, name):
+        np.testing.assert_allclose(vectors["odd"][name][-1], vectors["known"][name][0], atol=1e-4)
+
+    def test_it_finds_the_planted_tastes(self, published, name):
+        assert published.json("scores")[name]["propensity_category"]["auroc"] > 0.62
+
+
+@pytest.mark.parametrize("model", [*(encoder.model_name for encoder in ENCODERS), "stack_model"])
+def test_each_network_learns(published, model):
+    curve = read_json(published.current / "model" / model / "curve.json")
+    assert min(point["validation"] for point in curve) < 0.99 * curve[0]["validation"]
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_a_saved_encoder_loads_as_it_was(published, encoder, tmp_path):
+    data, fitted, loaded = published.build(**{encoder.section: {"max_steps": 3}}).dataset(), encoder(), encoder()
+    fitted.fit(data, Trainer("test"))
+    fitted.save(tmp_path)
+    loaded.load(tmp_path)
+    snapshots = data.warehouse.read("snapshots")
+    assert np.array_equal(fitted.embed(data, snapshots), loaded.embed(data, snapshots))
+
+
+def test_the_multitask_model_has_its_eight_tasks(published):
+    assert len(read_json(published.current / "model/multitask_model/spec.json")["tasks"]) == 8
+
+
+def test_other_clients_weigh_by_their_likeness_to_the_relevant(published):
+    warehouse = published.build().warehouse
+    clients = warehouse.read("client_weights").join(warehouse.read("clients"), "client_id")
+    others = clients.filter(~pl.col("is_requested"))
+    assert (clients.filter("is_requested")["weight"] == 1).all() and others["weight"].max() < 1
+    assert others.select(pl.corr("weight", "events")).item() > 0.4
+
+
+def test_the_paper_preset_trains_at_the_winners_width(published, monkeypatch):
+    monkeypatch.setenv("UBP_PRESET", "paper")
+    settings = load_config().contrastive.model_dump() | {"max_steps": 1, "batch_size": 2, "max_tokens": 2}
+    data, encoder = published.build(contrastive=settings).dataset(), ContrastiveEncoder()
+    encoder.fit(data, Trainer("paper"))
+    assert encoder.embed(data, data.warehouse.read("snapshots").head(3)).shape == (3, 512)

@@ -1,0 +1,170 @@
+"""Through each fault the published version stays whole, the message names the cause, and the next run succeeds."""
+
+import multiprocessing
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+
+import polars as pl
+import pytest
+from support import LOG_END, Shop, same_vectors
+
+from ubp_platform.errors import UbpError
+from ubp_platform.pipeline.presenting import present
+from ubp_platform.schema import FINAL
+from ubp_platform.workspace import Workspace
+
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["ubp_platform.pipeline.graph", "torch._dynamo"])
+
+
+def run_until_killed(folder, goal, marker, survives, settings):
+    """Runs in a process of its own, which is sent SIGKILL just before a chosen change to the disk."""
+    changes = count()
+
+    def hook(event, arguments):
+        is_change = event in ("os.rename", "os.symlink", "shutil.rmtree", "shutil.copytree")
+        if is_change and marker in str(arguments) and next(changes) == survives:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(hook)
+    build = Shop(folder).build(refresh=goal == FINAL, **settings)
+    with build.workspace.locked():
+        build.ensure([goal])
+        present(build)
+
+
+def is_killed(shop, goal, marker, survives, **settings):
+    process = PROCESSES.Process(target=run_until_killed, args=(shop.folder, goal, marker, survives, settings))
+    process.start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return process.exitcode != 0
+
+
+def test_kill_9_at_many_points_of_a_refresh(shop, published, log, tmp_path):
+    shop.export(log, LOG_END)
+    whole = shop.copy(tmp_path / "whole")
+    whole.build(refresh=True).ensure([FINAL])
+    points = [("/build/", 1), ("/build/", 12), ("/build/", 20), ("/build/", 33), ("/published/versions/.draft", 4)]
+    points += [
+        ("/.draft.000002', ", 0),
+        (".draft.current", 0),
+        (".draft.current", 1),
+        ("versions/.discarded.", 0),
+        ("warehouse.duckdb", 0),
+    ]
+    for marker, survives in points:
+        assert is_killed(shop, FINAL, marker, survives, publish={"keep_versions": 1}), marker
+        assert same_vectors(shop.vectors(), published.vectors()) or same_vectors(shop.vectors(), whole.vectors())
+    assert not is_killed(shop, FINAL, "never", 0)
+    assert same_vectors(shop.vectors(), whole.vectors())
+
+
+def test_killed_training_resumes_from_its_checkpoint(shop, published):
+    (shop.workspace / "build/contrastive_model/step.json").unlink()
+    assert is_killed(shop, "contrastive_model", "checkpoints", 24, compute={"checkpoint_seconds": 0})
+    build, said = shop.build(), []
+    build.report = said.append
+    build.ensure(["contrastive_model"])
+    assert "resuming from the checkpoint at step" in said[0]
+    assert build.record("contrastive_model")["digest"] == published.build().record("contrastive_model")["digest"]
+
+
+def hold_lock(root, held, release):
+    with Workspace(root).locked():
+        held.set()
+        release.wait(120)
+
+
+def test_a_second_run_is_turned_away(shop):
+    held, release = PROCESSES.Event(), PROCESSES.Event()
+    first = PROCESSES.Process(target=hold_lock, args=(shop.workspace, held, release))
+    first.start()
+    assert held.wait(120)
+    for command in (["refresh"], ["forget", "1"], ["rollback"]):
+        assert "Another run is using" in shop.ubp(*command, expect=1).err
+    release.set()
+    first.join()
+    shop.ubp("run", "--select", "stg_clients")
+
+
+def test_a_full_disk(shop, published, log, tmp_path):
+    if subprocess.run("unshare -rm true", shell=True, capture_output=True).returncode:
+        pytest.skip("a small disk needs a mount namespace")
+    shop.export(log, LOG_END)
+    (tmp_path / "disk").mkdir()
+    refresh = shlex.join(
+        [str(Path(sys.executable).with_name("ubp")), "refresh", "--config", str(shop.config), "--workspace", "disk"]
+    )
+    script = f"""
+        mount -t tmpfs -o size=200m tmpfs disk && cp -a shop/workspace/. disk || exit 1
+        fallocate -l $(( $(df -k --output=avail disk | tail -1) - 4000 ))K disk/filler
+        {refresh} 2> said; echo $? > code; rm disk/filler; mkdir -p during/workspace; cp -a disk/published during/workspace
+        {refresh} && mkdir -p after/workspace && cp -a disk/published after/workspace
+    """
+    subprocess.run(["unshare", "-rm", "sh", "-c", script], check=True)
+    assert Path("code").read_text() == "1\n" and "The disk is full" in Path("said").read_text()
+    assert "Traceback" not in Path("said").read_text()
+    assert same_vectors(Shop(tmp_path / "during").vectors(), published.vectors())
+    assert Shop(tmp_path / "after").json("manifest")["as_of"] == LOG_END
+
+
+def test_a_truncated_parquet_file(shop, published):
+    file = shop.log / "page_visit.parquet"
+    whole = file.read_bytes()
+    file.write_bytes(whole[: len(whole) // 2])
+    assert "page_visit.parquet, which may be truncated" in shop.ubp("refresh", expect=1).err
+    assert same_vectors(shop.vectors(), published.vectors())
+
+    file.write_bytes(whole)
+    (shop.workspace / "build/events/table.parquet").write_bytes(whole[:100])  # one of our own, too
+    shop.build(refresh=True).ensure([FINAL])
+    assert same_vectors(shop.vectors(), published.vectors())
+
+
+@pytest.mark.parametrize(
+    ("kept", "checks", "message"),
+    [
+        (pl.col("timestamp") < "2024-04-01", {}, "stale: it ends on 2024-03-31"),
+        (pl.lit(True), {"max_age_days": 2}, "stale: it ends on 2024-04-14"),
+        (pl.col("client_id") % 4 == 0, {}, "The export is far smaller than usual"),
+        (
+            (pl.col("timestamp") < "2024-04-08") | (pl.col("client_id") % 20 == 0),
+            {},
+            "new part of the export is far smaller",
+        ),
+    ],
+)
+def test_a_stale_or_small_export_is_blocked(shop, log, kept, checks, message):
+    shop.export(log, LOG_END)
+    shop.edit(lambda name, rows: rows.filter(kept))
+    build = shop.build(refresh=True, checks=checks)
+    build.ensure(["data_quality"])
+    verdicts = [check.judge(build) for check in build.steps["data_quality"].checks if check.blocking]
+    [failed] = [verdict.message for verdict in verdicts if not verdict.passed]
+    assert message in failed
+
+
+def test_a_nan_loss(shop, published):
+    with pytest.raises(UbpError, match="loss of stack_model is NaN"):
+        shop.build(stack={"learning_rate": 1e30}).ensure([FINAL])
+    shop.build().ensure([FINAL])
+    assert same_vectors(shop.vectors(), published.vectors())
+
+
+def test_an_unreachable_mlflow_server_costs_only_a_warning(shop):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # ours, and not listening
+        uri = f"http://user:secret@127.0.0.1:{closed.getsockname()[1]}"
+        build, said = shop.build(stack={"max_steps": 15}, tracking={"uri": uri}), []
+        build.report = said.append
+        build.ensure([FINAL])
+    assert shop.json("manifest")["version"] == "000002"
+    assert any("MLflow is unreachable" in line for line in said)
+    assert "secret" not in str(said) + str(shop.json("manifest"))

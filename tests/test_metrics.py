@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.metrics import roc_auc_score
+
+from ubp_platform.evaluation import metrics
+
+
+# The values that the organisers' own code gives (Synerise/recsys2025, e91c1a6).
+@pytest.mark.parametrize(
+    ("seed", "shift", "empty", "expected"),
+    [
+        (1, -7, 0, (0.76067, 0.79427, 0.85592, 0.77355)),
+        (2, -5, 0, (0.75897, 0.20700, 0.86516, 0.71439)),
+        (3, -8, 5, (0.64296, 0.92296, 0.85872, 0.69253)),
+    ],
+)
+def test_the_challenge_metrics_match_the_organisers(seed, shift, empty, expected):
+    rng = np.random.default_rng(seed)
+    labels = rng.random((400, 30)) < 0.08
+    labels[:, :empty] = False
+    scores = metrics.challenge_scores(rng.normal(size=(400, 30)) + labels + shift, labels, np.arange(30.0, 0, -1))
+    assert tuple(scores.values()) == pytest.approx(expected, abs=1e-4)
+
+
+@given(st.integers(0, 10**6))
+def test_auroc_and_its_bootstrap_match_scikit_learn_under_ties(seed):
+    rng = np.random.default_rng(seed)
+    labels, scores = rng.random((80, 2)) < 0.4, rng.integers(0, 5, (80, 2)).astype(float)
+    counts = rng.poisson(1, (80, 3)).astype(float)
+    assert metrics.auroc(scores, labels) == pytest.approx(roc_auc_score(labels, scores))
+    expected = [roc_auc_score(labels, scores, sample_weight=weights) for weights in counts.T]
+    assert metrics.resampled_aurocs(scores, labels, counts) == pytest.approx(expected)
+
+
+def test_our_auroc_leaves_out_a_label_that_nobody_has():
+    assert metrics.auroc(np.array([[0.0, 5], [1, 2]]), np.array([[False, False], [True, False]])) == 1
+
+
+def test_ranking_scores():
+    targets = sparse.csr_array(np.array([[0, 1, 1, 1], [0, 0, 0, 0]]))
+    found = metrics.ranking_scores(np.array([[0, 2], [1, 2]]), targets)
+    second = 1 / np.log2(3)
+    assert found == pytest.approx({"ndcg": second / (1 + second), "recall": 1 / 3})
+
+
+def test_calibration_and_value_scores():
+    assert metrics.expected_calibration_error(np.repeat([0.1, 0.8], 50), np.repeat([0, 1], 50)) == pytest.approx(0.15)
+    found = metrics.value_scores(np.arange(10.0), np.arange(10.0) + 2)
+    assert found == pytest.approx({"mae": 2, "rmse": 2, "top_decile_capture": 11 / 65})

@@ -1,0 +1,84 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from schedulefree import RAdamScheduleFree
+
+from ubp_platform.errors import UbpError
+from ubp_platform.networks.conditioning import Conditioner
+from ubp_platform.networks.contrastive import nt_xent
+from ubp_platform.networks.layers import piecewise_linear
+from ubp_platform.networks.multitask import ExtractionLevel
+from ubp_platform.networks.training import Budget, Trainer
+
+
+def test_piecewise_linear_time():
+    encoded = piecewise_linear(torch.tensor([0.0, 4.0, 99.0]), torch.tensor([0.0, 1.0, 7.0, 30.0]))
+    assert encoded.tolist() == [[0, 0, 0], [1, 0.5, 0], [1, 1, 1]]
+
+
+def test_a_client_is_not_its_own_negative():
+    vectors = torch.tensor([[1.0, 0], [1.0, 0], [0, 1.0]])
+    losses = nt_xent(vectors, 3 * vectors, torch.tensor([5, 5, 6]), temperature=0.5)
+    one_negative, two_negatives = math.log(1 + math.exp(-2)), math.log(1 + 2 * math.exp(-2))
+    assert losses.tolist() == pytest.approx([one_negative, one_negative, two_negatives])
+
+
+def test_a_task_reads_its_own_and_the_shared_experts_and_the_shared_gate_reads_all():
+    level = ExtractionLevel(tasks=2, experts=2, inputs=4, width=3, is_last=False)
+    streams = [torch.randn(5, 4, requires_grad=True) for _ in range(3)]
+
+    def reads(output):
+        grads = torch.autograd.grad(level(streams)[output].sum(), streams, allow_unused=True)
+        return [grad is not None for grad in grads]
+
+    assert [reads(output) for output in range(3)] == [[True, False, True], [False, True, True], [True, True, True]]
+
+
+def test_the_conditioner_keeps_distances_in_proportion():
+    values = torch.randn(200, 6, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 7) + 50
+    conditioner = Conditioner(6, 16)
+    conditioner.fit(values)
+    ratios = torch.pdist(conditioner(values)) / torch.pdist(values)
+    assert ratios.std() < 1e-3 * ratios.mean()
+
+
+def fit_line(trainer, validation_sign=1, steps=40, poison=None):
+    x = torch.linspace(-1, 1, 100)[:, None]
+    y = torch.where(torch.arange(100)[:, None] % 5 == 0, validation_sign * x, x)
+    network = trainer.create(lambda: torch.nn.Sequential(torch.nn.Dropout(0.1), torch.nn.Linear(1, 1)))
+    calls = []
+
+    def losses(rows):
+        calls.append(rows)
+        return {"error": (network(x[rows]) - y[rows]).square().mean() * (math.nan if len(calls) == poison else 1)}
+
+    rows = np.arange(100)
+    trainer.fit(
+        network,
+        RAdamScheduleFree(network.parameters(), lr=0.2),
+        losses,
+        rows[rows % 5 > 0],
+        rows[::5],
+        Budget(99, steps, 20),
+    )
+    return network
+
+
+def test_training_stops_early_and_keeps_the_best_weights():
+    trainer = Trainer("line")
+    network = fit_line(trainer, validation_sign=-1, steps=160)
+    x = torch.linspace(-1, 1, 100)[::5, None]
+    assert trainer.curve[-1]["step"] < 160
+    assert (network(x) + x).square().mean().item() == pytest.approx(min(point["validation"] for point in trainer.curve))
+
+
+def test_a_nan_stops_training_and_the_checkpoint_resumes_exactly(tmp_path):
+    said = []
+    resumable = {"checkpoint": tmp_path / "line.safetensors", "checkpoint_seconds": 0, "report": said.append}
+    with pytest.raises(UbpError, match="loss of line is NaN"):
+        fit_line(Trainer("line", **resumable), poison=20)
+    resumed, whole = fit_line(Trainer("line", **resumable)), fit_line(Trainer("line"))
+    assert "resuming" in said[0]
+    assert all(torch.equal(one, other) for one, other in zip(resumed.parameters(), whole.parameters(), strict=True))

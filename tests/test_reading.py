@@ -1,0 +1,267 @@
+import csv
+import gzip
+import io
+import json
+import tempfile
+from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import built, ubp
+
+from ubp_platform.errors import UbpError
+from ubp_platform.pipeline.data_checks import summary
+from ubp_platform.profiles.entries import write_entry
+
+HEADER = ["Customer ID", "When", "SKU", "Name", "Qty", "Price"]
+ROWS = [
+    ["007", "2024-03-14 09:30:00", "A1", 'Mug, 12" café', "2", "1234.5"],
+    ["NA", "2024-03-15 18:05:00", "0042", "Tea; green", "1", "0.99"],
+    ["12345678901234567890", "2024-04-02 00:00:00", "A1", "Mug", "3", "2.55"],
+]
+EXPECTED = [(row[0], datetime.fromisoformat(row[1]), row[2], row[3], Decimal(row[4]), Decimal(row[5])) for row in ROWS]
+MAPPING = 'client_id = "Customer ID"\ntimestamp = "When"\nproduct_id = "SKU"\nname = "Name"\nquantity = "Qty"\nprice = "Price"\n'
+
+
+def as_csv(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return text.getvalue()
+
+
+def stage(file, options="", source="", goal="stg_events", mapping=MAPPING):
+    return built(
+        file.parent, f"[source]\n{source}\n[[source.events]]\npath = {json.dumps(file.name)}\n{mapping}{options}", goal
+    )
+
+
+def read(file, options=""):
+    rows = stage(file, options).warehouse.read("stg_events").sort("source_row")
+    assert rows["reject_reason"].count() == 0
+    return rows.select("client_id", "occurred_at", "product_id", "name", "quantity", "price").rows()
+
+
+def respelled(column, spell):
+    return [HEADER, *([*row[:column], spell(row[column]), *row[column + 1 :]] for row in ROWS)]
+
+
+def dates(pattern):
+    return as_csv(respelled(1, lambda text: datetime.fromisoformat(text).replace(tzinfo=UTC).strftime(pattern)))
+
+
+CLEAN = as_csv([HEADER, *ROWS])
+ORDINARY = {
+    "clean": CLEAN,
+    "bom_and_crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "tabs": as_csv([HEADER, *ROWS], delimiter="\t"),
+    "semicolons_and_decimal_commas": as_csv(
+        respelled(5, lambda text: text.replace("1234", "1.234").replace(".5", ",5").replace(".9", ",9")), delimiter=";"
+    ),
+    "currency_and_thousands": as_csv(respelled(5, lambda text: f"£{float(text):,.2f}")),
+    "untidy_header": as_csv([[f" {name.upper()} " for name in HEADER], *ROWS]),
+    "empty_rows": as_csv([[], HEADER, [], ROWS[0], [""] * 6, ["  "], *ROWS[1:], []]),
+    "title": as_csv([["Orders, spring"], ["Exported", "today", "", "", "", ""], [], HEADER, *ROWS]),
+    "reordered_and_extra": as_csv([["x", *row[::-1]] for row in (HEADER, *ROWS)]),
+    "day_first": dates("%d/%m/%Y %H:%M"),
+    "dotted_short_year": dates("%d.%m.%y %H:%M:%S"),
+    "month_first_am_pm": dates("%m/%d/%Y %I:%M %p"),
+    "month_names": dates("%b %d, %Y %H:%M"),
+    "mail_style": dates("%a, %d %b %Y %H:%M:%S GMT"),
+    "spaced_offset": dates("%Y-%m-%d %H:%M:%S +0000"),
+}
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_an_ordinary_file_reads_as_the_clean_one(name, tmp_path):
+    (tmp_path / "it's [new].csv").write_bytes(ORDINARY[name].encode())
+    assert read(tmp_path / "it's [new].csv") == EXPECTED
+
+
+def test_every_format_reads_alike(tmp_path):
+    typed = pl.DataFrame(EXPECTED, HEADER, orient="row").cast({"Qty": pl.Float64, "Price": pl.Float64})
+    typed.write_parquet(tmp_path / "a.parquet")
+    typed.write_ndjson(tmp_path / "a.jsonl")
+    (tmp_path / "a.TSV.gz").write_bytes(gzip.compress(ORDINARY["tabs"].encode()))
+    with duckdb.connect(tmp_path / "a.duckdb") as connection:
+        connection.from_arrow(typed.to_arrow()).create("orders")
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        book.add_worksheet("About").write(0, 0, "Notes")
+        typed.write_excel(book, "Orders", position="B3")
+    for file in sorted(tmp_path.glob("a.*")):
+        assert read(file) == EXPECTED, file
+
+
+def test_a_column_may_change_type_after_30000_rows(tmp_path):
+    (tmp_path / "a.csv").write_text(as_csv([HEADER, *[["1", "2024-03-14", "2", "x", "1", "3"]] * 30_000, *ROWS]))
+    assert read(tmp_path / "a.csv")[-3:] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "setting"),
+    [
+        (CLEAN.encode("cp1252"), "Name its encoding", 'encoding = "cp1252"'),
+        (CLEAN.encode("utf-16"), "Name its encoding", 'encoding = "utf-16"'),
+        (
+            as_csv([HEADER, ["1", "03/04/2024", "A", "x", "1", "1"]]).encode(),
+            "may be day-first or month-first",
+            'date_order = "day_first"',
+        ),
+        (
+            as_csv([HEADER, ["1", "2024-03-04", "A", "x", "1", "1,234"]]).encode(),
+            "decimals or thousands",
+            'decimal = ","',
+        ),
+    ],
+)
+def test_an_ambiguous_file_names_the_setting_that_resolves_it(content, message, setting, tmp_path):
+    (tmp_path / "a.csv").write_bytes(content)
+    with pytest.raises(UbpError, match=f"{message}.*{setting.split()[0]} ="):
+        read(tmp_path / "a.csv")
+    resolved = {"enc": EXPECTED[0][3], "dat": datetime(2024, 4, 3), "dec": Decimal("1.234")}[setting[:3]]
+    assert resolved in read(tmp_path / "a.csv", setting)[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "x" * 1_000_001, "line 5: longer than the limit"),
+        (as_csv([HEADER + ["c"] * 2_000]), "2,006 columns"),
+        (CLEAN.replace("SKU", "Article"), "no column 'SKU', which is set as product_id"),
+        (CLEAN + '1,2024-03-14,A,"open,1,1\n2,2024-03-14,A,x,1,1\n', "line 5: a quote is not closed"),
+    ],
+    ids=["long", "wide", "column", "quote"],
+)
+def test_a_file_that_cannot_be_read_is_refused(text, message, tmp_path):
+    (tmp_path / "a.csv").write_text(text, "utf-8")
+    with pytest.raises(UbpError, match=message):
+        read(tmp_path / "a.csv")
+
+
+ids = (
+    st.text(st.characters(exclude_categories=["Cs", "Cc", "Zs", "Cf"]) | st.sampled_from("0,;\"' "), min_size=1)
+    .map(str.strip)
+    .filter(bool)
+)
+
+
+@settings(max_examples=6)
+@given(
+    st.lists(ids | st.uuids().map(str) | st.integers(0, 10**22).map(str), min_size=8, unique=True),
+    st.sampled_from(["csv", "jsonl"]),
+)
+def test_ids_come_back_exactly(client_ids, suffix):
+    with tempfile.TemporaryDirectory() as name:
+        file, rows = Path(name, f"a.{suffix}"), [[client_id, *ROWS[0][1:]] for client_id in client_ids]
+        lines = "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in rows)
+        file.write_text(as_csv([HEADER, *rows]) if suffix == "csv" else lines, "utf-8")
+        found = pl.Series([row[0] for row in read(file)])
+        write_entry(file.parent, found, np.zeros((len(found), 2)), found.is_not_null())
+        assert np.load(file.with_name("client_ids.npy")).astype(str).tolist() == client_ids
+
+
+@settings(max_examples=6)
+@given(
+    st.lists(st.tuples(st.integers(10**9, 2 * 10**9), st.integers(-44, 52)), min_size=5, max_size=20),
+    st.sampled_from(["UTC", "Europe/Berlin", "America/St_Johns"]),
+)
+def test_times_come_back_as_the_same_moments(moments, zone):
+    written, expected = [], []
+    for second, quarters in moments:
+        utc, local = (
+            datetime.fromtimestamp(second, UTC),
+            datetime.fromtimestamp(second, ZoneInfo(zone)).replace(tzinfo=None),
+        )
+        elsewhere = utc.astimezone(timezone(timedelta(minutes=15 * quarters)))
+        forms = [second, second * 1000, elsewhere.isoformat(), f"{elsewhere:%Y-%m-%d %H:%M:%S %z}", local.isoformat()]
+        forms += [f"{utc:%Y-%m-%d %H:%M:%S} UTC", f"{utc:%Y-%m-%dT%H:%M:%S}.000Z"]
+        written += forms
+        expected += [local] * len(forms)
+    with tempfile.TemporaryDirectory() as name:
+        Path(name, "a.csv").write_text(as_csv([HEADER, *(["1", time, "A", "x", "1", "1"] for time in written)]))
+        rows = stage(Path(name, "a.csv"), source=f'timezone = "{zone}"').warehouse.read("stg_events")
+        assert rows.sort("source_row")["occurred_at"].to_list() == expected
+
+
+def test_every_row_is_accounted_for(tmp_path):
+    lines = [
+        "Shop export",
+        "who,at,what,qty",
+        "1,2024-03-01,Add To Cart,",
+        "1,2024-03-01,paid,1",
+        "1,2024-03-01,paid,1",
+        "",
+        ",2024-03-02,paid,1",
+        "2,2024-03-02,paid,-1",
+        "2,2024-03-02,refund,1",
+        "2,2024-03-02,paid,0",
+        "2,yesterday,paid,1",
+        "2,2024-03-02,paid",
+        "2,2024-03-02,paid,many",
+        "2,2099-01-01,paid,1",
+        "2,2024-03-02,ping,",
+        "3,2024-03-09T01:00:00+02:00,Wishlist,",
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    mapping = 'client_id = "who"\ntimestamp = "at"\nevent = "what"\nquantity = "qty"\n[source.event_names]\npaid = "purchase"\nping = "ignore"\n'
+    build = stage(tmp_path / "a.csv", source='duplicates = "drop"', goal="data_quality", mapping=mapping)
+    reasons = [
+        "anonymous",
+        "return",
+        "return",
+        "zero_quantity",
+        "bad_timestamp",
+        "malformed_line",
+        "bad_number",
+        "stray_date",
+        "ignored_event",
+    ]
+    assert build.warehouse.read("rejects").select("source_row", "reason").rows() == [
+        (5, "duplicate"),
+        *enumerate(reasons, 7),
+    ]
+    assert "Stray dates: 1" in str(summary(build)["warnings"]) and "names: wishlist" in str(summary(build)["warnings"])
+
+    assert "a.csv, row 11: bad_timestamp 'yesterday'" in ubp("validate", expect=1).err
+    stage(tmp_path / "a.csv", source="max_malformed_share = 0.5", mapping=mapping)
+    found = json.loads(ubp("validate", "--json").out)
+    assert (found["events"], found["clients"], found["duplicates_kept"]) == (
+        {"cart": 1, "purchase": 2, "wishlist": 1},
+        2,
+        1,
+    )
+    assert (found["first_event"], found["last_event"]) == ("2024-03-01T00:00:00Z", "2024-03-08T23:00:00Z")
+    assert "Too little history" in found["warnings"][-1]
+
+
+def test_only_changed_and_late_files_are_cleaned_again(tmp_path):
+    drops = tmp_path / "drops"
+    drops.mkdir()
+    for day in "abc":
+        (drops / f"{day}.csv").write_text(CLEAN, "utf-8")
+    stage(drops)
+    (drops / "b.csv").write_text(as_csv([HEADER, ROWS[0]]), "utf-8")
+    (drops / "late.csv").write_text(CLEAN, "utf-8")
+    (drops / "c.csv").unlink()
+    counts = stage(drops).record("stg_events")["metadata"]
+    assert (counts["files_cleaned"], counts["files_unchanged"], counts["rows"]) == (2, 1, 7)
+
+
+def test_missing_days_bots_and_too_few_buyers_are_named(tmp_path):
+    days = [datetime(2024, 1, 1) + timedelta(day) for day in range(80) if day != 40]
+    rows = [[f"c{index}", day, "buy"] for day in days for index in range(5)] + [["bot", days[3], "view"]] * 1_001
+    (tmp_path / "a.csv").write_text(as_csv([["who", "at", "what"], *rows]))
+    build = stage(
+        tmp_path / "a.csv", goal="data_quality", mapping='client_id = "who"\ntimestamp = "at"\nevent = "what"\n'
+    )
+    missing, bots = summary(build)["warnings"]
+    assert "2024-02-10" in missing and "bots or shared accounts: 1." in bots
+    with pytest.raises(UbpError, match=r"Too few buyers.*has 5, and needs at least 30"):
+        build.ensure(["contrastive_model"])

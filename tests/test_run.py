@@ -1,0 +1,187 @@
+import json
+import re
+
+import dagster as dg
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from support import HOLDOUT_START, PUBLISHED_AS_OF, SCORED_START, same_vectors, ubp
+
+from ubp_platform.config import load_config
+from ubp_platform.errors import UbpError
+from ubp_platform.evaluation.probes import challenge_protocol
+from ubp_platform.evaluation.tasks import Task
+from ubp_platform.files import read_json
+from ubp_platform.orchestration.jobs import make_definitions
+from ubp_platform.pipeline.publishing import ABOUT_THE_MODEL
+from ubp_platform.schema import FINAL, TASKS
+from ubp_platform.tracking import _client
+from ubp_platform.workspace import Workspace
+
+
+def fitted_digests(build):
+    names = [name for name, step in build.steps.items() if step.fitted and name not in ABOUT_THE_MODEL]
+    return {name: build.record(name)["digest"] for name in names}
+
+
+def test_what_is_published_keeps_the_contract(published):
+    ids, vectors = np.load(published.current / "client_ids.npy"), np.load(published.current / "embeddings.npy")
+    assert (ids.dtype, vectors.dtype, vectors.shape) == (np.int64, np.float16, (len(ids), 512))
+    assert np.array_equal(ids, np.load(published.log / "input/relevant_clients.npy"))
+    table = pl.read_parquet(published.current / "embeddings.parquet")
+    assert table.columns == ["client_id", "embedding", "has_history"] and 0.9 < table["has_history"].mean() < 1
+    manifest, scores = published.json("manifest"), published.json("scores")
+    assert (manifest["format_version"], manifest["version"], manifest["as_of"]) == (1, "000001", PUBLISHED_AS_OF)
+    assert manifest["model_version"] and manifest["input_fingerprint"] and manifest["settings"]["seed"] == 0
+    assert all(tuple(scores[block]) == TASKS for block in (*manifest["blocks"], FINAL))
+    assert {file.suffix for file in (published.current / "model").rglob("*.*")} == {
+        ".safetensors",
+        ".parquet",
+        ".json",
+        ".html",
+    }
+
+
+def test_analysts_see_every_table_in_a_copied_workspace(shop):
+    with duckdb.connect(shop.workspace / "warehouse.duckdb", read_only=True) as connection:
+        tables = {name for (name,) in connection.sql("show tables").fetchall()}
+        assert {*shop.build().warehouse.models, FINAL, "feature_importance", "churn_predictions"} <= tables
+        ids = connection.sql("select client_id from aggregated_features join final_embedding using (client_id)").pl()
+    assert set(ids["client_id"]) == set(shop.vectors())
+
+
+def test_each_model_is_a_described_asset_with_lineage_from_its_refs(published):
+    graph = make_definitions(
+        Workspace(published.workspace), lambda: load_config(published.config)
+    ).resolve_asset_graph()
+    assert {key.path[0] for key in graph.get(dg.AssetKey("catalogue")).parent_keys} == {"products", "price_buckets"}
+    assert all(node.description and node.group_name != "default" for node in graph.asset_nodes)
+
+
+def test_each_training_has_an_mlflow_run_linked_from_dagster(published):
+    client, run_ids = (
+        _client(f"sqlite:///{published.workspace}/mlflow.db"),
+        published.json("manifest")["mlflow_run_ids"],
+    )
+    assert set(run_ids) == {"contrastive_model", "multitask_model", "propensity_model", "stack_model"}
+    for run_id in run_ids.values():
+        run = client.get_run(run_id)
+        assert run.data.params["learning_rate"] and run.data.metrics["auroc/churn"] > 0.5
+        assert len(client.get_metric_history(run_id, "loss/training")) > 2
+        assert "weights.safetensors" in [file.path for file in client.list_artifacts(run_id)]
+    assert (
+        client.get_model_version_by_alias("ubp", "champion").tags["model_version"]
+        == published.json("manifest")["model_version"]
+    )
+    with dg.DagsterInstance.from_config(str(published.workspace / "dagster")) as instance:
+        metadata = instance.get_latest_materialization_event(dg.AssetKey("stack_model")).asset_materialization.metadata
+    assert metadata["mlflow_url"].url.endswith(run_ids["stack_model"])
+
+
+def test_nothing_fitted_sees_the_holdout(fresh, published):
+    def change(name, rows):
+        held, payload = pl.col("timestamp") >= HOLDOUT_START, rows.columns[2]
+        novel = pl.lit("[1 2 3]") if payload == "query" else pl.col(payload) % 5 - 2
+        return rows.with_columns(
+            pl.when(held).then(novel).otherwise(payload).alias(payload),
+            pl.when(held).then(pl.col("client_id") - 40).otherwise("client_id").alias("client_id"),
+        )
+
+    fresh.edit(change)
+    build = fresh.build()
+    build.ensure(["alignment"])
+    assert build.record("events")["digest"] != published.build().record("events")["digest"]
+    assert fitted_digests(build) == fitted_digests(published.build())
+
+
+def test_shuffled_rows_and_the_same_seed_give_the_same_vectors(fresh, published):
+    fresh.edit(lambda name, rows: rows.sample(fraction=1, shuffle=True, seed=5))
+    fresh.build().ensure([FINAL])
+    assert same_vectors(fresh.vectors(), published.vectors())
+    assert fresh.json("scores") == published.json("scores")
+
+
+def test_purchases_given_to_random_clients_block_the_publish(fresh):
+    clients, rng = np.load(fresh.log / "input/relevant_clients.npy"), np.random.default_rng(0)
+
+    def scramble(name, rows):
+        for window in (
+            pl.col("timestamp").is_between(pl.lit(HOLDOUT_START), pl.lit(SCORED_START)),
+            pl.col("timestamp") > SCORED_START,
+        ):
+            others = pl.col("client_id").replace(clients, rng.permutation(clients))
+            rows = rows.with_columns(client_id=pl.when(window).then(others).otherwise("client_id"))
+        return rows
+
+    fresh.edit(scramble)
+    assert "The check above_chance of evaluation failed" in fresh.ubp("run", expect=1).err
+    assert not fresh.current.exists()
+
+    # Nor can the check be gone round, by materializing only what is after it.
+    with pytest.raises(UbpError, match="Nothing was published: the check above_chance"):
+        fresh.build().ensure([FINAL])
+
+
+def test_a_rerun_notices_settings_and_sql_and_skips_the_rest(shop):
+    def rebuilt(build):
+        return {name for name in build.upstream(["stack_model"]) if not build.run(name)["reused"]}
+
+    assert not {"events", "item_vectors", "contrastive_model", "stack_model"} & rebuilt(shop.build())
+    assert rebuilt(shop.build(stack={"max_steps": 4})) == {"stack_model"}
+    (shop.folder / "sql").mkdir()
+    (shop.folder / "sql/client_outliers.sql").write_text("select client_id, events from {{ ref('clients') }} limit 2")
+    assert {"client_outliers", "data_quality"} <= rebuilt(shop.build(sql={"folder": shop.folder / "sql"}))
+
+
+def test_refit_trains_on_everything_and_reports_honest_scores(shop, published):
+    shop.build(refit=True).ensure([FINAL])
+    assert shop.json("manifest")["fitted_until"] == PUBLISHED_AS_OF
+    assert shop.json("scores") == published.json("scores")
+    assert not same_vectors(shop.vectors(), published.vectors(), tolerance=0.01)
+    assert shop.vectors().keys() == published.vectors().keys()
+
+
+def test_importance_finds_that_activity_predicts_churn(published):
+    importance = published.build().warehouse.read("feature_importance")
+    assert importance.group_by("task").agg(pl.col("share").sum())["share"].to_list() == pytest.approx([1] * 5)
+    assert re.search("half_life|days|recency", importance.filter(task="churn")["feature"][0])
+
+
+def test_the_report_is_one_file_that_says_it_is_simulated(published):
+    page = (published.current / "report.html").read_text()
+    assert "a simulated log" in page and "RFM + LightGBM" in page and page.count("data:image/png") == 5
+    assert not re.search(r"(src|href)=\"(?!data:)", page)
+
+
+def test_evaluate_scores_anyones_entry(published, tmp_path):
+    ids = np.load(published.log / "input/relevant_clients.npy")
+    late = pl.read_parquet(published.log / "product_buy.parquet").filter(pl.col("timestamp") > HOLDOUT_START)
+    weeks = [
+        np.isin(ids, late.filter((pl.col("timestamp") > SCORED_START) == second)["client_id"])
+        for second in (False, True)
+    ]
+    np.save(tmp_path / "client_ids.npy", ids[::-1])
+    np.save(tmp_path / "embeddings.npy", np.column_stack(weeks)[::-1].astype(np.float16))
+    scores = json.loads(ubp("evaluate", tmp_path, "--data", published.log, "--json").out)
+    assert tuple(scores) == TASKS and scores["conversion"]["auroc"] > 0.75
+
+    np.save(tmp_path / "client_ids.npy", ids + 1)
+    assert "has no vector for" in ubp("evaluate", tmp_path, "--data", published.log, expect=1).err
+
+
+def test_the_challenge_protocol_learns_and_gives_all_three_metrics():
+    vectors = np.random.default_rng(0).normal(size=(100, 12)).astype(np.float32)
+    task = Task("propensity_sku", np.arange(100), vectors > 0, vectors > 0, np.arange(12.0))
+    found = challenge_protocol(vectors, task, torch.device("cpu"))
+    assert found["auroc"] > 0.6
+    assert found["score"] == pytest.approx(0.8 * found["auroc"] + 0.1 * found["novelty"] + 0.1 * found["diversity"])
+
+
+def test_an_ablation_changes_only_what_it_names_and_publishes_nothing(shop):
+    means = json.loads(shop.ubp("ablate", "--only", "without_propensity_embedding", "--json").out)
+    full, without = means["full"], means["without_propensity_embedding"]
+    assert full[FINAL] == read_json(shop.current / "model/evaluation/evaluation.json")["means"][FINAL] != without[FINAL]
+    assert full["contrastive_embedding"] == without["contrastive_embedding"]
+    assert shop.json("manifest")["version"] == "000001"

@@ -1,0 +1,241 @@
+"""From an order export, with a model and a feature table of the user's own, to answers."""
+
+import contextlib
+import json
+import re
+import shlex
+import shutil
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from support import ROOT, TINY, Shop, as_orders, ubp
+
+import ubp_platform
+from ubp_platform import UbpError
+
+OWN = """
+[source.features.loyalty]
+path = "loyalty.csv"
+client_id = "member"
+timestamp = "since"
+
+[sql]
+folder = "sql"
+
+[tasks.aisle_one]
+categories = ["=aisle <b>1</b>"]
+active_within_days = 60
+"""
+WEEKENDS = """-- Purchases made at weekends.
+select client_id, cutoff, count(*) as weekend_purchases
+from {{ ref('snapshots') }} join {{ ref('events') }} using (client_id)
+where occurred_at < cutoff and isodow(occurred_at) > 5
+group by all"""
+
+
+@pytest.fixture(scope="module")
+def orders(log):
+    return as_orders(log)
+
+
+@pytest.fixture(scope="module")
+def own(orders, published, tmp_path_factory):
+    shop = Shop(tmp_path_factory.mktemp("own"))
+    with contextlib.chdir(shop.folder):
+        wishes = orders.gather_every(9).with_columns(Event=pl.lit("<i>wishlist</i>"))
+        pl.concat([orders.with_columns(Event=pl.lit("order")), wishes]).write_csv("orders.csv")
+        ubp("init", "orders.csv")
+        members = orders.group_by(member="Customer ID").agg(
+            since=pl.col("Order Date").min(), points=pl.col("Unit Price").first()
+        )
+        members.write_csv("loyalty.csv")
+        Path("sql").mkdir()
+        Path("sql/weekends.sql").write_text(WEEKENDS)
+        Path("sql/busy_days.sql").write_text("select day from {{ ref('daily_counts') }} where events > 40")
+        tiny = TINY.read_text().replace("[stack]", '[stack]\nextra_blocks = ["weekends"]')
+        shop.config.write_text(shop.config.read_text() + OWN + tiny)
+        shop.workspace.mkdir()
+        shutil.copy(published.workspace / "mlflow.db", shop.workspace)
+        ubp("run")
+    return shop
+
+
+@pytest.fixture(scope="module")
+def profiles(own):
+    return ubp_platform.open(own.workspace, own.config)
+
+
+def test_the_users_ids_blocks_models_and_event_types_all_arrive(own, orders):
+    assert set(own.vectors()) == set(orders["Customer ID"])
+    assert own.json("manifest")["blocks"][-2:] == ["loyalty", "weekends"] and "loyalty" in own.json("scores")
+    build = own.build()
+    assert len(build.warehouse.read("busy_days")) and "<i>wishlist</i>" in build.dataset().item_vectors.event_types
+    page = (own.current / "report.html").read_text()
+    assert "&lt;i&gt;wishlist" in page and "<i>wishlist" not in page
+
+
+def test_a_feature_table_is_read_as_of_each_date(own):
+    from ubp_platform.encoders.named import FileFeatures
+
+    data = own.build().dataset()
+    client = data.warehouse.read("clients").head(1)
+    day = client["first_purchase_at"][0].date()
+    snapshots = pl.concat([data.snapshots_at(client, day + timedelta(1)), data.snapshots_at(client, day)])
+    assert FileFeatures("loyalty").table(data, snapshots)["points"].is_null().to_list() == [False, True]
+
+
+def test_predictions_belong_to_the_right_clients_and_labels(profiles, orders):
+    lately = orders.filter(pl.col("Order Date") > "2024-03-01").group_by(client_id="Customer ID", label="SKU").len()
+    rows = profiles.predict("propensity_sku").join(lately, ["client_id", "label"], "left")
+    assert (
+        rows.filter(pl.col("len") > 1)["probability"].mean()
+        > 4 * rows.filter(pl.col("len").is_null())["probability"].mean()
+    )
+    churn = profiles.predict("churn").with_columns(lately=pl.col("client_id").is_in(lately["client_id"].implode()))
+    assert churn.filter(~pl.col("lately"))["probability"].mean() > churn.filter("lately")["probability"].mean() + 0.1
+
+
+def test_csv_holds_no_formula_and_parquet_is_exact(own):
+    for name in ("out.csv", "out.parquet"):
+        own.ubp("predict", "propensity_category", "--out", name)
+    exact, safe = pl.read_parquet("out.parquet"), pl.read_csv("out.csv", infer_schema=False)
+    assert exact.columns == ["client_id", "label", "probability"] and exact["label"].str.starts_with("=aisle").all()
+    assert safe["label"].equals("'" + exact["label"], check_names=False) and safe["client_id"].equals(
+        exact["client_id"]
+    )
+    assert "must end in .csv or .parquet" in own.ubp("predict", "churn", "--out", "out.txt", expect=1).err
+
+
+def test_a_declared_task_is_backtested_and_records_its_model(own, profiles):
+    facts = json.loads(own.ubp("backtest", "aisle_one", "--json").out)
+    assert facts["scores"]["profile"]["auroc"] > max(0.7, facts["scores"]["rfm_lightgbm"]["auroc"])
+    assert facts["model_version"] == profiles.manifest["model_version"] and not facts["warnings"]
+    rows = profiles.predict("aisle_one")
+    assert 100 < len(rows) < len(profiles.embeddings()) and rows["probability"].is_between(0, 1).all()
+
+
+def test_spend_is_of_the_right_size(profiles, orders, published):
+    last_period = orders.filter(pl.col("Order Date") >= "2024-04-01")["Unit Price"].sum()
+    assert 0.6 < profiles.predict("spend")["value"].sum() / last_period < 1.6
+    assert profiles.backtest("spend")["scores"]["profile"]["top_decile_capture"] > 0.25
+    with pytest.raises(UbpError, match="needs real prices"):
+        ubp_platform.open(published.workspace).predict("spend")
+
+
+def labels_file(orders, label, days=("2024-02-01", "2024-02-15", "2024-03-01")):
+    """Labels that are a function of the client's purchases in the 28 days before each date."""
+    counts = [
+        orders.group_by(client_id="Customer ID").agg(
+            as_of=pl.lit(day),
+            n=pl.col("Order Date").is_between(pl.lit(str(date.fromisoformat(day) - timedelta(28))), pl.lit(day)).sum(),
+        )
+        for day in days
+    ]
+    pl.concat(counts).select("client_id", "as_of", label=label).write_csv("labels.csv")
+    return "labels.csv"
+
+
+@pytest.mark.parametrize(
+    ("kind", "label"),
+    [
+        ("binary", pl.col("n") > 1),
+        (
+            "multiclass",
+            pl.when(pl.col("n") > 3)
+            .then(pl.lit("high"))
+            .when(pl.col("n") > 0)
+            .then(pl.lit("low"))
+            .otherwise(pl.lit("none")),
+        ),
+        ("numeric", pl.col("n") - 0.5),
+    ],
+)
+def test_each_label_in_a_file_meets_the_client_as_of_its_date(profiles, orders, kind, label):
+    file = labels_file(orders, label)
+    facts = profiles.backtest("mine", file)
+    assert facts["kind"] == kind and "overlaps the encoders' training" in facts["warnings"][0]
+    assert facts["scores"]["profile"]["mae"] < 0.8 if kind == "numeric" else facts["scores"]["profile"]["auroc"] > 0.95
+    assert len(profiles.predict("mine", file)) == len(profiles.embeddings()) * (3 if kind == "multiclass" else 1)
+
+
+def test_an_unfinished_label_window_is_refused(profiles, orders):
+    with pytest.raises(UbpError, match="window from 2024-04-02 has not finished"):
+        profiles.predict("mine", labels_file(orders, pl.col("n") > 1, ("2024-03-01", "2024-04-02")))
+
+
+def test_neighbours_are_the_nearest_by_cosine(profiles):
+    ids, vectors = profiles.embeddings()["client_id"].to_list(), profiles.vectors()
+    centred = vectors - vectors.mean(0)
+    cosines = centred @ centred[3] / np.linalg.norm(centred, axis=1)
+    assert profiles.similar(ids[3], 5)["client_id"].to_list() == [ids[row] for row in np.argsort(-cosines)[1:6]]
+    assert np.array_equal(profiles.vectors([ids[9], ids[2]]), vectors[[9, 2]])
+    with pytest.raises(UbpError, match="no client '7'"):
+        profiles.similar("7")
+
+
+def test_an_audience_leaves_out_seeds_and_exclusions_and_counts_the_unknown(own, profiles):
+    ids = profiles.embeddings()["client_id"].to_list()
+    Path("seeds.txt").write_text("\n".join([*ids[:220], "nobody"]))
+    Path("exclude.csv").write_text("Reason;Customer No\n" + "\n".join(f"opted out;{each}" for each in ids[220:300]))
+    assert (
+        "Seeds not found: 1,"
+        in own.ubp("similar", "--seeds", "seeds.txt", "--exclude", "exclude.csv", "--out", "a.parquet").out
+    )
+    assert set(pl.read_parquet("a.parquet")["client_id"]) == set(ids[300:])
+
+
+def test_segments_cover_everyone_and_are_described_truly(own, profiles):
+    found = profiles.segments(4)
+    assert found.clients["segment"].value_counts().sort("segment")["count"].is_sorted(descending=True)
+    activity = own.build().warehouse.read("activity_features").join(found.clients, "client_id")
+    trait = found.descriptions.filter(pl.col("feature").is_in(activity.columns)).row(0, named=True)
+    assert activity.filter(segment=trait["segment"])[trait["feature"]].mean() == pytest.approx(
+        trait["segment_mean"], rel=1e-4
+    )
+
+
+def test_recommendations_obey_stock_exclusions_and_repeats(profiles, orders):
+    bought = orders.select(client_id="Customer ID", product_id="SKU")
+    top = bought["product_id"].value_counts(sort=True)["product_id"].to_list()
+    rows = profiles.recommend(5, repeats=False, in_stock=top[:40], exclude=top[:3])
+    assert set(rows["product_id"]) <= set(top[3:40]) and rows.join(bought, bought.columns).is_empty()
+    assert len(rows) == 5 * len(profiles.embeddings()) == len(rows.unique(bought.columns))
+    assert len(profiles.recommend(5).join(bought, bought.columns)) > len(rows) / 4
+    assert (
+        len(profiles.recommend(5, repeats=False, in_stock=[orders["SKU"][0]], client_ids=[orders["Customer ID"][0]]))
+        == 0
+    )
+
+
+def test_the_recommender_beats_popularity(profiles):
+    ndcg = dict(profiles.recommendation_scores().filter(products="all").select("method", "ndcg").rows())
+    assert set(ndcg) == {"ubp", "popularity", "own_most_bought", "als"} and ndcg["ubp"] > ndcg["popularity"] + 0.1
+
+
+def test_explain_shows_the_clients_own_scores_and_events(own, profiles, orders):
+    client = orders["Customer ID"][-1]
+    found, theirs = profiles.explain(client), orders.filter(pl.col("Customer ID") == client)
+    churn = found.scores.filter(task="churn").row(0, named=True)
+    assert churn["probability"] == profiles.predict("churn").filter(client_id=client)["probability"][0]
+    assert (
+        churn["times_bought"] == len(theirs)
+        and str(found.recent_events["occurred_at"][0]) == theirs["Order Date"].max()
+    )
+    assert found.features["effect"].abs().max() > 0 and found.features["feature"][0] in own.ubp("explain", client).out
+
+
+def test_the_worked_example_in_the_docs(own, tmp_path, monkeypatch):
+    monkeypatch.chdir(own.copy(tmp_path / "example").folder)
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/worked-example.md").read_text("utf-8"), re.S):
+        if language == "toml":
+            Path("ubp.toml").write_text(Path("ubp.toml").read_text() + "\n" + code)
+        elif language == "sh":
+            for line in code.splitlines():
+                ubp(*shlex.split(line)[1:])
+        elif language == "python":
+            exec(code, {})
+    mailing = pl.read_csv("mailing.csv", infer_schema=False)
+    assert 0 < len(mailing) == mailing["client_id"].n_unique() <= 100 and mailing["name"].str.starts_with("'=").all()
