@@ -105,7 +105,8 @@ def test_a_full_disk(shop, published, log, tmp_path):
     script = f"""
         mount -t tmpfs -o size=200m tmpfs disk && cp -a shop/workspace/. disk || exit 1
         fallocate -l $(( $(df -k --output=avail disk | tail -1) - 4000 ))K disk/filler
-        {refresh} 2> said; echo $? > code; rm disk/filler; mkdir -p during/workspace; cp -a disk/published during/workspace
+        {refresh} 2> said; echo $? > code; rm disk/filler
+        mkdir -p during/workspace; cp -a disk/published during/workspace
         {refresh} && mkdir -p after/workspace && cp -a disk/published after/workspace
     """
     subprocess.run(["unshare", "-rm", "sh", "-c", script], check=True)

@@ -28,7 +28,8 @@ ROWS = [
     ["12345678901234567890", "2024-04-02 00:00:00", "A1", "Mug", "3", "2.55"],
 ]
 EXPECTED = [(row[0], datetime.fromisoformat(row[1]), row[2], row[3], Decimal(row[4]), Decimal(row[5])) for row in ROWS]
-MAPPING = 'client_id = "Customer ID"\ntimestamp = "When"\nproduct_id = "SKU"\nname = "Name"\nquantity = "Qty"\nprice = "Price"\n'
+ROLES = ["client_id", "timestamp", "product_id", "name", "quantity", "price"]
+MAPPING = "".join(f'{role} = "{column}"\n' for role, column in zip(ROLES, HEADER, strict=True))
 
 
 def as_csv(rows, **dialect):
@@ -210,7 +211,8 @@ def test_every_row_is_accounted_for(tmp_path):
         "3,2024-03-09T01:00:00+02:00,Wishlist,",
     ]
     (tmp_path / "a.csv").write_text("\n".join(lines))
-    mapping = 'client_id = "who"\ntimestamp = "at"\nevent = "what"\nquantity = "qty"\n[source.event_names]\npaid = "purchase"\nping = "ignore"\n'
+    mapping = 'client_id = "who"\ntimestamp = "at"\nevent = "what"\nquantity = "qty"\n'
+    mapping += '[source.event_names]\npaid = "purchase"\nping = "ignore"\n'
     build = stage(tmp_path / "a.csv", source='duplicates = "drop"', goal="data_quality", mapping=mapping)
     reasons = [
         "anonymous",

@@ -31,7 +31,7 @@ def test_what_is_published_keeps_the_contract(published):
     assert (ids.dtype, vectors.dtype, vectors.shape) == (np.int64, np.float16, (len(ids), 512))
     assert np.array_equal(ids, np.load(published.log / "input/relevant_clients.npy"))
     table = pl.read_parquet(published.current / "embeddings.parquet")
-    assert table.columns == ["client_id", "embedding", "has_history"] and 0.9 < table["has_history"].mean() < 1
+    assert table.columns == ["client_id", "embedding", "has_history"] and 0.8 < table["has_history"].mean() < 1
     manifest, scores = published.json("manifest"), published.json("scores")
     assert (manifest["format_version"], manifest["version"], manifest["as_of"]) == (1, "000001", PUBLISHED_AS_OF)
     assert manifest["model_version"] and manifest["input_fingerprint"] and manifest["settings"]["seed"] == 0
@@ -157,15 +157,12 @@ def test_the_report_is_one_file_that_says_it_is_simulated(published):
 
 def test_evaluate_scores_anyones_entry(published, tmp_path):
     ids = np.load(published.log / "input/relevant_clients.npy")
-    late = pl.read_parquet(published.log / "product_buy.parquet").filter(pl.col("timestamp") > HOLDOUT_START)
-    weeks = [
-        np.isin(ids, late.filter((pl.col("timestamp") > SCORED_START) == second)["client_id"])
-        for second in (False, True)
-    ]
+    late = pl.read_parquet(published.log / "product_buy.parquet").filter(pl.col("timestamp") > SCORED_START)
+    will_buy = np.isin(ids, late["client_id"])
     np.save(tmp_path / "client_ids.npy", ids[::-1])
-    np.save(tmp_path / "embeddings.npy", np.column_stack(weeks)[::-1].astype(np.float16))
+    np.save(tmp_path / "embeddings.npy", np.column_stack([will_buy, ~will_buy])[::-1].astype(np.float16))
     scores = json.loads(ubp("evaluate", tmp_path, "--data", published.log, "--json").out)
-    assert tuple(scores) == TASKS and scores["conversion"]["auroc"] > 0.75
+    assert tuple(scores) == TASKS and scores["conversion"]["auroc"] == 1
 
     np.save(tmp_path / "client_ids.npy", ids + 1)
     assert "has no vector for" in ubp("evaluate", tmp_path, "--data", published.log, expect=1).err

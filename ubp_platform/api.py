@@ -55,11 +55,11 @@ class Profiles:
         return np.asarray(self._vectors[slice(None) if client_ids is None else self._rows(client_ids)], np.float32)
 
     def predict(self, task: str, labels: str | Path | None = None, horizon_days: int | None = None) -> pl.DataFrame:
-        """`client_id`, `label` and `probability`; for `spend` and other numeric tasks, `client_id` and `value`."""
+        """`client_id`, `label` and `probability`; for a numeric task, `client_id` and `value`."""
         if task in PREDICTED_TASKS:
             if labels or horizon_days not in (None, self.manifest["horizon_days"]):
                 raise UbpError(
-                    f"{task} is built in, for {self.manifest['horizon_days']} days. Give a task of your own another name."
+                    f"{task} is built in, for {self.manifest['horizon_days']} days. Give your own task another name."
                 )
             if (rows := self._table(f"{task}_predictions").collect()).is_empty():
                 raise UbpError(f"There is no {task}, since the purchases have no {task.removeprefix('propensity_')}.")

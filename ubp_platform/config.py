@@ -5,7 +5,7 @@ import tomllib
 from datetime import date
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import (
@@ -21,7 +21,7 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from ubp_platform.errors import UbpError
 
@@ -304,13 +304,15 @@ _PAPER = {
 class _Environment(Config, BaseSettings):
     """Gives pydantic-settings the shape in which to read the environment."""
 
+    model_config: ClassVar[SettingsConfigDict] = SettingsConfigDict(env_prefix="UBP_", env_nested_delimiter="__")
+
 
 def load_config(file: Path | None = None, overrides: dict[str, Any] | None = None) -> Config:
     """Read `file`, or else `./ubp.toml` if there is one. `overrides` come from flags, and win."""
     path = file or Path("ubp.toml")
     try:
         written = tomllib.loads(path.read_text("utf-8-sig")) if file or path.exists() else {}
-        environment = EnvSettingsSource(_Environment, env_prefix="UBP_", env_nested_delimiter="__")()
+        environment = EnvSettingsSource(_Environment)()
     except (OSError, ValueError, SettingsError) as error:
         raise UbpError(f"Cannot read the settings in {path} and the environment: {error}") from error
     layers = [written, environment, overrides or {}]

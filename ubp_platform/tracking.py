@@ -1,9 +1,10 @@
 """MLflow: one run for each training step, and the published model as `champion`.
 
-The workspace is the record and MLflow its mirror, so a server that is down costs a warning and never the night's vectors.
+The workspace is the record and MLflow its mirror, so a server that is down costs only a warning.
 """
 
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -114,7 +115,8 @@ class Tracker:
         try:
             yield
         except Exception as error:
-            self.report(f"Warning: MLflow is unreachable or refused, so it lacks this record: {str(error)[:200]}")
+            cause = re.sub(r"://[^/\s]*@", "://", str(error))[:200]  # without the URI's password
+            self.report(f"Warning: MLflow is unreachable or refused, so it lacks this record: {cause}")
 
 
 def _client(uri: str) -> "MlflowClient":

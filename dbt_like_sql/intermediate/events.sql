@@ -3,3 +3,4 @@
 select {{ event_columns() }}
 from ({{ verdicts(ref('stg_events'), ref('timeline'), config.source.duplicates) }})
 where reject_reason is null
+order by all

@@ -95,8 +95,8 @@ def evaluate(
     for task, found in score_entry(ids, vectors, holdout, protocol, choose_device(chosen.compute.device)):
         typer.echo(f"{task.name} is scored", err=True)
         scores[task.name] = found
-    for task, reason in holdout.skipped.items():
-        typer.echo(f"{task} is skipped, since {reason}", err=True)
+    for name, reason in holdout.skipped.items():
+        typer.echo(f"{name} is skipped, since {reason}", err=True)
     if as_json:
         typer.echo(json.dumps(scores, indent=1))
         return

@@ -177,8 +177,8 @@ def _print(rows: "pl.DataFrame") -> None:
 
 def _print_backtest(facts: dict[str, Any]) -> None:
     typer.echo(
-        f"Backtest of a {facts['kind']} task over {facts['horizon_days']} days, on {facts['tested_examples']:,} examples "
-        f"from {facts['tested_from']}, with model {facts['model_version']}:"
+        f"Backtest of a {facts['kind']} task over {facts['horizon_days']} days, "
+        f"on {facts['tested_examples']:,} examples from {facts['tested_from']}, with model {facts['model_version']}:"
     )
     print_table(
         ["", *facts["scores"]["profile"]], [(name, *scores.values()) for name, scores in facts["scores"].items()]

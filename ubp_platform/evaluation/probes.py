@@ -60,4 +60,4 @@ def _epochs(
             optimizer.zero_grad()
             F.binary_cross_entropy_with_logits(network(x[rows].float()), y[rows].float()).backward()
             optimizer.step()
-        yield lambda: in_batches(lambda rows: network(x[rows].float()), len(x))
+        yield lambda: in_batches(lambda batch: network(x[batch].float()), len(x))

@@ -23,7 +23,7 @@ def label_matrix(data: Dataset, candidates: pl.DataFrame) -> sparse.csr_array:
 
 
 def habits(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> np.ndarray:
-    """Snapshots by labels by channels: log(1 + decayed number of baskets with the label), by event type and half-life."""
+    """Snapshots by labels by channels: for each event type and half-life, log(1 + decayed baskets with it)."""
     history = data.history
     channels = [(kind, days) for kind in data.item_vectors.event_types for days in HALF_LIVES_DAYS.get(kind, ())]
     result = np.zeros((len(snapshots), labels.shape[1], len(channels)), np.float16)

@@ -148,10 +148,10 @@ def feed_forward(width: int, inner: int) -> nn.Module:
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width))
 
 
-def start_at_base_rates(head: nn.Linear, targets: Tensor) -> None:
+def start_at_base_rates(head: nn.Module, targets: Tensor) -> None:
     """Most labels are rare. Starting from their rates leaves the few training steps for what differs by client."""
     with torch.no_grad():
-        head.bias.copy_(base_rates(targets).logit())
+        head.get_parameter("bias").copy_(base_rates(targets).logit())
 
 
 def base_rates(targets: Tensor) -> Tensor:

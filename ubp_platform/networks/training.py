@@ -43,6 +43,7 @@ class Trainer:
     checkpoint_seconds: float = 120
     report: Callable[[str], None] = lambda message: None
     curve: list[dict[str, float]] = field(default_factory=list)
+    recent: list[float] = field(default_factory=list)  # the losses since the last point of the curve
 
     def create(self, build: Callable[[], Network]) -> Network:
         torch.manual_seed(self.seed)
@@ -63,7 +64,6 @@ class Trainer:
         validation = _split(held, budget.batch_size)[:MAX_VALIDATION_BATCHES]
         done, best = self._resume(network, optimizer)
         started = saved = reported = time.monotonic()
-        recent: list[float] = []
         for step, batch in zip(range(1, steps + 1), self._batches(rows, budget.batch_size), strict=False):
             if step <= done:
                 continue
@@ -71,7 +71,7 @@ class Trainer:
             _set_mode(network, optimizer, training=True)
             optimizer.zero_grad()
             loss = torch.stack(list(losses(batch).values())).sum()
-            recent.append(self._finite(loss.item(), step))
+            self.recent.append(self._finite(loss.item(), step))
             loss.backward()
             optimizer.step()
 
@@ -79,8 +79,8 @@ class Trainer:
                 _set_mode(network, optimizer, training=False)
                 parts = _validate(losses, validation)
                 total = self._finite(sum(parts.values()), step)
-                self.curve.append({"step": step, "training": float(np.mean(recent)), "validation": total, **parts})
-                recent.clear()
+                self.curve.append({"step": step, "training": float(np.mean(self.recent)), "validation": total, **parts})
+                self.recent.clear()
                 since_best = int(np.argmin([point["validation"] for point in reversed(self.curve)]))
                 if since_best == 0:
                     best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
@@ -117,7 +117,9 @@ class Trainer:
         tensors |= {
             f"{index}/{name}": tensor for index, slots in state["state"].items() for name, tensor in slots.items()
         }
-        progress = json.dumps({"step": step, "curve": self.curve, "groups": state["param_groups"]})
+        progress = json.dumps(
+            {"step": step, "curve": self.curve, "recent": self.recent, "groups": state["param_groups"]}
+        )
         self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         draft = self.checkpoint.with_suffix(".draft")
         save_file({name: tensor.cpu().clone() for name, tensor in tensors.items()}, draft, {"progress": progress})
@@ -136,7 +138,7 @@ class Trainer:
         best = owners.pop("best")
         slots = {int(index): tensors for index, tensors in owners.items()}
         optimizer.load_state_dict({"state": slots, "param_groups": progress["groups"]})
-        self.curve = progress["curve"]
+        self.curve, self.recent = progress["curve"], progress["recent"]
         self.report(f"{self.name}: resuming from the checkpoint at step {progress['step']:,}")
         return progress["step"], best
 

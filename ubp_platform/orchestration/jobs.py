@@ -104,7 +104,7 @@ def _present(build: Build, context: dg.InitResourceContext) -> None:
         context.log.warning(f"Warning: {build.workspace.database.name} is not up to date. {error}")
 
 
-@dg.logger(description="The steps' own messages, without Dagster's event stream, which the UI has.")
+@dg.logger(None, description="The steps' own messages, without Dagster's event stream, which the UI has.")
 def plain_logger(context: dg.InitLoggerContext) -> logging.Logger:
     handler = logging.StreamHandler()
     handler.addFilter(lambda record: record.levelno <= logging.WARNING and not getattr(record, "dagster_event", None))

@@ -64,7 +64,7 @@ def _usual_volume(build: Build) -> Verdict:
     if total < config.checks.min_volume_share * usual_total:
         return Verdict(
             False,
-            f"The export is far smaller than usual: {total:,} events, against {usual_total:,} in the published version. "
+            f"The export is far smaller than usual: {total:,} events, against {usual_total:,} last published. "
             f"If that is right, lower checks.min_volume_share. {OTHER_SHOP}",
         )
     start, end = (local_time(each["last_event"], config.source.timezone) for each in (before, found))

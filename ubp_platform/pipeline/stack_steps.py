@@ -65,7 +65,7 @@ def final_vectors(build: Build, tables: Tables) -> np.ndarray:
 def model_at(build: Build, model: Path) -> Build:
     """A build from which a published model can be run at any date, on today's data."""
     published = build.with_model(model)
-    for name in published.upstream(name for name in block_inputs(_blocks(build)) if not build.steps[name].fitted):
+    for name in published.upstream(block_inputs(_blocks(build))):
         if published.follows_model(name):
             published.run(name)
     return published

@@ -120,11 +120,12 @@ class Build:
     def upstream(self, names: Iterable[str]) -> list[str]:
         """These steps and all that this build must run for them, in an order that works."""
         graph: dict[str, list[str]] = {}
-        waiting = list(names)
+        is_ours = {name: not (self.model and step.fitted) for name, step in self.steps.items()}
+        waiting = [name for name in names if is_ours[name]]
         while waiting:
             name = waiting.pop()
             if name not in graph:
-                graph[name] = [dep for dep in self.steps[name].deps if not (self.model and self.steps[dep].fitted)]
+                graph[name] = [dep for dep in self.steps[name].deps if is_ours[dep]]
                 waiting += graph[name]
         return list(TopologicalSorter(graph).static_order())
 

@@ -100,12 +100,12 @@ def _out_of_time(found: Examples, horizon_days: int) -> tuple[np.ndarray, np.nda
     earlier, tested = (cutoffs <= window_end(start, -horizon_days)).to_numpy(), (cutoffs >= start).to_numpy()
     if earlier.sum() < MIN_EXAMPLES:
         raise UbpError(
-            f"A backtest needs at least {MIN_EXAMPLES} examples from {horizon_days} or more days before the latest ones "
+            f"A backtest needs at least {MIN_EXAMPLES} examples from {horizon_days} or more days before the latest "
             f"({start}), and there are {earlier.sum()}. Add earlier dates, or shorten horizon_days."
         )
     if min(len(np.unique(found.targets[rows])) for rows in (earlier, tested)) < 2:
         raise UbpError(
-            "Every example has the same label, in the earlier dates or the latest, so there is nothing to learn or test."
+            "Every example has the same label, on the earlier dates or the latest: there is nothing to learn or test."
         )
     return earlier, tested
 

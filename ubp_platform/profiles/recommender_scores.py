@@ -39,7 +39,8 @@ def score_recommender(data: Dataset, recommender: Recommender, cutoff: date, hor
         "own_most_bought": lambda chunk: purchases(data, chunk, cutoff, np.inf).toarray() + tie_break,
     }
     if find_spec("implicit"):
-        scorers["als"] = _als(purchases(data, known, cutoff, 112), known, data.config.seed)
+        client_factors, item_factors = fit_als(purchases(data, known, cutoff, 112), data.config.seed)
+        scorers["als"] = lambda chunk: client_factors[np.searchsorted(known, chunk)] @ item_factors.T
 
     def baseline(scorer: Scorer, repeats: bool) -> np.ndarray:
         lists = []
@@ -65,7 +66,8 @@ def score_recommender(data: Dataset, recommender: Recommender, cutoff: date, hor
     return pl.DataFrame(rows)
 
 
-def _als(counts: sparse.csr_array, clients: np.ndarray, seed: int) -> Scorer:
+def fit_als(counts: sparse.csr_array, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The factors of the clients and of the items."""
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
 
@@ -73,4 +75,4 @@ def _als(counts: sparse.csr_array, clients: np.ndarray, seed: int) -> Scorer:
         model = AlternatingLeastSquares(factors=64, regularization=10, alpha=10, random_state=seed)
         indices = sparse.safely_cast_index_arrays(counts, np.int32)
         model.fit(sparse.csr_matrix((np.log1p(counts.data), *indices), counts.shape), show_progress=False)
-    return lambda chunk: model.user_factors[np.searchsorted(clients, chunk)] @ model.item_factors.T
+    return model.user_factors, model.item_factors

@@ -78,7 +78,7 @@ def load_array(file: Path) -> np.ndarray:
 
 
 def _challenge(folder: Path, read_targets: bool) -> Layout:
-    """The organisers' script splits a folder into `input/` and two windows in `target/`, which only scoring may read."""
+    """A split folder has its events in `input/`, and two windows in `target/` that only scoring may read."""
     is_split = (folder / "input/product_buy.parquet").exists() and (folder / "target/train_target.parquet").exists()
     files = [
         ((folder / "input" if is_split else folder) / f"{name}.parquet", kind)

@@ -1,6 +1,5 @@
 """The small files that commands take: lists of ids, and labels."""
 
-import duckdb
 import polars as pl
 
 from ubp_platform.config import EventTable, Table
@@ -8,7 +7,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.sources.mapping import as_text, cell_types, open_source
 from ubp_platform.sources.readers import find_files, open_rows, plain_name
 from ubp_platform.sources.recognition import HEADER_WORDS, names_role
-from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.engine import Warehouse, connect
 from ubp_platform.warehouse.models import render_text
 
 
@@ -16,7 +15,7 @@ def read_ids(table: Table, role: str) -> list[str]:
     """A file's `client_id` or `product_id` column, by any usual name; or a bare list, one id to a line."""
     ids = []
     for file in find_files(table.path):
-        with duckdb.connect() as connection, open_rows(connection, file, table, [role, *HEADER_WORDS]) as names:
+        with connect() as connection, open_rows(connection, file, table, [role, *HEADER_WORDS]) as names:
             named = [index for index, name in enumerate(names) if names_role(name, role) or plain_name(name) == "id"]
             named = [index for index in named if plain_name(names[index]) == plain_name(role)] or named
             if len(named) != 1 and len(names) > 1:

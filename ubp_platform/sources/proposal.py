@@ -18,6 +18,7 @@ from ubp_platform.sources.mapping import NUMBER_ROLES, as_text, cell_types, hold
 from ubp_platform.sources.readers import find_files, open_rows, plain_name
 from ubp_platform.sources.recognition import HEADER_WORDS, candidates, event_in_file_name, known_event
 from ubp_platform.timeline import days_ago
+from ubp_platform.warehouse.engine import connect
 from ubp_platform.warehouse.models import render_text
 
 SAMPLE_ROWS = 50_000
@@ -45,7 +46,7 @@ class Proposal:
 
     def text(self) -> str:
         lines = [
-            "# Proposed by `ubp init`. `ubp validate` shows what becomes of every row, and `ubp run` builds the vectors.",
+            "# Proposed by `ubp init`. `ubp validate` shows what becomes of each row; `ubp run` builds the vectors.",
             "",
             "[source]",
             'timezone = "UTC"  # of times that name none, such as "Europe/London"',
@@ -61,7 +62,7 @@ class Proposal:
 
     def add(self, table: Table, several: bool) -> None:
         sample = _sample(table)
-        with duckdb.connect(config={"TimeZone": "UTC"}) as connection:
+        with connect() as connection:
             times = _times(connection, sample)
             found = candidates(sample, list(times))
             if several and "product_id" in found and "client_id" not in found:
@@ -166,10 +167,11 @@ def _sample(table: Table) -> pl.DataFrame:
     """Rows from all over the files, as text."""
     files = find_files(table.path)
     files = files[:: len(files) // MAX_FILES + 1]
+    size = SAMPLE_ROWS // len(files)
     parts, spelling = [], dict[str, str]()
     for file in files:
         with (
-            duckdb.connect(config={"TimeZone": "UTC"}) as connection,
+            connect() as connection,
             open_rows(connection, file, table, HEADER_WORDS) as names,
         ):
             names = [spelling.setdefault(plain_name(name), name) for name in names]  # as the first file has them
@@ -177,7 +179,7 @@ def _sample(table: Table) -> pl.DataFrame:
             if named:
                 cells = ", ".join(as_text(*cell) for cell in named.values())
                 rows = connection.sql(
-                    f"select {cells} from file_rows using sample reservoir({SAMPLE_ROWS // len(files)} rows) repeatable (0)"
+                    f"select {cells} from file_rows using sample reservoir({size} rows) repeatable (0)"
                 ).pl()
                 parts.append(rows.rename(dict(zip(rows.columns, named, strict=True))))
     if not parts or not sum(map(len, parts)):

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS
-from ubp_platform.timeline import DAY, Timeline, days_between, utc_text
+from ubp_platform.timeline import Timeline, days_between, utc_text
 from ubp_platform.warehouse.engine import Warehouse
 
 EXAMPLES = 5
@@ -56,7 +56,7 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
         )
     if strays := summary["rejected"].get("stray_date"):
         warnings.append(
-            f"Stray dates: {strays:,} rows lie far outside {timeline.first_day} to {timeline.as_of - DAY}, and are rejected."
+            f"Stray dates: {strays:,} rows far outside {timeline.first_day} to {timeline.last_day} are rejected."
         )
     if unmapped := [name for name in summary["events"] if name not in EVENT_TYPES]:
         warnings.append(

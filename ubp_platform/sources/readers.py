@@ -129,7 +129,8 @@ def _read_delimited(connection: Connection, file: Path, table: Table, expected: 
         create temp view file_rows as
         with skips as (select line, row_number() over (order by line) as skipped from gaps),
         steps as (select line - skipped as after_row, max(skipped) as skipped from skips group by all)
-        select row + 1 + coalesce(skipped, 0) + {header_end} as source_row, null::varchar as broken_line, columns('^c\\d')
+        select row + 1 + coalesce(skipped, 0) + {header_end} as source_row, null::varchar as broken_line,
+            columns('^c\\d')
         from (select rowid as row, * from cells) asof left join steps on row >= after_row
         union all by name
         select line::bigint + {header_end} as source_row, text[:200] as broken_line from broken
@@ -180,17 +181,19 @@ def _read_json_lines(connection: Connection, file: Path, table: Table, expected:
         connection.from_arrow(pl.DataFrame({"line": chunk}).to_arrow()).insert_into("lines")
     connection.sql("""
         create temp view objects as
-        select rowid + 1 as source_row, line, case when json_valid(line) and ltrim(line)[1] = '{' then line end as object
+        select rowid + 1 as source_row, line,
+            case when json_valid(line) and ltrim(line)[1] = '{' then line end as object
         from lines where not regexp_full_match(line, '\\s*')
     """)
     keys = connection.sql("select distinct unnest(json_keys(object)) from objects order by all").fetchall()
     names = _checked(file, [key for (key,) in keys])
     pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for (key,) in keys]
+    paths = ", ".join(map(literal, pointers or ["/"]))
     cells = "".join(f", cells[{index + 1}] as c{index}" for index in range(len(names)))
     connection.sql(f"""
         create temp table file_rows as
         select source_row, if(object is null, line[:200], null) as broken_line {cells}
-        from (select *, json_extract_string(object, [{", ".join(map(literal, pointers or ["/"]))}]) as cells from objects)
+        from (select *, json_extract_string(object, [{paths}]) as cells from objects)
     """)
     return names
 

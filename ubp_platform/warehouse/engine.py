@@ -18,15 +18,9 @@ from ubp_platform.warehouse.models import SqlModel, identifier, literal, load_mo
 TABLE_FILE = "table.parquet"
 
 
-def connect(config: Config, spill: Path) -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(
-        config={
-            "memory_limit": f"{config.compute.memory_gb}GB",
-            "temp_directory": str(spill),
-            "autoinstall_known_extensions": False,
-        }
-    )
-    connection.sql(f"set TimeZone = {literal(config.source.timezone)}; set enable_progress_bar = false")
+def connect(zone: str = "UTC", **options: str) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, **options})
+    connection.sql(f"set TimeZone = {literal(zone)}; set enable_progress_bar = false")
     connection.sql("set Calendar = 'gregorian'")  # the default follows the host's locale
     return connection
 
@@ -52,7 +46,9 @@ class Warehouse:
         return load_models(self.config)
 
     def connect(self) -> duckdb.DuckDBPyConnection:
-        return connect(self.config, self.spill)
+        self.spill.parent.mkdir(parents=True, exist_ok=True)
+        limit = f"{self.config.compute.memory_gb}GB"
+        return connect(self.config.source.timezone, memory_limit=limit, temp_directory=str(self.spill))
 
     def scan(self, table: str) -> pl.LazyFrame:
         return pl.scan_parquet(sorted(self.locate(table).glob("*.parquet")), glob=False)

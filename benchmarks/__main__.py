@@ -1,0 +1,33 @@
+"""Measure, and print the figures. Results are also kept in the work folder, as JSON."""
+
+import argparse
+import json
+from pathlib import Path
+
+from benchmarks import measures
+from benchmarks.logs import prepare
+from ubp_platform.files import write_json
+
+REAL = ["complete_journey", "online_retail"]
+PLAN = {
+    measures.speed: ["complete_journey"],
+    measures.quality: [*REAL, "simulated"],
+    measures.stability: REAL,
+    measures.uses: REAL,
+    measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
+    measures.audience: ["simulated"],
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in PLAN])
+parser.add_argument("--logs", nargs="+", choices=[*REAL, "simulated"])
+parser.add_argument("--online-retail", type=Path, help="a copy of the Online Retail table, in place of the download")
+parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
+options = parser.parse_args()
+
+for measure, names in PLAN.items():
+    for name in names:
+        if measure.__name__ in (options.only or [measure.__name__]) and name in (options.logs or names):
+            figures = measure(prepare(name, options.work.resolve(), options.online_retail))
+            write_json(options.work / f"{measure.__name__}.{name}.json", figures)
+            print(f"{measure.__name__}, {name}:", json.dumps(figures, indent=1), flush=True)
