@@ -16,7 +16,8 @@ def check_format(file: Path | None) -> Path | None:
     return file
 
 
-def export(rows: pl.DataFrame, file: Path) -> None:
+def export(rows: pl.DataFrame, file: str | Path) -> None:
+    file = Path(file)
     check_format(file)
     with replacing(file) as draft:
         if file.suffix.lower() == ".parquet":
