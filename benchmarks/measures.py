@@ -92,7 +92,7 @@ def audience(log: Log) -> dict[str, Any]:
     (folder.parent / "versions/1").mkdir(parents=True)
     folder.symlink_to("versions/1")
     write_entry(folder, ids, np.random.default_rng(0).standard_normal((len(ids), 512), np.float32), ids >= 0)
-    write_json(folder / "manifest.json", {"format_version": 1, "version": "1"})
+    write_json(folder / "manifest.json", {"format_version": 1, "version": "1", "settings": {}})
     ids.gather_every(100).to_frame("client_id").write_csv(log.folder / "seeds.csv")
     seconds = log.run(
         "ubp", "similar", "--workspace", "million", "--seeds", "seeds.csv", "-k", 50_000, "--out", "audience.csv"

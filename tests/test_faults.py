@@ -152,6 +152,12 @@ def test_a_stale_or_small_export_is_blocked(shop, log, kept, checks, message):
     assert message in failed
 
 
+def test_new_days_that_lack_only_their_purchases_are_blocked(shop, log):
+    shop.export(log, LOG_END)
+    shop.edit(lambda name, rows: rows.filter(pl.col("timestamp") < "2024-04-08") if name == "product_buy" else rows)
+    assert "0 purchases since" in shop.ubp("refresh", expect=1).err
+
+
 def test_a_nan_loss(shop, published):
     with pytest.raises(UbpError, match="loss of stack_model is NaN"):
         shop.build(stack={"learning_rate": 1e30}).ensure([FINAL])

@@ -74,6 +74,28 @@ def test_what_it_cannot_tell_it_asks_and_it_overwrites_nothing():
     assert source()["events"][0]["path"] == "b.csv"
 
 
+@pytest.mark.parametrize("prices", [("1.5E+01", "2e0", "3"), ("2.50", "n/a", "3")])
+def test_a_price_column_is_not_dropped_for_odd_values(prices):
+    Path("a.csv").write_text("customer_id,date,price\n" + "".join(f"1,2024-03-01,{price}\n" for price in prices))
+    ubp("init", "a.csv")
+    assert source()["events"][0]["price"] == "price"
+
+
+@pytest.mark.parametrize(("second_line", "amount"), [(30, None), (12, "Total")])
+def test_an_orders_total_is_not_taken_for_each_lines(second_line, amount):
+    lines = [f"{n},2024-03-01,A,30\n{n},2024-03-01,B,{second_line}\n" for n in range(6)]
+    Path("a.csv").write_text("customer_id,date,sku,Total\n" + "".join(lines))
+    ubp("init", "a.csv")
+    assert source()["events"][0].get("amount") == amount
+
+
+def test_a_mostly_empty_id_is_asked_about_and_a_status_is_pointed_out():
+    rows = "7,a,2024-03-01,Paid\n,b,2024-03-01,Cancelled\n,c,2024-03-02,Paid\n"
+    Path("a.csv").write_text("user_id,user_pseudo_id,date,Status\n" + rows)
+    said = ubp("init", "a.csv", expect=1).err
+    assert "'user_pseudo_id' or 'user_id'" in said and '{ "Cancelled" = "ignore", "Paid" = "purchase" }' in said
+
+
 def test_a_folder_with_a_table_for_each_type():
     Path("data").mkdir()
     for name in ("orders", "views_2024-03-01", "views_2024-03-02"):

@@ -96,6 +96,7 @@ def test_a_forgotten_client_is_gone_and_stays_gone(shop, published, log):
         return found + [file for file in shop.workspace.rglob("client_ids.npy") if gone in np.load(file)]
 
     assert traces()
+    assert "nothing was changed" in shop.ubp("forget", "999999", expect=1).err
     said = shop.ubp("forget", gone).out
     assert "2 published versions" in said and "source files" in said
     assert not traces() and same_vectors(shop.vectors(), before)

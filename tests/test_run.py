@@ -149,6 +149,15 @@ def test_importance_finds_that_activity_predicts_churn(published):
     assert re.search("half_life|days|recency", importance.filter(task="churn")["feature"][0])
 
 
+def test_calibration_is_measured_on_the_predictions_as_they_are_published(shop):
+    measured = read_json(shop.current / "model/evaluation/evaluation.json")["churn"]
+    build = shop.build(refresh=True, time={"as_of": HOLDOUT_START})
+    build.ensure(["churn_predictions"])
+    mean = build.warehouse.read("churn_predictions")["probability"].mean()
+    assert np.mean([group["predicted"] for group in measured["bins"]]) == pytest.approx(mean, abs=0.005)
+    assert measured["calibration_error"] < 0.12
+
+
 def test_the_report_is_one_file_that_says_it_is_simulated(published):
     page = (published.current / "report.html").read_text()
     assert "a simulated log" in page and "RFM + LightGBM" in page and page.count("data:image/png") == 5

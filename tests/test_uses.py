@@ -187,6 +187,28 @@ def test_an_audience_leaves_out_seeds_and_exclusions_and_counts_the_unknown(own,
     assert set(pl.read_parquet("a.parquet")["client_id"]) == set(ids[300:])
 
 
+def test_ids_that_match_nothing_are_counted_and_one_text_is_one_id(own, profiles):
+    ids = profiles.embeddings()["client_id"].to_list()
+    Path("exclude.txt").write_text(f"{int(ids[1])}\n{ids[2]}\n")
+    assert "1 of the 2 customers to exclude are not in" in own.ubp("similar", ids[0], "--exclude", "exclude.txt").err
+    assert np.array_equal(profiles.vectors(ids[4]), profiles.vectors([ids[4]]))
+
+
+def test_out_never_overwrites_an_input(own):
+    Path("seeds.csv").write_text("00001\n")
+    for command in (
+        ["predict", "churn", "--out", own.folder / "orders.csv"],
+        ["similar", "--seeds", "seeds.csv", "--out", "seeds.csv"],
+    ):
+        assert "among the files that are read" in own.ubp(*command, expect=1).err
+
+
+def test_a_stock_list_is_read_with_its_levels(own):
+    Path("stock.csv").write_text("SKU;Stock\nP1;0\nP2;0,5\nP3;-2\nP4;\nP5;yes\nP6;120\nP7;0,0\n")
+    own.ubp("recommend", "--in-stock", "stock.csv", "--out", "offers.parquet")
+    assert set(pl.read_parquet("offers.parquet")["product_id"]) == {"P2", "P5", "P6"}
+
+
 def test_segments_cover_everyone_and_are_described_truly(own, profiles):
     found = profiles.segments(4)
     assert found.clients["segment"].value_counts().sort("segment")["count"].is_sorted(descending=True)

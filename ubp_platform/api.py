@@ -1,5 +1,6 @@
 """The Python API. Ids go in and come out as the user wrote them."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.config import OwnTask, Table, load_config
-from ubp_platform.errors import UbpError
+from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.profiles.versions import require_current
 from ubp_platform.schema import FINAL, PREDICTED_TASKS
 from ubp_platform.workspace import Workspace
@@ -62,7 +63,9 @@ class Profiles:
                     f"{task} is built in, for {self.manifest['horizon_days']} days. Give your own task another name."
                 )
             if (rows := self._table(f"{task}_predictions").collect()).is_empty():
-                raise UbpError(f"There is no {task}, since the purchases have no {task.removeprefix('propensity_')}.")
+                raise UbpError(
+                    f"There is no {task}: the purchases have no {task.removeprefix('propensity_')}, or only one."
+                )
             return rows
         own = self._own_task(task, labels, horizon_days)
         with self._serving() as server:
@@ -83,14 +86,13 @@ class Profiles:
         """The clients most like any of the seeds. Seeds, excluded clients and those with no history are left out."""
         from ubp_platform.profiles.neighbours import best, likeness
 
-        wanted = list(dict.fromkeys(map(str, seeds)))
+        wanted = list(dict.fromkeys(_texts(seeds)))
         is_seed, has_history = self._ids.is_in(wanted).to_numpy(), self._clients["has_history"].to_numpy()
         if not (is_seed & has_history).any():
             raise UbpError(f"None of the {len(wanted):,} seeds is a client with any history.")
         scores = likeness(self._vectors, np.flatnonzero(is_seed & has_history))
-        rows = best(
-            scores, has_history & ~is_seed & ~self._ids.is_in(list(map(str, exclude))).to_numpy(), _positive(size)
-        )
+        is_excluded = self._ids.is_in(_matched(exclude, self._ids, "customers to exclude")).to_numpy()
+        rows = best(scores, has_history & ~is_seed & ~is_excluded, _positive(size))
         found = set(self._ids.filter(is_seed))
         return Audience(
             self._clients[rows].select("client_id", similarity=scores[rows]),
@@ -118,8 +120,10 @@ class Profiles:
             self._clients["client_id"] if client_ids is None else self._clients["client_id"][self._rows(client_ids)]
         )
         with self._serving() as server:
-            stocked = None if in_stock is None else list(map(str, in_stock))
-            return server.recommend(clients.unique(), _positive(k), repeats, stocked, list(map(str, exclude)))
+            products = server.data.items["product"]
+            stocked = None if in_stock is None else _matched(in_stock, products, "products in stock")
+            excluded = _matched(exclude, products, "products to exclude")
+            return server.recommend(clients.unique(), _positive(k), repeats, stocked, excluded)
 
     def recommendation_scores(self) -> pl.DataFrame:
         """NDCG@10 and Recall@10 on the hold-out, beside the baselines."""
@@ -154,7 +158,7 @@ class Profiles:
         return np.asarray(np.load(self._version.folder / "embeddings.npy", mmap_mode="r"))
 
     def _rows(self, client_ids: Iterable[Id]) -> np.ndarray:
-        wanted = pl.Series("client_id", list(map(str, client_ids)), pl.String).to_frame()
+        wanted = pl.Series("client_id", _texts(client_ids), pl.String).to_frame()
         rows = wanted.join(self._ids.to_frame().with_row_index(), "client_id", "left", maintain_order="left")
         if len(unknown := rows.filter(pl.col("index").is_null())):
             raise UbpError(f"There is no client {unknown['client_id'][0]!r} in version {self._version.name}.")
@@ -179,6 +183,19 @@ class Profiles:
         config = load_config(self._config_file)
         with self._workspace.locked(config.compute.lock_wait_seconds):
             yield Server(self._workspace, config, self._version)
+
+
+def _texts(ids: Iterable[Id]) -> list[str]:
+    return [ids] if isinstance(ids, str) else list(map(str, ids))
+
+
+def _matched(ids: Iterable[Id], known: pl.Series, what: str) -> list[str]:
+    """A list whose ids were respelled, as by a spreadsheet, would otherwise do nothing and say nothing."""
+    given = pl.Series(_texts(ids), dtype=pl.String).unique(maintain_order=True)
+    if len(unknown := given.filter(~given.is_in(known.implode()))):
+        message = f"{len(unknown):,} of the {len(given):,} {what} are not in the data, such as {unknown[0]!r}."
+        warnings.warn(message, UbpWarning, stacklevel=3)
+    return given.to_list()
 
 
 def _positive(count: int) -> int:

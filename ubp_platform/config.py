@@ -282,6 +282,12 @@ class Config(Section):
     sql: Sql = Sql()
     tasks: dict[str, OwnTask] = {}
 
+    def paths(self) -> list[Path]:
+        """Where the user's tables are: files, folders and globs."""
+        source = self.source
+        tables = [*source.events, source.products, source.clients, source.embed, *source.features.values()]
+        return [table.path for table in (*tables, *(task.labels for task in self.tasks.values())) if table]
+
     def changed(self, **sections: Any) -> "Config":
         """A copy with some settings replaced, as in `changed(time={"horizon_days": 7})`."""
         return Config.model_validate(_merge(self.model_dump(), sections))

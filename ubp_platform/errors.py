@@ -8,6 +8,10 @@ class UbpError(Exception):
     """Something that the user can put right. The message says what, and how."""
 
 
+class UbpWarning(UserWarning):
+    """The result stands, but may not be what the user meant."""
+
+
 @contextmanager
 def explained() -> Iterator[None]:
     """Name the cause of the faults of a machine, which each library words in its own way."""

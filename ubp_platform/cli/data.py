@@ -40,6 +40,8 @@ def init(
     proposal = propose(tables, target.resolve().parent)
     target.write_text(proposal.text(), "utf-8")
     typer.echo(proposal.text())
+    for remark in proposal.remarks:
+        typer.echo(f"Warning: {remark}", err=True)
     if proposal.questions:
         raise UbpError(
             "\n".join([f"{target} is written, but needs your answer where it says 'Choose one':", *proposal.questions])

@@ -1,11 +1,12 @@
 """The `ubp` command."""
 
 import sys
+import warnings
 
 import typer
 
 from ubp_platform.cli import data, operations, runs, uses
-from ubp_platform.errors import UbpError, explained
+from ubp_platform.errors import UbpError, UbpWarning, explained
 
 app = typer.Typer(
     help="One reusable, checked vector for each customer of a shop.",
@@ -19,7 +20,8 @@ for commands in (data, runs, uses, operations):
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        with explained():
+        with explained(), warnings.catch_warnings(action="always", category=UbpWarning):
+            warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
             app(arguments, prog_name="ubp")
     except UbpError as error:
         typer.echo(f"Error: {error}", err=True)

@@ -109,14 +109,12 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
         raise UbpError(f"{build.workspace.root} is not a workspace. Name one with --workspace.")
     with build.workspace.locked(build.config.compute.lock_wait_seconds):
         had = upkeep.forget(build, client_id)
-    if any(had.values()):
-        typer.echo(f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.")
-    else:
-        typer.echo(f"Nothing here has the id {client_id}; check its spelling.")
     typer.echo(
+        f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
         f"Later runs reject their rows, for which the id itself stays in {build.workspace.forgotten_file}.\n"
         "This cannot remove them from your source files, from copies that you have made, or from what trained weights\n"
-        "(here and in MLflow) learned of them. `ubp run` trains new weights without them."
+        "(here and in MLflow) learned of them. `ubp run` trains new weights without them.\n"
+        "Own tasks, recommendations and explanations work again after the next `ubp refresh`."
     )
 
 

@@ -14,6 +14,8 @@ from ubp_platform.schema import PREDICTED_TASKS
 if TYPE_CHECKING:
     import polars as pl
 
+    from ubp_platform.api import Profiles
+
 app = typer.Typer()
 SHOWN_ROWS = 20
 
@@ -45,7 +47,7 @@ def predict(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Predict the next horizon for each customer. An own task is fitted and backtested first."""
-    profiles = ubp_platform.open(workspace, config)
+    profiles = _open(workspace, config, out, labels)
     rows = profiles.predict(task, labels, horizon_days)
     if task not in PREDICTED_TASKS:
         _print_backtest(profiles.backtest(task, labels, horizon_days))
@@ -82,7 +84,7 @@ def similar(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Find a customer's nearest neighbours, or a look-alike audience."""
-    profiles, excluded = ubp_platform.open(workspace, config), _ids(exclude, "client_id")
+    profiles, excluded = _open(workspace, config, out, seeds, exclude), _ids(exclude, "client_id")
     if client_id is not None and not seeds:
         _deliver(profiles.similar(client_id, k or 10, excluded), out)
     elif seeds and client_id is None:
@@ -102,7 +104,7 @@ def segments(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Cluster the customers, and describe each cluster by named features."""
-    found = ubp_platform.open(workspace, config).segments(count)
+    found = _open(workspace, config, out).segments(count)
     _print(found.descriptions)
     if out:
         _deliver(found.clients, out)
@@ -122,14 +124,13 @@ def recommend(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Give the top products for each customer, from the whole catalogue."""
-    profiles = ubp_platform.open(workspace, config)
+    from ubp_platform.config import Table
+    from ubp_platform.sources.lists import read_in_stock
+
+    profiles = _open(workspace, config, out, in_stock, exclude)
     if not evaluate:
-        _deliver(
-            profiles.recommend(
-                k, repeats, _ids(in_stock, "product_id") if in_stock else None, _ids(exclude, "product_id")
-            ),
-            out,
-        )
+        stocked = read_in_stock(Table(path=in_stock)) if in_stock else None
+        _deliver(profiles.recommend(k, repeats, stocked, _ids(exclude, "product_id")), out)
         return
     scores = profiles.recommendation_scores()
     _deliver(scores, out)
@@ -148,6 +149,19 @@ def explain(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolde
     }.items():
         typer.echo(f"\n{title}")
         _print(rows)
+
+
+def _open(workspace: Path, config: Path | None, out: Path | None, *inputs: Path | None) -> "Profiles":
+    """The current version, having made sure that `out` is no file that this command or the next run reads."""
+    from ubp_platform.config import Config
+
+    profiles = ubp_platform.open(workspace, config)
+    if out:
+        read = [*Config.model_validate(profiles.manifest["settings"]).paths(), *filter(None, inputs)]
+        for path in map(Path.resolve, read):
+            if out.resolve().is_relative_to(path) or out.resolve().match(str(path)):
+                raise UbpError(f"{out} is among the files that are read, as {path}. Give --out another place.")
+    return profiles
 
 
 def _ids(file: Path | None, role: str) -> list[str]:

@@ -76,7 +76,6 @@ def evaluate(
             }
             for segment, members in segments.items()
         },
-        "churn": _churn_predictions(vectors["propensity_embedding"], holdout),
         "map": _map(vectors[FINAL], activity),
     }
 
@@ -102,7 +101,7 @@ def mean_auroc(tasks: dict[str, dict[str, float]]) -> float:
     return float(np.mean([score["auroc"] for score in tasks.values()]))
 
 
-def _churn_predictions(logits: np.ndarray, holdout: Holdout) -> dict[str, Any] | None:
+def churn_predictions(logits: np.ndarray, holdout: Holdout) -> dict[str, Any] | None:
     """What `ubp predict churn` would have said at the start of the hold-out, against the horizon that followed."""
     for task in holdout.tasks:
         if task.name == "churn" and 0 < task.fitted.mean() < 1:

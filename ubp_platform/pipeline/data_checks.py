@@ -69,17 +69,19 @@ def _usual_volume(build: Build) -> Verdict:
         )
     start, end = (local_time(each["last_event"], config.source.timezone) for each in (before, found))
     spans = [(start, end), *same_span_in_earlier_weeks(start, end, weeks=4)]
-    counts = (
+    counts = [
         pl.col("occurred_at").is_between(*span, closed="right").sum().alias(str(n)) for n, span in enumerate(spans)
-    )
-    new, *earlier = build.warehouse.scan("events").select(counts).collect().row(0)
-    usual = median(earlier)
-    if usual >= MIN_ROWS_TO_COMPARE and new < config.checks.min_new_volume_share * usual:
-        return Verdict(
-            False,
-            f"The new part of the export is far smaller than usual: {new:,} events since {start}, against {usual:,.0f} "
-            "at the same times of earlier weeks. If that is right, lower checks.min_new_volume_share.",
-        )
+    ]
+    events = build.warehouse.scan("events")
+    for name, rows in {"purchases": events.filter(event_type="purchase"), "events": events}.items():
+        new, *earlier = rows.select(counts).collect().row(0)
+        usual = median(earlier)
+        if usual >= MIN_ROWS_TO_COMPARE and new < config.checks.min_new_volume_share * usual:
+            return Verdict(
+                False,
+                f"The new part of the export is far smaller than usual: {new:,} {name} since {start}, against "
+                f"{usual:,.0f} at the same times of earlier weeks. If that is right, lower checks.min_new_volume_share.",
+            )
     return Verdict(True, f"{total:,} events, {new:,} of them since the published version.")
 
 

@@ -13,7 +13,7 @@ from ubp_platform.encoders.base import Block, Encoder, FeatureBlock
 from ubp_platform.encoders.registry import all_blocks
 from ubp_platform.evaluation.importance import feature_importance
 from ubp_platform.evaluation.report import TEMPLATE, render_report
-from ubp_platform.evaluation.scoring import evaluate
+from ubp_platform.evaluation.scoring import churn_predictions, evaluate
 from ubp_platform.evaluation.tasks import Holdout
 from ubp_platform.features.behaviour import HABIT_COLUMNS, TASTE_COLUMNS
 from ubp_platform.files import read_json, write_json
@@ -96,6 +96,7 @@ def _evaluate(build: Build, folder: Path) -> Metadata:
     tables = tables_at(data, holdout.snapshots)
     vectors = {name: _for_probe(stack.blocks[name], table) for name, table in tables.items()}
     result = evaluate(data, holdout, vectors | {FINAL: stack.embed(tables)}, build.report)
+    result["churn"] = churn_predictions(tables["propensity_embedding"]["embedding"].to_numpy(), holdout)
     write_json(folder / "evaluation.json", result)
     for task, reason in result["skipped"].items():
         build.report(f"evaluation: {task} is skipped, since {reason}")

@@ -47,7 +47,7 @@ class Server:
         if task.measure == "amount" and (
             self.build.config.source.challenge or not self.build.warehouse.read("client_days")["amount"].count()
         ):
-            raise UbpError("Spend needs real prices, and this log has none: a challenge folder has only price buckets.")
+            raise UbpError("Spend needs real prices or amounts, and this log has none. Price buckets will not do.")
 
         def embed(snapshots: pl.DataFrame) -> np.ndarray:
             return final_vectors(self.build, tables_at(self.data, snapshots))
@@ -72,6 +72,8 @@ class Server:
         )
         offered = market.is_known if in_stock is None else products.is_in(in_stock).fill_null(False).to_numpy()
         allowed = offered & is_product(self.data) & ~products.is_in(exclude).fill_null(False).to_numpy()
+        if not is_product(self.data).any():
+            raise UbpError("There is nothing to recommend, since the log names no product.")
         if not allowed.any():
             raise UbpError("No product is left to recommend. Do the ids in the in-stock list match those in the data?")
         ranked = self._recommender().recommend(market, snapshots["client_index"].to_numpy(), allowed, repeats, k)

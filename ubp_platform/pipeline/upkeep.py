@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from ubp_platform.errors import UbpError
 from ubp_platform.files import content_digest, discard, read_json, remove, replacing, write_json
 from ubp_platform.pipeline.presenting import present
 from ubp_platform.pipeline.publishing import crown
@@ -23,6 +24,9 @@ def rollback(build: Build, name: str | None) -> Version:
 def forget(build: Build, client_id: str) -> dict[str, int]:
     """Returns the numbers of tables and of versions that had the client. It can be repeated if it is cut short."""
     workspace = build.workspace
+    stored = [*workspace.build.glob("stg_*/*.parquet"), *workspace.versions.glob("[0-9]*/*.parquet")]
+    if client_id not in workspace.forgotten() and not any(holds(file, client_id) for file in stored):
+        raise UbpError(f"Nothing here has the id {client_id!r}, so nothing was changed. Check its spelling.")
     keep_out(workspace, client_id)
     remove(workspace.scratch)
     remove(workspace.heads)

@@ -10,13 +10,12 @@ from ubp_platform.config import OwnTask
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.schema import EVENT_NAMES, KEYS
-from ubp_platform.sources.lists import read_labels
+from ubp_platform.sources.lists import TRUTH, read_labels
 from ubp_platform.timeline import DAY, past_cutoffs, window_end
 
 MAX_EXAMPLES = 14_000
 CUTOFFS = 12
 MAX_CLASSES = 50
-_TRUTH = {"1": 1.0, "1.0": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "0.0": 0.0, "false": 0.0, "no": 0.0}
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ def _from_file(data: Dataset, task: OwnTask, horizon_days: int) -> Examples:
         raise UbpError(f"None of the client ids in {task.labels.path} is in the data.")
     snapshots = _sampled(known)
     labels, numbers = snapshots["label"], snapshots["number"]
-    truth = labels.str.to_lowercase().replace_strict(_TRUTH, default=None)
+    truth = labels.str.to_lowercase().replace_strict(TRUTH, default=None)
     is_measure = not numbers.has_nulls() and (numbers.n_unique() > 10 or (numbers % 1 != 0).any())
     kind = task.kind or ("binary" if not truth.has_nulls() else "numeric" if is_measure else "multiclass")
     if kind == "multiclass":

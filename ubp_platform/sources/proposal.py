@@ -16,7 +16,14 @@ from ubp_platform.errors import UbpError
 from ubp_platform.sources import notation
 from ubp_platform.sources.mapping import NUMBER_ROLES, as_text, cell_types, holds_real_numbers
 from ubp_platform.sources.readers import find_files, open_rows, plain_name
-from ubp_platform.sources.recognition import HEADER_WORDS, candidates, event_in_file_name, known_event
+from ubp_platform.sources.recognition import (
+    CANCELLED,
+    HEADER_WORDS,
+    cancelling_statuses,
+    candidates,
+    event_in_file_name,
+    known_event,
+)
 from ubp_platform.timeline import days_ago
 from ubp_platform.warehouse.engine import connect
 from ubp_platform.warehouse.models import render_text
@@ -42,6 +49,7 @@ class Proposal:
     lines: list[str] = field(default_factory=list)
     questions: list[str] = field(default_factory=list)
     unknown_events: set[str] = field(default_factory=set)
+    remarks: list[str] = field(default_factory=list)
     last_day: date = date.min
 
     def text(self) -> str:
@@ -55,7 +63,7 @@ class Proposal:
         if self.unknown_events:
             lines += ["", "[source.event_names]  # these stay types of their own, unless you say which they are:"]
             lines += ["# purchase, cart, remove, view, search, return or ignore"]
-            lines += [f'# {_quoted(name)} = "view"' for name in sorted(self.unknown_events)]
+            lines += [f'# {_quoted(name)} = "ignore"' for name in sorted(self.unknown_events)]
         is_live = 0 <= days_ago(self.last_day, "UTC") < LIVE_EXPORT_DAYS
         stale = f"max_age_days = {LIVE_EXPORT_DAYS}  # for a nightly export: refuse one that ends longer ago"
         return "\n".join([*lines, "", "[checks]", stale if is_live else f"# {stale}", ""])
@@ -92,7 +100,10 @@ class Proposal:
                 if columns
                 else f"is not plain among {', '.join(every[:30])}"
             )
-            self._ask(f"{table.path}: the column for {role} {problem}. Set {role}.", role, columns or ["COLUMN"])
+            hint = " Excel's day numbers, such as 45123, must be saved as dates." * (
+                role == "timestamp" and not columns
+            )
+            self._ask(f"{table.path}: the column for {role} {problem}. Set {role}.{hint}", role, columns or ["COLUMN"])
         elif columns:
             self._set(role, columns[0])
 
@@ -108,6 +119,16 @@ class Proposal:
                 else None
             )
             self._set("event_type", event_in_file_name(table.path.name.split(".")[0]) or by_columns or "purchase")
+            for column, values in cancelling_statuses(sample).items():
+                meanings = (
+                    f'{_quoted(value)} = "{"ignore" if re.search(CANCELLED, value) else "purchase"}"'
+                    for value in values
+                )
+                self.remarks.append(
+                    f"{table.path}: every row counts, whatever its {column}. To leave out orders that did not stand, "
+                    f"add event = {_quoted(column)} beside the path, and under [source]:\n"
+                    f"  event_names = {{ {', '.join(meanings)} }}"
+                )
             return
         names = sample[found["event"][0]].drop_nulls().unique().to_list()
         self.unknown_events |= {name for name in names if not known_event(name)}

@@ -57,6 +57,7 @@ HEADER_WORDS = [
     for ending in ("", "id", "no", "code", "date", "time", "type")
 ] + ["timestamp", "date", "time", "sku", "quantity", "price", "unitprice", "description", "category"]
 
+CANCELLED = "(?i)cancel|refund|void|return|fail|storn"
 _CLOCK = r"^(1899-\S+ )?\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?$"
 
 
@@ -64,13 +65,13 @@ def candidates(sample: pl.DataFrame, time_columns: list[str]) -> dict[str, list[
     """For each role, the columns that fit it best, fullest first. `sample` is text; `time_columns` parse as times."""
     free = [name for name in sample.columns if sample[name].count()]
     found: dict[str, list[str]] = {}
-    for role, patterns in _PATTERNS.items():
+    for role in _PATTERNS:
         fitting = [name for name in free if _values_fit(role, sample, name, time_columns, found)]
-        for pattern in patterns:
-            if matches := [name for name in fitting if re.fullmatch(pattern, plain_name(name))]:
-                found[role] = sorted(matches, key=lambda name: sample[name].null_count())
-                free = [name for name in free if name not in matches]
-                break
+        if matches := named_as(role, fitting):
+            if role == "client_id" and max(sample[name].count() for name in matches) < len(sample) / 2:
+                matches += named_as(role, [name for name in fitting if sample[name].count() >= len(sample) / 2])
+            found[role] = sorted(matches, key=lambda name: sample[name].null_count())
+            free = [name for name in free if name not in matches]
     clocks = [name for name in free if _mostly(sample[name].str.contains(_CLOCK))]
     if (
         clocks
@@ -83,8 +84,24 @@ def candidates(sample: pl.DataFrame, time_columns: list[str]) -> dict[str, list[
     return found
 
 
-def names_role(column: str, role: str) -> bool:
-    return any(re.fullmatch(pattern, plain_name(column)) for pattern in _PATTERNS[role])
+def named_as(role: str, columns: list[str]) -> list[str]:
+    """The columns whose names are the surest sign of the role."""
+    for pattern in _PATTERNS[role]:
+        if matches := [name for name in columns if re.fullmatch(pattern, plain_name(name))]:
+            return matches
+    return []
+
+
+def cancelling_statuses(sample: pl.DataFrame) -> dict[str, list[str]]:
+    """The values of each status column that says that some orders did not stand."""
+    statuses = (
+        column.drop_nulls().unique().sort() for column in sample if re.search("status|state$", plain_name(column.name))
+    )
+    return {
+        values.name: values.to_list()
+        for values in statuses
+        if len(values) < 30 and values.str.contains(CANCELLED).any()
+    }
 
 
 def known_event(name: str) -> str | None:
@@ -111,12 +128,23 @@ def _values_fit(
         types = {known_event(value) for value in values.unique().head(200)}
         is_named = re.fullmatch(r"event(type|name)?|behaviou?r(type)?", plain_name(name))
         return values.n_unique() < 200 and bool(is_named or ("purchase" in types and len(types - {None}) > 1))
-    if role in ("price", "amount", "quantity"):
-        return _mostly(values.str.contains(r"^\D{0,4}\d[\d.,'’\s]*\D{0,4}$"))
+    if role in ("price", "amount", "quantity"):  # leniently: what cannot be read is then rejected, with its reason
+        is_number = values.str.contains(r"^\D{0,4}\d\P{L}*([eE][-+]?\d+)?\D{0,4}$").sum() >= len(values) / 2
+        return is_number and not (role == "amount" and _is_order_total(sample, name, found))
     if role == "name" and plain_name(name) in ("name", "title"):  # the product's, or the customer's?
         product = found.get("product_id", [None])[0]
         return product is not None and sample.n_unique([product, name]) < 1.5 * sample[product].n_unique()
     return True
+
+
+def _is_order_total(sample: pl.DataFrame, name: str, found: dict[str, list[str]]) -> bool:
+    """Whether an amount is the same on every line of an order, and so would be counted once for each."""
+    if not {"client_id", "timestamp", "product_id"} <= set(found):
+        return False
+    orders = sample.drop_nulls(name).group_by(found["client_id"][0], found["timestamp"][0])
+    varied = orders.agg(pl.struct(lines=pl.col(found["product_id"][0]).n_unique(), amounts=pl.col(name).n_unique()))
+    amounts = varied.to_series(2).struct.unnest().filter(pl.col("lines") > 1)["amounts"]
+    return len(amounts) >= 5 and _mostly(amounts == 1)
 
 
 def _mostly(flags: pl.Series) -> bool:
