@@ -91,7 +91,8 @@ def audience(log: Log) -> dict[str, Any]:
     folder, ids = log.folder / "million/published/current", pl.int_range(1_000_000, eager=True)
     (folder.parent / "versions/1").mkdir(parents=True)
     folder.symlink_to("versions/1")
-    write_entry(folder, ids, np.random.default_rng(0).standard_normal((len(ids), 512), np.float32), ids >= 0)
+    vectors = np.random.default_rng(0).standard_normal((len(ids), 512), np.float32)
+    write_entry(folder, pl.DataFrame({"client_id": ids, "embedding": vectors, "has_history": True}).iter_slices(50_000))
     write_json(folder / "manifest.json", {"format_version": 1, "version": "1", "settings": {}})
     ids.gather_every(100).to_frame("client_id").write_csv(log.folder / "seeds.csv")
     seconds = log.run(

@@ -124,7 +124,7 @@ def test_a_truncated_parquet_file(shop, published):
     assert same_vectors(shop.vectors(), published.vectors())
 
     file.write_bytes(whole)
-    (shop.workspace / "build/events/table.parquet").write_bytes(whole[:100])  # one of our own, too
+    (shop.workspace / "build/events/shard-00000.0.parquet").write_bytes(whole[:100])  # one of our own, too
     shop.build(refresh=True).ensure([FINAL])
     assert same_vectors(shop.vectors(), published.vectors())
 

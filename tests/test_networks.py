@@ -58,6 +58,7 @@ def fit_line(trainer, validation_sign=1, steps=40, poison=None):
     trainer.fit(
         network,
         RAdamScheduleFree(network.parameters(), lr=0.2),
+        lambda rows: (rows,),
         losses,
         rows[rows % 5 > 0],
         rows[::5],

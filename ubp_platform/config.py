@@ -230,8 +230,18 @@ class Tracking(Section):
 class Compute(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     memory_gb: PositiveFloat = 2
+    shards: Annotated[int, Field(gt=0, le=10_000)] | None = None
+    engine: Literal["local", "ray"] = "local"
+    ray_address: str | None = None
+    ray_workers: PositiveInt = 2
     checkpoint_seconds: NonNegativeFloat = 120
     lock_wait_seconds: NonNegativeFloat = 0
+
+    @model_validator(mode="after")
+    def _ray_has_an_address(self) -> Self:
+        if self.engine == "ray" and self.ray_address in (None, "", "local"):
+            raise ValueError('engine = "ray" needs the ray_address of a running cluster')
+        return self
 
 
 class Sql(Section):

@@ -4,6 +4,7 @@ FINAL = "final_embedding"
 EMBEDDING_WIDTH = 512
 AGGREGATED_WIDTH = 166
 FORMAT_VERSION = 1
+MAX_CLIENTS = 2**29  # that the models read: an event's key holds its client and its second in 63 bits
 
 KEYS = ["client_id", "cutoff"]  # of a snapshot: a client at a date
 

@@ -1,9 +1,15 @@
 -- One row for each client, event type and day. `new_` counts are first occurrences, so they sum to distinct counts.
+{{ model(shards='each') }}
 with described as (
     select event.client_id, event.event_type, event.occurred_at::date as day, event.occurred_at, event.amount,
-        coalesce(event.product_id::varchar, event.url::varchar, event.query) as item,
+        coalesce(
+            {% for column in ['product_id', 'url', 'query'] %}
+            if(event.{{ column }} is not null, hash(event.{{ column }}), null){{ ',' if not loop.last }}
+            {% endfor %}
+        ) as item,
         product.category, product.price_bucket
     from {{ ref('events') }} as event
+    semi join {{ ref('clients') }} using (client_id)
     left join {{ ref('catalogue') }} as product using (product_id)
 ),
 

@@ -1,29 +1,28 @@
--- One row for each client that has events or is listed. `is_requested` ones get a vector.
-with active as (
-    select
-        client_id,
-        count(*) as events,
-        min(occurred_at) as first_event_at,
-        min(occurred_at) filter (event_type = 'purchase') as first_purchase_at
-    from {{ ref('events') }}
-    group by client_id
+-- One row for each client that the models read: those that get a vector (`is_requested`), and a sample of the others.
+{{ model(shards='each') }}
+with requested as (
+    select client_id from {{ ref('stg_requested_clients') }}
+    union
+    select client_id
+    from (select client_id from {{ ref('client_totals') }} union all select client_id from {{ ref('stg_clients') }})
+    where not exists (from {{ ref('stg_requested_clients') }})
 ),
 
-requested as (select distinct client_id from {{ ref('stg_requested_clients') }}),
-
-everyone as (
-    select client_id from active
-    union select client_id from requested
-    union select client_id from {{ ref('stg_clients') }}
+chosen as (
+    select client_id, true as is_requested from requested
+    union all
+    select client_id, false from {{ ref('sampled_clients') }}
 )
 
 select
     client_id,
-    row_number() over (order by client_id) - 1 as client_index,
-    client_id in (from requested) or not exists (from requested) as is_requested,
+    -- Each shard numbers its clients within a range of its own, so none waits for another.
+    this_shard() * ({{ schema.MAX_CLIENTS }} // shards) + row_number() over (order by client_id) - 1 as client_index,
+    is_requested,
     coalesce(events, 0) as events,
     first_event_at,
     first_purchase_at
-from everyone
-left join active using (client_id)
+from chosen
+left join {{ ref('client_totals') }} using (client_id), {{ ref('sharding') }}
+where shard_of(client_id) = this_shard()
 order by client_id

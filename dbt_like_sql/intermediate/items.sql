@@ -1,8 +1,8 @@
--- One row for each thing that an event can be about: a product, else a URL, else a query. Index 0 is kept for nothing.
+-- One row for each thing that an event can be about: a product, else a known URL, else a query. Index 0 is kept for nothing.
 with things as (
     select product_id, null as url, null as query from {{ ref('products') }}
     union
-    select null, url, null from {{ ref('events') }} where product_id is null and url is not null
+    select null, url, null from {{ ref('known_urls') }}
     union
     select null, null, query from {{ ref('events') }} where product_id is null and url is null and query is not null
 )

@@ -20,6 +20,7 @@ try_cast(
 {% set has_zone %}regexp_matches({{ text }}, ':\d\d(\.\d+)?(\s*[AaPp][Mm])?{{ zone }}'){% endset %}
 {% set offset %}regexp_extract({{ text }}, '{{ zone }}', 3) || ':' || coalesce(nullif(regexp_extract({{ text }}, '{{ zone }}', 5), ''), '00'){% endset %}
 case
+    when {{ text }} like '20__-__-__ __:__:__' then try_cast({{ text }} as timestamp)  -- the commonest, and quickly told
     when regexp_full_match({{ text }}, '\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?')
         then try_cast({{ text }} as timestamp)
     when regexp_full_match({{ text }}, '\d{9,10}(\.\d+)?') then to_timestamp({{ text }}::double)::timestamp

@@ -1,36 +1,36 @@
 -- One row for each snapshot: the 166 aggregated features. Prices are buckets, and what never happened is 0.
 -- `top_values` says which page or category each rank stands for.
-{{ model(group='blocks') }}
+{{ model(group='blocks', shards='each') }}
 {% set product_events = ['cart', 'purchase', 'remove'] %}
-with ranked as (
+with past as not materialized (
+    select client_id, cutoff, event_type, product_id, url, query
+    from {{ ref('events') }}
+    join {{ ref('snapshots') }} using (client_id)
+    where occurred_at < cutoff
+),
+
+by_category as (
     select
-        event.client_id,
-        event.occurred_at::date as day,
-        event.event_type,
-        top.rank,
-        product.price_bucket // 25 as quartile,
+        client_id,
+        cutoff,
+        event_type,
+        category,
+        price_bucket // 25 as quartile,
         count(*) as events,
-        count(product.price_bucket) as priced,
-        min(product.price_bucket) as min_price,
-        max(product.price_bucket) as max_price,
-        sum(product.price_bucket)::bigint as price_sum
-    from {{ ref('events') }} as event
-    left join {{ ref('catalogue') }} as product using (product_id)
-    left join {{ ref('top_values') }} as top
-        on top.event_type = event.event_type
-        and top.value = if(event.event_type = 'view', coalesce(event.url, event.product_id)::varchar, product.category)
-    where event.client_id in (select client_id from {{ ref('snapshots') }})
+        count(price_bucket) as priced,
+        min(price_bucket) as min_price,
+        max(price_bucket) as max_price,
+        sum(price_bucket)::bigint as price_sum
+    from past
+    left join {{ ref('catalogue') }} using (product_id)
+    where event_type in ('cart', 'purchase', 'remove')
     group by all
 ),
 
-past as (
-    select
-        client_id, cutoff, event_type, rank, quartile,
-        sum(events)::bigint as events, sum(priced)::bigint as priced, sum(price_sum)::bigint as price_sum,
-        min(min_price) as min_price, max(max_price) as max_price
-    from {{ ref('snapshots') }}
-    join ranked using (client_id)
-    where day < cutoff
+by_page as (
+    select client_id, cutoff, coalesce(url, product_id) as page, count(*) as events
+    from past
+    where event_type = 'view'
     group by all
 ),
 
@@ -50,8 +50,11 @@ past as (
         sum(events) filter (quartile = {{ quartile }}) as price_quartile_{{ quartile + 1 }}_count,
         {% endfor %}
         sum(events) as events,
+        count(distinct category) as distinct_categories,
         sum(price_sum) / sum(priced) as mean_price
-    from past
+    from by_category
+    left join (select rank, value as category from {{ ref('top_values') }} where event_type = '{{ event_type }}')
+        using (category)
     where event_type = '{{ event_type }}'
     group by all
 ),
@@ -64,9 +67,10 @@ view_block as (
         {% for rank in range(1, 11) %}
         sum(events) filter (rank = {{ rank }}) as url_{{ rank }}_count,
         {% endfor %}
+        count(page) as distinct_urls,
         sum(events) as events
-    from past
-    where event_type = 'view'
+    from by_page
+    left join (from {{ ref('top_values') }} where event_type = 'view') on value = page::varchar
     group by all
 ),
 
@@ -77,24 +81,9 @@ search_block as (
         {% for position in range(1, 17) %}
         avg(vector[{{ position }}]) as query_mean_{{ position }},
         {% endfor %}
-    from {{ ref('snapshots') }}
-    join {{ ref('events') }} using (client_id)
+    from past
     join {{ ref('query_vectors') }} using (query)
-    where event_type = 'search' and occurred_at < cutoff
-    group by all
-),
-
-distinct_counts as (
-    select
-        client_id,
-        cutoff,
-        {% for event_type in product_events %}
-        sum(new_categories) filter (event_type = '{{ event_type }}') as {{ event_type }}_categories,
-        {% endfor %}
-        sum(new_items) filter (event_type = 'view') as urls
-    from {{ ref('snapshots') }}
-    join {{ ref('client_days') }} using (client_id)
-    where day < cutoff
+    where event_type = 'search'
     group by all
 )
 
@@ -109,14 +98,14 @@ select
     {% for rank in range(1, 11) %}
     {{ taken('view', 'url_' ~ rank ~ '_count') }}
     {% endfor %}
-    {{ feature('distinct_counts.urls', 'view_distinct_urls') }}
+    {{ taken('view', 'distinct_urls') }}
     {% for event_type in product_events %}
     {% for rank in range(1, 11) %}
     {% for statistic in ['count', 'min_price', 'max_price', 'mean_price'] %}
     {{ taken(event_type, 'category_' ~ rank ~ '_' ~ statistic) }}
     {% endfor %}
     {% endfor %}
-    {{ feature('distinct_counts.' ~ event_type ~ '_categories', event_type ~ '_distinct_categories') }}
+    {{ taken(event_type, 'distinct_categories') }}
     {% for quartile in range(1, 5) %}
     {{ taken(event_type, 'price_quartile_' ~ quartile ~ '_count') }}
     {% endfor %}
@@ -129,5 +118,4 @@ from {{ ref('snapshots') }}
 {% for block in ['search', 'view'] + product_events %}
 left join {{ block }}_block using (client_id, cutoff)
 {% endfor %}
-left join distinct_counts using (client_id, cutoff)
 order by cutoff, client_id

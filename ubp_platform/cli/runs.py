@@ -73,7 +73,7 @@ def evaluate(
     from ubp_platform.evaluation.contest import read_entry, score_entry
     from ubp_platform.evaluation.tasks import Holdout
     from ubp_platform.files import read_json
-    from ubp_platform.networks.training import choose_device
+    from ubp_platform.networks.feeding import choose_device
     from ubp_platform.orchestration.launch import launch
     from ubp_platform.pipeline.graph import open_build
     from ubp_platform.workspace import Workspace

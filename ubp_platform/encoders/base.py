@@ -14,6 +14,7 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import signed_log
 from ubp_platform.features.tokens import Spans, Tokenizer
 from ubp_platform.files import read_json, write_json
+from ubp_platform.networks.feeding import Load, choose_device, in_batches
 from ubp_platform.networks.layers import SequenceShape
 from ubp_platform.networks.training import Budget, Trainer
 
@@ -26,6 +27,7 @@ class Block(ABC):
     name: str
     description: str
     inputs: tuple[str, ...]
+    reads: tuple[str, ...] = ()  # feature tables, which it can look up at the as-of date and must work out at others
     is_conditioned = False  # whether its vectors are already centred and scaled for a downstream model
 
     @abstractmethod
@@ -74,6 +76,9 @@ class Encoder(Block):
     def vectors(self, table: pl.DataFrame) -> np.ndarray:
         return table["embedding"].to_numpy(writable=True)
 
+    def apply(self, data: Dataset, load: Load, count: int) -> np.ndarray:
+        return in_batches(self.network, load, count, choose_device(data.config.compute.device))
+
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)
 
@@ -94,7 +99,7 @@ def load_weights(network: nn.Module, folder: Path) -> Any:
 
 
 def budget(settings: Training) -> Budget:
-    return Budget(settings.epochs, settings.max_steps, settings.batch_size)
+    return Budget(settings.epochs, settings.max_steps, settings.batch_size, getattr(settings, "width", 0))
 
 
 def encoder_examples(data: Dataset) -> tuple[pl.DataFrame, np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """The contrastive transformer."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 import torch
@@ -12,7 +14,7 @@ from ubp_platform.features.tokens import Tokenizer
 from ubp_platform.networks.conditioning import sample_of
 from ubp_platform.networks.contrastive import ContrastiveNetwork
 from ubp_platform.networks.layers import SequenceShape
-from ubp_platform.networks.training import Trainer, choose_device, in_batches
+from ubp_platform.networks.training import Trainer
 
 
 class ContrastiveEncoder(Encoder):
@@ -30,31 +32,29 @@ class ContrastiveEncoder(Encoder):
         return ContrastiveNetwork(SequenceShape(**self.spec["shape"]), settings.pooling == "lstm", settings.temperature)
 
     def fit(self, data: Dataset, trainer: Trainer) -> None:
-        settings, device = data.config.contrastive, trainer.device
+        settings = data.config.contrastive
         snapshots, rows, validation_rows = encoder_examples(data)
         tokenizer = Tokenizer(data, settings)
         past, future = tokenizer.past(snapshots), tokenizer.future(snapshots, data.config.time.horizon_days)
-        clients = torch.tensor(snapshots["client_index"].to_numpy(), device=device)
+        clients = snapshots["client_index"].to_numpy()
         weighted = snapshots.join(data.warehouse.read("client_weights"), "client_id", "left", maintain_order="left")
-        weights = torch.tensor(weighted["weight"].fill_null(1).to_numpy(), device=device)
+        weights = weighted["weight"].fill_null(1).to_numpy()
         if settings.clients == "unweighted":
-            weights.fill_(1)
+            weights = np.ones_like(weights)
         elif settings.clients == "relevant":
             rows = rows[snapshots["is_requested"].to_numpy()[rows]]
 
         self.spec = {"settings": settings.model_dump(), "shape": sequence_shape(tokenizer, past[rows], settings)}
         self.network = trainer.create(self.build)
 
-        def losses(batch: np.ndarray) -> dict[str, torch.Tensor]:
-            before, after = tokenizer.tokens(past[batch]).to(device), tokenizer.tokens(future[batch]).to(device)
-            return self.network.losses(before, after, clients[batch], weights[batch])
+        def load(batch: np.ndarray) -> tuple[Any, ...]:
+            return tokenizer.tokens(past[batch]), tokenizer.tokens(future[batch]), clients[batch], weights[batch]
 
         optimizer = RAdamScheduleFree(self.network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98))
-        trainer.fit(self.network, optimizer, losses, rows, validation_rows, budget(settings))
+        trainer.fit(self.network, optimizer, load, self.network.losses, rows, validation_rows, budget(settings))
         self.network.conditioner.fit(torch.from_numpy(self.embed(data, snapshots[sample_of(rows)])))
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        device = choose_device(data.config.compute.device)
-        tokenizer, network = Tokenizer(data, Contrastive(**self.spec["settings"])), self.network.to(device)
+        tokenizer = Tokenizer(data, Contrastive(**self.spec["settings"]))
         past = tokenizer.past(snapshots)
-        return in_batches(lambda rows: network(tokenizer.tokens(past[rows]).to(device)), len(snapshots))
+        return self.apply(data, lambda rows: (tokenizer.tokens(past[rows]),), len(snapshots))

@@ -1,5 +1,7 @@
 """The PLE multi-task model."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 import torch
@@ -12,7 +14,7 @@ from ubp_platform.features.tokens import Tokenizer
 from ubp_platform.networks.conditioning import sample_of
 from ubp_platform.networks.layers import SequenceShape, start_at_base_rates
 from ubp_platform.networks.multitask import MultitaskNetwork
-from ubp_platform.networks.training import Trainer, choose_device, in_batches
+from ubp_platform.networks.training import Trainer
 
 # Each task's event type, and which labels of it are predicted.
 TASKS = {
@@ -32,6 +34,7 @@ class MultitaskEncoder(Encoder):
     section = "multitask"
     description = "A transformer fused with the client's statistics, trained on eight tasks through PLE."
     inputs = BEHAVIOUR_INPUTS
+    reads = ("behaviour_features",)
     is_conditioned = True
     training_inputs = ("training_snapshots", "training_labels", "training_behaviour")
     network: MultitaskNetwork
@@ -48,7 +51,7 @@ class MultitaskEncoder(Encoder):
         )
 
     def fit(self, data: Dataset, trainer: Trainer) -> None:
-        settings, device, labels = data.config.multitask, trainer.device, data.training_labels
+        settings, labels = data.config.multitask, data.training_labels
         snapshots, rows, validation_rows = encoder_examples(data)
         targets, counted = {}, {}
         for task, (event_type, label) in TASKS.items():
@@ -56,13 +59,13 @@ class MultitaskEncoder(Encoder):
             if not matrix[rows].any() or (label != "any" and matrix.shape[1] < 2):
                 trainer.report(f"{self.model_name}: no {task} task, since the log has no such labels")
                 continue
-            targets[task] = torch.tensor(~matrix if task == "churn" else matrix, device=device)
+            targets[task] = torch.tensor(~matrix if task == "churn" else matrix)
             has_event = labels.matrix(snapshots, "any", event_type)[:, 0]
-            counted[task] = torch.tensor(has_event | (label == "any"), device=device)
+            counted[task] = torch.tensor(has_event | (label == "any"))
 
         tokenizer = Tokenizer(data, settings)
         past = tokenizer.past(snapshots)
-        statistics = torch.from_numpy(BehaviourFeatures().embed(data, snapshots)).to(device)
+        statistics = torch.from_numpy(BehaviourFeatures().embed(data, snapshots))
         self.spec = {
             "settings": settings.model_dump(),
             "shape": sequence_shape(tokenizer, past[rows], settings),
@@ -74,22 +77,19 @@ class MultitaskEncoder(Encoder):
         for task, head in self.network.heads.items():
             start_at_base_rates(head, targets[task][rows][counted[task][rows]])
 
-        def losses(batch: np.ndarray) -> dict[str, torch.Tensor]:
-            return self.network.losses(
-                tokenizer.tokens(past[batch]).to(device),
+        def load(batch: np.ndarray) -> tuple[Any, ...]:
+            return (
+                tokenizer.tokens(past[batch]),
                 statistics[batch],
                 {task: matrix[batch] for task, matrix in targets.items()},
                 {task: flags[batch] for task, flags in counted.items()},
             )
 
         optimizer = torch.optim.AdamW(self.network.parameters(), lr=settings.learning_rate, fused=True)
-        trainer.fit(self.network, optimizer, losses, rows, validation_rows, budget(settings))
+        trainer.fit(self.network, optimizer, load, self.network.losses, rows, validation_rows, budget(settings))
         self.network.conditioner.fit(torch.from_numpy(self.embed(data, snapshots[sample_of(rows)])))
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        device = choose_device(data.config.compute.device)
-        tokenizer, network = Tokenizer(data, Multitask(**self.spec["settings"])), self.network.to(device)
-        past, statistics = tokenizer.past(snapshots), torch.from_numpy(BehaviourFeatures().embed(data, snapshots))
-        return in_batches(
-            lambda rows: network(tokenizer.tokens(past[rows]).to(device), statistics[rows].to(device)), len(snapshots)
-        )
+        tokenizer = Tokenizer(data, Multitask(**self.spec["settings"]))
+        past, statistics = tokenizer.past(snapshots), BehaviourFeatures().embed(data, snapshots)
+        return self.apply(data, lambda rows: (tokenizer.tokens(past[rows]), statistics[rows]), len(snapshots))

@@ -30,6 +30,7 @@ class BehaviourFeatures(FeatureBlock):
     name = "behaviour_features"
     description = "Recency, tenure, active days, decayed counts and the client's SVD factors."
     inputs = BEHAVIOUR_INPUTS
+    reads = ("activity_features",)
 
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         return behaviour_features(data, snapshots)

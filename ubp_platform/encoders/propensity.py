@@ -12,7 +12,7 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.habits import habits, label_matrix
 from ubp_platform.networks.layers import balanced_loss, base_rates
 from ubp_platform.networks.propensity import PropensityNetwork
-from ubp_platform.networks.training import Trainer, in_batches
+from ubp_platform.networks.training import Trainer
 
 TASTE_SLOWDOWN = 5  # the only part that could memorise clients
 
@@ -25,6 +25,7 @@ class PropensityEncoder(Encoder):
     section = "propensity"
     description = "The logits of buying anything and each candidate label, from the client's own history with it."
     inputs = BEHAVIOUR_INPUTS
+    reads = ("behaviour_features",)
     training_inputs = ("training_snapshots", "training_labels", "training_behaviour")
     network: PropensityNetwork
 
@@ -32,12 +33,14 @@ class PropensityEncoder(Encoder):
         return PropensityNetwork(**self.spec["shape"])
 
     def fit(self, data: Dataset, trainer: Trainer) -> None:
-        settings, device = data.config.propensity, trainer.device
+        settings = data.config.propensity
         snapshots = data.warehouse.read("training_snapshots").filter("is_requested")
         snapshots = snapshots.gather_every(len(snapshots) // data.config.features.max_examples + 1)
-        rows, validation_rows = inner_window(snapshots)
-        targets, weights = (torch.from_numpy(array).to(device) for array in data.training_labels.purchases(snapshots))
-        own, activity, tastes = (tensor.to(device) for tensor in _inputs(data, snapshots))
+        # The latest labels say most about what sells now, so only a quarter of them are kept back to stop by.
+        validation_rows = inner_window(snapshots)[1][::4]
+        rows = np.setdiff1d(np.arange(len(snapshots)), validation_rows)
+        targets, weights = map(torch.from_numpy, data.training_labels.purchases(snapshots))
+        own, activity, tastes = _inputs(data, snapshots)
         shape = {
             "labels": own.shape[1],
             "channels": own.shape[2],
@@ -50,21 +53,22 @@ class PropensityEncoder(Encoder):
         network.standardise_tastes.fit(tastes, together=True)
         network.base_logits.copy_(base_rates(targets).logit(1e-3))
 
-        def losses(batch: np.ndarray) -> dict[str, torch.Tensor]:
-            return {
-                "purchases": balanced_loss(network(own[batch], activity[batch], tastes[batch]), targets[batch], weights)
-            }
+        def load(batch: np.ndarray) -> tuple[torch.Tensor, ...]:
+            return targets[batch], weights, own[batch], activity[batch], tastes[batch]
+
+        def losses(targets: torch.Tensor, weights: torch.Tensor, *inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+            return {"purchases": balanced_loss(network(*inputs), targets, weights)}
 
         groups = [
             {"params": [weight for name, weight in network.named_parameters() if not name.startswith("taste")]},
             {"params": network.taste.parameters(), "lr": settings.learning_rate / TASTE_SLOWDOWN},
         ]
         optimizer = RAdamScheduleFree(groups, lr=settings.learning_rate, betas=(0.9, 0.98))
-        trainer.fit(network, optimizer, losses, rows, validation_rows, budget(settings))
+        trainer.fit(network, optimizer, load, losses, rows, validation_rows, budget(settings))
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        inputs, network = _inputs(data, snapshots), self.network.cpu()
-        return in_batches(lambda rows: network(*(tensor[rows] for tensor in inputs)), len(snapshots))
+        inputs = _inputs(data, snapshots)
+        return self.apply(data, lambda rows: tuple(tensor[rows] for tensor in inputs), len(snapshots))
 
     @torch.no_grad()
     def churn_effects(self, data: Dataset, snapshot: pl.DataFrame) -> pl.DataFrame:

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from ubp_platform.evaluation.metrics import auroc, challenge_scores
 from ubp_platform.evaluation.tasks import Task
+from ubp_platform.networks.feeding import in_batches
 from ubp_platform.networks.layers import ResidualNetwork, start_at_base_rates
-from ubp_platform.networks.training import in_batches
 
 BATCH_SIZE = 128
 MAX_CHALLENGE_WIDTH = 2048
@@ -60,4 +60,4 @@ def _epochs(
             optimizer.zero_grad()
             F.binary_cross_entropy_with_logits(network(x[rows].float()), y[rows].float()).backward()
             optimizer.step()
-        yield lambda: in_batches(lambda batch: network(x[batch].float()), len(x))
+        yield lambda: in_batches(network, lambda batch: (vectors[batch].astype(np.float32),), len(x), device)

@@ -21,7 +21,7 @@ from ubp_platform.evaluation.metrics import (
 from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.tasks import Holdout, Task
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.networks.training import choose_device
+from ubp_platform.networks.feeding import choose_device
 from ubp_platform.schema import FINAL
 
 BASELINES = ("recency_only", "rfm_lightgbm")

@@ -10,7 +10,6 @@ from ubp_platform.features.habits import label_matrix
 from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import SVD_HALF_LIFE_DAYS
 
-CLIENTS_PER_CHUNK = 20_000
 TASTE_COLUMNS = cs.matches(r"_factor_\d+$")
 HABIT_COLUMNS = cs.starts_with("purchases_of_top_")
 TASTES = {"purchase": ("product", "category", "price"), "cart": ("product",), "view": ("product", "url")}
@@ -48,7 +47,7 @@ def _tastes_and_habits(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
 
     values = np.zeros((len(snapshots), len(names)), np.float32)
     for _, at_cutoff in snapshots.with_row_index().group_by("cutoff"):
-        for chunk in at_cutoff.iter_slices(CLIENTS_PER_CHUNK):
+        for chunk in data.history.chunks(at_cutoff):
             clients, cutoff = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])[0]
             counts = {
                 kind: data.history.decayed_counts(clients, cutoff, SVD_HALF_LIFE_DAYS, len(data.items), kind)

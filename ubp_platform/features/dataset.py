@@ -58,6 +58,14 @@ class Dataset:
     def training_labels(self) -> Labels:
         return Labels(self.warehouse.read("training_labels"), self.warehouse.read("candidates"))
 
+    @cached_property
+    def clients(self) -> pl.DataFrame:
+        """In the order of their ids, so that a sample of them does not depend on the shards."""
+        return self.warehouse.read("clients").sort("client_id")
+
+    def seen_before(self, cutoff: date) -> np.ndarray:
+        return self.clients.filter(pl.col("first_event_at") < cutoff)["client_index"].to_numpy()
+
     def training_snapshots(self, role: str) -> pl.DataFrame:
         return self.warehouse.read("training_snapshots").filter(role=role)
 
@@ -68,7 +76,7 @@ class Dataset:
         """A feature model's columns, without its keys, in the order of `snapshots`."""
 
         def run() -> pl.DataFrame:
-            rows = self.warehouse.query(model, snapshots=snapshots.select(*KEYS, "client_index").unique())
+            rows = self.warehouse.query(model, snapshots.select(*KEYS, "client_index").unique())
             return aligned(rows, snapshots, model)
 
         return self.remembered(model, snapshots, run)

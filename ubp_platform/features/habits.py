@@ -11,7 +11,6 @@ from ubp_platform.features.linear import indicator
 from ubp_platform.timeline import SECONDS_PER_DAY
 
 HALF_LIVES_DAYS = {"purchase": (7, 28, 112, np.inf), "cart": (3, 28), "remove": (28,), "view": (3, 28)}
-CLIENTS_PER_CHUNK = 10_000
 
 
 def label_matrix(data: Dataset, candidates: pl.DataFrame) -> sparse.csr_array:
@@ -27,7 +26,7 @@ def habits(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> 
     history = data.history
     channels = [(kind, days) for kind in data.item_vectors.event_types for days in HALF_LIVES_DAYS.get(kind, ())]
     result = np.zeros((len(snapshots), labels.shape[1], len(channels)), np.float16)
-    for chunk in snapshots.with_row_index().sort("client_index").iter_slices(CLIENTS_PER_CHUNK):
+    for chunk in history.chunks(snapshots.with_row_index().sort("client_index")):
         clients, cutoffs = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])
         first = np.searchsorted(history.basket_start, history.position(clients))
         lengths = np.searchsorted(history.basket_start, history.position(clients, cutoffs)) - first

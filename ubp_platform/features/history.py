@@ -1,5 +1,6 @@
 """Every client's events as sorted, memory-mapped arrays. History at any cut-off is a slice of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,16 +8,23 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json, write_json
 from ubp_platform.timeline import SECONDS_PER_DAY
 
 # A key holds the client in its high bits and the second, shifted to be positive, in its low ones.
 _TIME_BITS = 34
 _TIME_SHIFT = 1 << 32
+_ARRAYS = {"key": "<i8", "kind": "<i4", "item": "<i4", "basket_start": "<i8"}
+_EVENTS_PER_CHUNK, _ROWS_PER_CHUNK = 4_000_000, 16_000
 
 
 def seconds_of(cutoffs: pl.Series) -> np.ndarray:
     return cutoffs.cast(pl.Int64).to_numpy() * SECONDS_PER_DAY
+
+
+def _key(clients: np.ndarray, seconds: np.ndarray | int) -> np.ndarray:
+    return (clients.astype(np.int64) << _TIME_BITS) + seconds + _TIME_SHIFT
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -33,29 +41,44 @@ class History:
     event_types: list[str]
 
     @staticmethod
-    def write(sequences: pl.LazyFrame, folder: Path) -> None:
-        event_types = sequences.select(pl.col("event_type").unique().sort()).collect()["event_type"].to_list()
-        columns = sequences.select(
-            key=pl.col("client_index").cast(pl.Int64) * (1 << _TIME_BITS) + pl.col("second") + _TIME_SHIFT,
-            kind=pl.col("event_type").cast(pl.Enum(event_types)).to_physical().cast(pl.Int32),
-            item="item_index",
-        ).collect(engine="streaming")
-        key, kind = columns["key"].to_numpy(), columns["kind"].to_numpy()
-        opens_basket = np.r_[True, (key[1:] != key[:-1]) | (kind[1:] != kind[:-1]), True]
-        np.save(folder / "basket_start.npy", np.flatnonzero(opens_basket))
-        for column in columns:
-            np.save(folder / f"{column.name}.npy", column.to_numpy())
+    def write(shards: Iterable[pl.DataFrame], event_types: list[str], folder: Path) -> None:
+        """Each shard's sequences are appended in turn, which keeps the keys in order."""
+        written = 0
+
+        def append(name: str, values: np.ndarray) -> None:
+            with (folder / f"{name}.bin").open("ab") as file:
+                file.write(values.astype(_ARRAYS[name]).data)
+
+        for rows in filter(len, shards):
+            key = _key(rows["client_index"].to_numpy(), rows["second"].to_numpy())
+            kind = rows["event_type"].cast(pl.Enum(event_types)).to_physical().to_numpy()
+            append("key", key)
+            append("kind", kind)
+            append("item", rows["item_index"].to_numpy())
+            append(
+                "basket_start", written + np.flatnonzero(np.r_[True, (key[1:] != key[:-1]) | (kind[1:] != kind[:-1])])
+            )
+            written += len(rows)
+        if not written:
+            raise UbpError("None of the clients to embed has an event. Do their ids match those in the log?")
+        append("basket_start", np.array([written]))
         write_json(folder / "event_types.json", event_types)
 
     @classmethod
     def open(cls, folder: Path) -> "History":
-        names = ("key", "kind", "item", "basket_start")
-        key, kind, item, basket_start = (np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in names)
-        return cls(key, kind, item, basket_start, read_json(folder / "event_types.json"))
+        arrays = {name: np.asarray(np.memmap(folder / f"{name}.bin", kind, "r")) for name, kind in _ARRAYS.items()}
+        return cls(event_types=read_json(folder / "event_types.json"), **arrays)
+
+    def chunks(self, snapshots: pl.DataFrame) -> list[pl.DataFrame]:
+        """The snapshots, in groups that have a bounded number of rows and of events."""
+        clients = snapshots["client_index"].to_numpy()
+        events = self.position(clients, seconds_of(snapshots["cutoff"])) - self.position(clients)
+        chunk = np.cumsum(events + _EVENTS_PER_CHUNK // _ROWS_PER_CHUNK) // _EVENTS_PER_CHUNK
+        return snapshots.with_columns(chunk=chunk).partition_by("chunk", include_key=False)
 
     def position(self, clients: np.ndarray, seconds: np.ndarray | int = -_TIME_SHIFT) -> np.ndarray:
         """Where each client's events from that second on begin: by default, all of them."""
-        return np.searchsorted(self.key, (clients.astype(np.int64) << _TIME_BITS) + seconds + _TIME_SHIFT)
+        return np.searchsorted(self.key, _key(clients, seconds))
 
     def second(self, events: np.ndarray) -> np.ndarray:
         return (self.key[events] & ((1 << _TIME_BITS) - 1)) - _TIME_SHIFT

@@ -22,6 +22,3 @@ class Tokens(NamedTuple):
     @classmethod
     def of(cls, **arrays: np.ndarray) -> "Tokens":
         return cls(**{name: torch.from_numpy(array) for name, array in arrays.items()})
-
-    def to(self, device: torch.device) -> "Tokens":
-        return Tokens(*(tensor.to(device) for tensor in self))

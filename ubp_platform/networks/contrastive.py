@@ -9,11 +9,13 @@ from torch.nn import functional as F
 from ubp_platform.networks.batch import Tokens
 from ubp_platform.networks.conditioning import Conditioner
 from ubp_platform.networks.layers import SequenceEncoder, SequenceShape, weighted_mean
+from ubp_platform.networks.parallel import gathered
 
 
 def nt_xent(past: Tensor, future: Tensor, clients: Tensor, temperature: float) -> Tensor:
     """Each row's loss, in both directions. A client's other examples in the batch are not its negatives."""
-    logits = F.normalize(past) @ F.normalize(future).T / temperature
+    with torch.autocast(past.device.type, enabled=False):  # a low temperature magnifies bf16's rounding
+        logits = F.normalize(past.float()) @ F.normalize(future.float()).T / temperature
     own = torch.arange(len(logits), device=logits.device)
     logits = logits.masked_fill((clients[:, None] == clients) & (own[:, None] != own), -torch.inf)
     return (F.cross_entropy(logits, own, reduction="none") + F.cross_entropy(logits.T, own, reduction="none")) / 2
@@ -36,6 +38,8 @@ class ContrastiveNetwork(nn.Module):
 
     def losses(self, past: Tokens, future: Tokens, clients: Tensor, weights: Tensor) -> dict[str, Tensor]:
         before, after, active = self.past(past), self.future(future), future.lengths > 0
-        contrast = nt_xent(before[active], after[active], clients[active], self.temperature)
         activity = F.binary_cross_entropy_with_logits(self.activity(before)[:, 0], active.float(), reduction="none")
-        return {"contrast": weighted_mean(contrast, weights[active]), "activity": weighted_mean(activity, weights)}
+        loss = weighted_mean(activity, weights)
+        before, after, clients, weights, active = map(gathered, (before, after, clients, weights, active))
+        contrast = nt_xent(before[active], after[active], clients[active], self.temperature)
+        return {"contrast": weighted_mean(contrast, weights[active]), "activity": loss}

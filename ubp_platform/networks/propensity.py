@@ -19,7 +19,7 @@ class PropensityNetwork(nn.Module):
         super().__init__()
         self.standardise_activity, self.standardise_tastes = Standardise(activity), Standardise(tastes)
         self.context = nn.Sequential(nn.Linear(activity, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH))
-        self.own = nn.Linear(channels, WIDTH)
+        self.own = nn.Linear(2 * channels, WIDTH)
         self.popularity = nn.Linear(1, WIDTH)
         self.label = nn.Parameter(torch.zeros(labels, WIDTH))
         self.shared_out = nn.Linear(WIDTH, 1)
@@ -34,6 +34,8 @@ class PropensityNetwork(nn.Module):
     def forward(self, habits: Tensor, activity: Tensor, tastes: Tensor) -> Tensor:
         context = self.context(self.standardise_activity(activity))
         label = self.label + self.popularity(self.base_logits[:, None] / 3)
-        hidden = F.relu(self.own(habits.float()) + context[:, None] + label)  # B x K x width
+        baskets = habits.float().expm1()
+        shares = 2 * (baskets / (baskets[:, :1] + 0.5)).sqrt()  # of the client's baskets, those that held the label
+        hidden = F.relu(self.own(torch.cat([habits.float(), shares], 2)) + context[:, None] + label)  # B x K x width
         own = self.shared_out(hidden)[..., 0] + self.label_out(context)
         return self.base_logits + own + self.taste(self.standardise_tastes(tastes))

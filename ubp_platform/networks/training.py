@@ -5,8 +5,9 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,13 +17,15 @@ from schedulefree import RAdamScheduleFree
 from torch import Tensor, nn
 
 from ubp_platform.errors import UbpError
+from ubp_platform.networks import parallel
+from ubp_platform.networks.feeding import Load, fed, precision, split
 
 VALIDATIONS = 8
 PATIENCE = 3
 MAX_VALIDATION_BATCHES = 8
 
 Network = TypeVar("Network", bound=nn.Module)
-Losses = Callable[[np.ndarray], dict[str, Tensor]]
+Losses = Callable[..., dict[str, Tensor]]  # of what a `Load` gives
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Budget:
     epochs: int
     max_steps: int
     batch_size: int
+    width: int = 0  # of the network's layers, which decides its precision
 
 
 @dataclass
@@ -53,6 +57,7 @@ class Trainer:
         self,
         network: nn.Module,
         optimizer: torch.optim.Optimizer,
+        load: Load,
         losses: Losses,
         rows: np.ndarray,
         validation_rows: np.ndarray,
@@ -61,23 +66,26 @@ class Trainer:
         """Minimise the sum of `losses` over batches of `rows`, and keep the weights that validate best."""
         steps = min(budget.max_steps, budget.epochs * math.ceil(len(rows) / budget.batch_size))
         held = np.random.default_rng(self.seed).permutation(validation_rows)
-        validation = _split(held, budget.batch_size)[:MAX_VALIDATION_BATCHES]
+        validation = list(
+            fed(load, map(parallel.own_share, split(held, budget.batch_size)[:MAX_VALIDATION_BATCHES]), self.device)
+        )
         done, best = self._resume(network, optimizer)
         started = saved = reported = time.monotonic()
-        for step, batch in zip(range(1, steps + 1), self._batches(rows, budget.batch_size), strict=False):
-            if step <= done:
-                continue
-            torch.manual_seed(self.seed + step)
+        batches = islice(self._batches(rows, budget.batch_size), done, steps)
+        for step, inputs in enumerate(fed(load, batches, self.device), done + 1):
+            torch.manual_seed(self.seed + step + (parallel.rank() << 32))
             _set_mode(network, optimizer, training=True)
             optimizer.zero_grad()
-            loss = torch.stack(list(losses(batch).values())).sum()
-            self.recent.append(self._finite(loss.item(), step))
+            with precision(self.device, budget.width):
+                loss = torch.stack(list(losses(*inputs).values())).sum()
+            self.recent.append(self._finite(parallel.averaged(loss).item(), step))
             loss.backward()
+            parallel.average_gradients(network.parameters())
             optimizer.step()
 
             if step % math.ceil(steps / VALIDATIONS) == 0 or step == steps:
                 _set_mode(network, optimizer, training=False)
-                parts = _validate(losses, validation)
+                parts = self._validate(losses, validation)
                 total = self._finite(sum(parts.values()), step)
                 self.curve.append({"step": step, "training": float(np.mean(self.recent)), "validation": total, **parts})
                 self.recent.clear()
@@ -87,10 +95,10 @@ class Trainer:
                 if since_best >= PATIENCE:
                     break
             now = time.monotonic()
-            if self.checkpoint and now - saved >= self.checkpoint_seconds:
+            if self.checkpoint and parallel.rank() == 0 and now - saved >= self.checkpoint_seconds:
                 self._save(network, optimizer, step, best)
                 saved = now
-            if now - reported > 10:
+            if parallel.rank() == 0 and now - reported > 10:
                 left = (now - started) / (step - done) * (steps - step)
                 self.report(
                     f"{self.name}: step {step:,} of {steps:,}, loss {loss.item():.4f}, at most {left:,.0f} s left"
@@ -102,7 +110,15 @@ class Trainer:
     def _batches(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         rng = np.random.default_rng(self.seed)
         while True:
-            yield from _split(rng.permutation(rows), size)
+            yield from map(parallel.own_share, split(rng.permutation(rows), size))
+
+    @torch.no_grad()
+    def _validate(self, losses: Losses, batches: list[tuple[Any, ...]]) -> dict[str, float]:
+        torch.manual_seed(self.seed)  # a loss that samples draws alike each time
+        results = [losses(*inputs) for inputs in batches]
+        return {
+            name: parallel.averaged(torch.stack([each[name] for each in results]).mean()).item() for name in results[0]
+        }
 
     def _finite(self, loss: float, step: int) -> float:
         if not math.isfinite(loss):
@@ -143,29 +159,8 @@ class Trainer:
         return progress["step"], best
 
 
-def choose_device(setting: str) -> torch.device:
-    if setting == "cuda" and not torch.cuda.is_available():
-        raise UbpError('compute.device is "cuda", but PyTorch finds no CUDA device.')
-    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-@torch.inference_mode()
-def in_batches(apply: Callable[[np.ndarray], Tensor], count: int, size: int = 512) -> np.ndarray:
-    return np.concatenate([apply(rows).cpu().numpy() for rows in _split(np.arange(count), size)])
-
-
-def _split(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return np.array_split(rows, max(1, math.ceil(len(rows) / size)))
-
-
 def _set_mode(network: nn.Module, optimizer: torch.optim.Optimizer, training: bool) -> None:
     if network.training != training:
         network.train(training)
     if isinstance(optimizer, RAdamScheduleFree):  # it trains one set of weights, and is scored on their average
         optimizer.train() if training else optimizer.eval()
-
-
-@torch.no_grad()
-def _validate(losses: Losses, batches: list[np.ndarray]) -> dict[str, float]:
-    results = [losses(batch) for batch in batches]
-    return {name: float(np.mean([result[name].item() for result in results])) for name in results[0]}

@@ -1,51 +1,36 @@
 """Fitting the blocks, and applying them at the as-of date."""
 
-import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import polars as pl
 
 from ubp_platform.encoders.base import Block, Encoder
 from ubp_platform.encoders.named import SqlFeatures
-from ubp_platform.features.dataset import aligned
-from ubp_platform.files import write_json
-from ubp_platform.networks.training import Trainer, choose_device
+from ubp_platform.networks.training import Trainer
 from ubp_platform.pipeline.data_steps import sql_step
-from ubp_platform.pipeline.step import Build, Check, Metadata, Step, Verdict, write_table
-from ubp_platform.schema import AGGREGATED_WIDTH, KEYS
-from ubp_platform.tracking import Tracker
+from ubp_platform.pipeline.fitting import train
+from ubp_platform.pipeline.step import Build, Metadata, Step
+from ubp_platform.pipeline.vector_tables import Embed, checked, write_shards
+from ubp_platform.schema import AGGREGATED_WIDTH
 from ubp_platform.warehouse.models import SqlModel
 
 
 def block_steps(blocks: dict[str, Block], models: dict[str, SqlModel]) -> list[Step]:
     steps = []
     for block in blocks.values():
-        width = AGGREGATED_WIDTH if block.name == "aggregated_features" else None
-        checks = vector_checks(partial(block_vectors, block), width, must_vary=isinstance(block, Encoder))
         if isinstance(block, SqlFeatures):
-            steps.append(replace(sql_step(models[block.name]), group="blocks", checks=checks))
+            width = AGGREGATED_WIDTH if block.name == "aggregated_features" else None
+            step = replace(sql_step(models[block.name]), group="blocks")
+            steps.append(checked(step, block.vectors, width, must_vary=False, may_skip=not width))
             continue
-        deps = ("snapshots", *block.inputs)
+        deps = ("snapshots", *block.inputs, *block.reads)
         if isinstance(block, Encoder):
             deps += (block.model_name,)
-            steps.append(
-                Step(
-                    block.model_name,
-                    "models",
-                    block.description,
-                    partial(_fit_encoder, block),
-                    deps=(*block.inputs, *block.training_inputs),
-                    settings=(block.section, "seed", "time"),
-                    fitted=True,
-                    kind="pytorch",
-                )
-            )
-        steps.append(Step(block.name, "blocks", block.description, partial(_apply, block), deps, checks=checks))
+            steps.append(_model_step(block))
+        step = Step(block.name, "blocks", block.description, partial(_apply, block), tuple(dict.fromkeys(deps)))
+        steps.append(checked(step, block.vectors, None, must_vary=isinstance(block, Encoder)))
     return steps
 
 
@@ -57,71 +42,29 @@ def block_inputs(blocks: dict[str, Block]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def block_table(build: Build, name: str) -> pl.DataFrame:
-    """A block at the as-of date, in the order of `snapshots`."""
-    return aligned(build.warehouse.read(name), build.warehouse.read("snapshots"), name)
-
-
-def block_vectors(block: Block, build: Build) -> np.ndarray:
-    return block.vectors(block_table(build, block.name))
-
-
-def vector_checks(vectors: Callable[[Build], np.ndarray], width: int | None, must_vary: bool) -> tuple[Check, ...]:
-    def shape(build: Build) -> Verdict:
-        found, clients = vectors(build).shape, build.record("snapshots")["metadata"]["rows"]
-        passed = found[0] == clients and found[1] == (width or found[1])
-        return Verdict(passed, f"{found[0]:,} vectors of width {found[1]} for {clients:,} requested clients.")
-
-    def values(build: Build) -> Verdict:
-        matrix = vectors(build)
-        if not np.isfinite(matrix).all():
-            return Verdict(False, f"{(~np.isfinite(matrix)).any(1).sum():,} vectors hold NaN or infinity.")
-        spread = float(matrix.std(0, dtype=np.float64).mean())
-        if must_vary and len(matrix) > 1 and spread <= 1e-3 * np.abs(matrix).mean(dtype=np.float64):
-            return Verdict(False, "The vectors have collapsed: every client has much the same one.")
-        return Verdict(True, f"All values are finite, with a mean standard deviation of {spread:.3f}.")
-
-    return (
-        Check("shape", "One vector for each requested client" + (f", {width} wide." if width else "."), shape),
-        Check("values", "The values are finite" + (" and not collapsed." if must_vary else "."), values),
-    )
-
-
-def train(build: Build, name: str, section: str, folder: Path, fit: Callable[[Trainer], None]) -> Metadata:
-    """Call `fit`, which saves into `folder`, with a trainer that reports and resumes; then record it in MLflow."""
-    config, started = build.config, time.time()
-    trainer = Trainer(
-        name,
-        config.seed,
-        choose_device(config.compute.device),
-        build.checkpoints(name) / f"{build.key(name)}.safetensors",
-        config.compute.checkpoint_seconds,
-        build.report,
-    )
-    fit(trainer)
-    write_json(folder / "curve.json", trainer.curve)
-    settings: dict[str, Any] = {"preset": config.preset, "seed": config.seed, "device": trainer.device.type}
-    settings |= config.time.model_dump() | config.features.model_dump() | getattr(config, section).model_dump()
-    best = min(trainer.curve, key=lambda point: point["validation"])
-    link = tracker(build).log_run(name, settings, trainer.curve, folder, started)
-    return {"device": trainer.device.type, "best_step": best["step"], "validation_loss": best["validation"], **link}
-
-
-def tracker(build: Build) -> Tracker:
-    return Tracker(build.workspace, build.config.tracking, build.report)
-
-
-def _fit_encoder(encoder: Encoder, build: Build, folder: Path) -> Metadata:
-    def fit(trainer: Trainer) -> None:
+def _model_step(encoder: Encoder) -> Step:
+    def fit(build: Build, trainer: Trainer) -> Encoder:
         reads_behaviour = "training_behaviour" in encoder.training_inputs
         encoder.fit(build.training_dataset() if reads_behaviour else build.dataset(), trainer)
-        encoder.save(folder)
+        return encoder
 
-    return train(build, encoder.model_name, encoder.section, folder, fit)
+    def run(build: Build, folder: Path) -> Metadata:
+        return train(build, encoder.model_name, encoder.section, folder, fit)
+
+    deps, settings = (*encoder.inputs, *encoder.training_inputs), (encoder.section, "seed", "time")
+    return Step(encoder.model_name, "models", encoder.description, run, deps, settings, fitted=True, kind="pytorch")
 
 
 def _apply(block: Block, build: Build, folder: Path) -> None:
-    if isinstance(block, Encoder):
-        block.load(build.locate(block.model_name))
-    snapshots = build.warehouse.read("snapshots")
-    write_table(snapshots.select(KEYS).hstack(block.table(build.dataset(), snapshots)), folder)
+    def load(build: Build) -> Embed:
+        data = build.dataset()
+        if isinstance(block, Encoder):
+            block.load(build.locate(block.model_name))
+
+        def embed(shard: int, snapshots: pl.DataFrame) -> pl.DataFrame:
+            data.precomputed = {name: build.warehouse.read(name, shard) for name in block.reads}
+            return block.table(data, snapshots)
+
+        return embed
+
+    write_shards(build, block.name, folder, load)

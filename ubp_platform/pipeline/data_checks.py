@@ -80,7 +80,8 @@ def _usual_volume(build: Build) -> Verdict:
             return Verdict(
                 False,
                 f"The new part of the export is far smaller than usual: {new:,} {name} since {start}, against "
-                f"{usual:,.0f} at the same times of earlier weeks. If that is right, lower checks.min_new_volume_share.",
+                f"{usual:,.0f} at the same times of earlier weeks. "
+                "If that is right, lower checks.min_new_volume_share.",
             )
     return Verdict(True, f"{total:,} events, {new:,} of them since the published version.")
 

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import polars as pl
 
 from ubp_platform.config import Config
@@ -12,10 +13,11 @@ from ubp_platform.errors import UbpError
 from ubp_platform.features.history import History
 from ubp_platform.files import write_json
 from ubp_platform.pipeline import data_checks
+from ubp_platform.pipeline.shards import for_each_shard
 from ubp_platform.pipeline.step import Build, Metadata, Step, code_digest, write_table
 from ubp_platform.sources import staging
 from ubp_platform.sources.layouts import challenge_lists, given_candidates, layout
-from ubp_platform.sources.quality import examples_of, summarise
+from ubp_platform.sources.quality import ACCOUNTED_TABLES, examples_of, summarise
 from ubp_platform.sources.readers import find_files
 from ubp_platform.timeline import Timeline
 from ubp_platform.warehouse.models import SqlModel
@@ -24,13 +26,20 @@ STAGING_MODELS = ("stg_events", "stg_products")
 
 
 def sql_step(model: SqlModel) -> Step:
+    def run(build: Build, folder: Path) -> None:
+        if model.shards == "each":
+            for_each_shard(build, model.name, lambda build, shard: build.warehouse.write(model.name, folder, shard))
+        else:
+            build.warehouse.write(model.name, folder)
+
     return Step(
         model.name,
         model.group,
         model.description,
-        run=lambda build, folder: build.warehouse.write(model.name, folder),
-        deps=model.refs,
-        outside=lambda build: (model.sql, build.config.source.timezone),
+        run,
+        deps=tuple(dict.fromkeys([*model.refs, "sharding"] if model.shards else model.refs)),
+        # A client's shard is DuckDB's hash of their id, which another release may change.
+        outside=lambda build: (model.sql, build.config.source.timezone, duckdb.__version__),
         fitted=model.fitted,
         kind="duckdb",
     )
@@ -96,7 +105,7 @@ def data_steps(config: Config, models: dict[str, SqlModel]) -> list[Step]:
             "warehouse",
             "What became of every source row, and what looks wrong with the log.",
             _data_quality,
-            deps=("row_counts", "rejects", "events", "clients", "client_outliers", "daily_counts", "timeline"),
+            deps=(*ACCOUNTED_TABLES, "timeline"),
             settings=("source",),
             checks=data_checks.CHECKS,
         ),
@@ -104,8 +113,8 @@ def data_steps(config: Config, models: dict[str, SqlModel]) -> list[Step]:
             "history",
             "warehouse",
             "The sequences as memory-mapped arrays, to be sliced at any cut-off.",
-            lambda build, folder: History.write(build.warehouse.scan("sequences"), folder),
-            deps=("sequences", "data_quality"),
+            _history,
+            deps=("sequences", "event_counts", "data_quality"),
         ),
     ]
 
@@ -132,6 +141,12 @@ def _timeline(build: Build, folder: Path) -> Metadata:
     timeline = Timeline.of(rows_by_day, purchase_days, build.config.time, build.config.refit)
     write_table(pl.DataFrame([asdict(timeline)]), folder)
     return {name: str(day) for name, day in asdict(timeline).items()}
+
+
+def _history(build: Build, folder: Path) -> None:
+    warehouse = build.warehouse
+    event_types = warehouse.read("event_counts")["event_type"].unique().sort().to_list()
+    History.write((warehouse.read("sequences", shard) for shard in warehouse.shards), event_types, folder)
 
 
 def _data_quality(build: Build, folder: Path) -> Metadata:

@@ -17,8 +17,9 @@ from ubp_platform.evaluation.scoring import churn_predictions, evaluate
 from ubp_platform.evaluation.tasks import Holdout
 from ubp_platform.features.behaviour import HABIT_COLUMNS, TASTE_COLUMNS
 from ubp_platform.files import read_json, write_json
-from ubp_platform.pipeline.block_steps import block_inputs, tracker
+from ubp_platform.pipeline.block_steps import block_inputs
 from ubp_platform.pipeline.data_checks import summary
+from ubp_platform.pipeline.fitting import tracker
 from ubp_platform.pipeline.stack_steps import load_stack, stack_tables, tables_at
 from ubp_platform.pipeline.step import Build, Check, Metadata, Step, Verdict, write_table
 from ubp_platform.schema import FINAL

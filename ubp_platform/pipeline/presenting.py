@@ -13,6 +13,7 @@ def present(build: Build) -> None:
     if version := current_version(build.workspace):
         tables |= version.tables
         contents |= {name: f"{version.name} {file.stat().st_mtime_ns}" for name, file in version.tables.items()}
+    contents["."] = str(build.workspace.root)  # views hold their files' paths
     stamp, database = build.workspace.build / "presented.json", build.workspace.database
     if tables and not (database.exists() and stamp.exists() and read_json(stamp) == contents):
         remove(stamp)

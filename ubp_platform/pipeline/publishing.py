@@ -6,16 +6,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest, read_json, write_json
-from ubp_platform.pipeline.block_steps import tracker
 from ubp_platform.pipeline.data_checks import summary
+from ubp_platform.pipeline.fitting import tracker
 from ubp_platform.pipeline.step import Build, Metadata, Step
+from ubp_platform.pipeline.vector_tables import filled_shards
 from ubp_platform.profiles.entries import write_entry
 from ubp_platform.profiles.versions import Version, current_version, publishing, require_current, source_kind
 from ubp_platform.schema import FINAL, FORMAT_VERSION
 from ubp_platform.sources.layouts import is_simulated
-from ubp_platform.warehouse.engine import TABLE_FILE
+from ubp_platform.warehouse.tables import TABLE_FILE
 
 ABOUT_THE_MODEL = ("evaluation", "feature_importance", "report")
 
@@ -63,9 +66,12 @@ def _refuse_unchecked(build: Build) -> None:
 
 
 def _write_version(build: Build, folder: Path) -> None:
-    rows = build.warehouse.read("stacked_embedding")
-    clients = rows.join(build.warehouse.read("clients"), "client_id", maintain_order="left")
-    write_entry(folder, rows["client_id"], rows["embedding"].to_numpy(), clients["events"] > 0)
+    def vectors(shard: int) -> pl.DataFrame:
+        rows, clients = (build.warehouse.read(name, shard) for name in ("stacked_embedding", "clients"))
+        joined = rows.join(clients, "client_id", maintain_order="left")
+        return joined.select("client_id", "embedding", has_history=pl.col("events") > 0)
+
+    write_entry(folder, map(vectors, filled_shards(build)))
     write_json(folder / "scores.json", read_json(build.locate("evaluation") / "evaluation.json")["scores"])
     shutil.copyfile(build.locate("report") / "report.html", folder / "report.html")
     for name in _named(build, "predictions"):
@@ -91,7 +97,7 @@ def _manifest(build: Build) -> dict[str, Any]:
         "settings": settings,  # without those that may hold a password
         "source_kind": source_kind(build.config.source),
         "is_simulated": is_simulated(build.config.source.challenge),
-        "input_fingerprint": digest([build.record(name)["digest"] for name in ("events", "products", "clients")]),
+        "input_fingerprint": digest([build.record(name)["digest"] for name in ("sequences", "products", "clients")]),
         "content": digest([build.record(name)["digest"] for name in outputs]),
         "data": {key: summary(build)[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
         "mlflow_run_ids": {

@@ -9,9 +9,11 @@ from ubp_platform.encoders.base import Block
 from ubp_platform.encoders.registry import all_blocks, stacked_names, trained_blocks
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.networks.training import Trainer
-from ubp_platform.pipeline.block_steps import block_inputs, block_table, train, vector_checks
-from ubp_platform.pipeline.step import Build, Metadata, Step, write_table
-from ubp_platform.schema import EMBEDDING_WIDTH, KEYS
+from ubp_platform.pipeline.block_steps import block_inputs
+from ubp_platform.pipeline.fitting import train
+from ubp_platform.pipeline.step import Build, Metadata, Step
+from ubp_platform.pipeline.vector_tables import Embed, checked, shard_rows, write_shards
+from ubp_platform.schema import EMBEDDING_WIDTH
 from ubp_platform.stacking.alignment import load_rotation
 from ubp_platform.stacking.stack import Stack, Tables
 
@@ -35,13 +37,17 @@ def stack_steps(blocks: dict[str, Block]) -> list[Step]:
             fitted=True,
             kind="pytorch",
         ),
-        Step(
-            "stacked_embedding",
-            "stack",
-            "The candidate: each requested client's vector at the as-of date, in the published space.",
-            _apply_stack,
-            deps=("snapshots", "stack_model", "alignment", *blocks),
-            checks=vector_checks(_candidate, EMBEDDING_WIDTH, must_vary=True),
+        checked(
+            Step(
+                "stacked_embedding",
+                "stack",
+                "The candidate: each requested client's vector at the as-of date, in the published space.",
+                _apply_stack,
+                deps=("snapshots", "stack_model", "alignment", *blocks),
+            ),
+            _as_published,
+            EMBEDDING_WIDTH,
+            must_vary=True,
         ),
     ]
 
@@ -67,6 +73,7 @@ def model_at(build: Build, model: Path) -> Build:
     published = build.with_model(model)
     for name in published.upstream(block_inputs(_blocks(build))):
         if published.follows_model(name):
+            published.borrow(name)
             published.run(name)
     return published
 
@@ -82,21 +89,25 @@ def _stack_inputs(build: Build, folder: Path) -> None:
 
 
 def _fit_stack(build: Build, folder: Path) -> Metadata:
-    def fit(trainer: Trainer) -> None:
+    def fit(build: Build, trainer: Trainer) -> Stack:
         stack, tables = Stack(_blocks(build)), stack_tables(build)
         stack.fit(build.dataset(), {name: tables[name] for name in stacked_names(build.config, stack.blocks)}, trainer)
-        stack.save(folder)
+        return stack
 
     return train(build, "stack_model", "stack", folder, fit)
 
 
 def _apply_stack(build: Build, folder: Path) -> None:
-    vectors = final_vectors(build, {name: block_table(build, name) for name in _blocks(build)})
-    write_table(build.warehouse.read("snapshots").select(KEYS).with_columns(embedding=vectors), folder)
+    def load(build: Build) -> Embed:
+        def embed(shard: int, snapshots: pl.DataFrame) -> pl.DataFrame:
+            tables = {name: shard_rows(build.locate(name), name, shard, snapshots) for name in _blocks(build)}
+            return pl.DataFrame({"embedding": final_vectors(build, tables)})
+
+        return embed
+
+    write_shards(build, "stacked_embedding", folder, load)
 
 
-def _candidate(build: Build) -> np.ndarray:
+def _as_published(table: pl.DataFrame) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return (
-            build.warehouse.read("stacked_embedding")["embedding"].to_numpy().astype(np.float16)
-        )  # as it is published
+        return table["embedding"].to_numpy().astype(np.float16)

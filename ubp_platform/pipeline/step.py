@@ -1,5 +1,7 @@
 """A step, and the build that runs steps: each writes one folder, atomically, unless that folder is still valid."""
 
+import os
+import shutil
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -14,7 +16,8 @@ from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.files import content_digest, digest, read_json, remove, replacing, write_json
-from ubp_platform.warehouse.engine import TABLE_FILE, Warehouse
+from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.tables import TABLE_FILE
 from ubp_platform.workspace import Workspace
 
 RECORD_FILE = "step.json"
@@ -135,6 +138,17 @@ class Build:
     def with_model(self, model: Path) -> "Build":
         """Today's data as a published model sees it. What depends on the model is built apart from ours."""
         return replace(self, model=model, apart=self.workspace.scratch / "published")
+
+    def borrow(self, name: str) -> None:
+        """Link in the workspace's own output of a step that is built apart, if it is what would be built."""
+        ours = self.workspace.build / name
+        if (
+            not self.is_valid(name)
+            and (ours / RECORD_FILE).exists()
+            and read_json(ours / RECORD_FILE)["key"] == self.key(name)
+        ):
+            with replacing(self.folder(name)) as draft:
+                shutil.copytree(ours, draft, copy_function=os.link)
 
     def ensure(self, names: Iterable[str]) -> None:
         for name in self.upstream(names):

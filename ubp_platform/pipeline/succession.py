@@ -12,7 +12,7 @@ from ubp_platform.evaluation.metrics import auroc
 from ubp_platform.evaluation.scoring import lead_over
 from ubp_platform.evaluation.tasks import Holdout
 from ubp_platform.files import read_json, write_json
-from ubp_platform.networks.training import choose_device
+from ubp_platform.networks.feeding import choose_device
 from ubp_platform.pipeline.block_steps import block_inputs
 from ubp_platform.pipeline.data_checks import OTHER_SHOP
 from ubp_platform.pipeline.evaluation_steps import HOLDOUT_TABLES

@@ -81,7 +81,7 @@ def training_cutoffs(build: Build) -> pl.DataFrame:
 def _fit_item_vectors(build: Build, folder: Path) -> Metadata:
     data = build.dataset()
     fit_end = data.timeline.fit_end
-    clients = build.warehouse.read("clients").filter(pl.col("first_event_at") < fit_end)["client_index"].to_numpy()
+    clients = data.seen_before(fit_end)
     vectors = ItemVectors.fit(data.items, data.history, clients, seconds_of(pl.Series([fit_end]))[0], build.config)
     vectors.save(folder)
     return {f"{field}_vocabulary": len(values) for field, values in vectors.vocabularies.items()}

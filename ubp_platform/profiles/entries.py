@@ -1,18 +1,29 @@
 """The vectors of a version, in both of their formats."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from ubp_platform.schema import EMBEDDING_WIDTH
+from ubp_platform.warehouse.tables import read_parts, write_parts
 
-def write_entry(folder: Path, client_ids: pl.Series, vectors: np.ndarray, has_history: pl.Series) -> None:
-    """Both formats hold the same values: those of float16, the challenge's type."""
-    rounded = vectors.astype(np.float16)
-    np.save(folder / "client_ids.npy", _id_array(client_ids))
-    np.save(folder / "embeddings.npy", rounded)
-    table = {"client_id": client_ids, "embedding": rounded.astype(np.float32), "has_history": has_history}
-    pl.DataFrame(table).write_parquet(folder / "embeddings.parquet")
+
+def write_entry(folder: Path, parts: Iterable[pl.DataFrame]) -> None:
+    """`parts` have `client_id`, `embedding` and `has_history`. Both formats hold the values of float16."""
+    table = folder / "embeddings.parquet"
+    rounded = (
+        pl.col("embedding").cast(pl.Array(pl.Float16, EMBEDDING_WIDTH)).cast(pl.Array(pl.Float32, EMBEDDING_WIDTH))
+    )
+    write_parts(table, (part.with_columns(rounded) for part in parts))
+    ids = pl.scan_parquet(table, glob=False).select("client_id").collect().to_series()
+    np.save(folder / "client_ids.npy", _id_array(ids))
+    with (folder / "embeddings.npy").open("wb") as file:
+        header = {"descr": "<f2", "fortran_order": False, "shape": (len(ids), EMBEDDING_WIDTH)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for part in read_parts(table):
+            file.write(part["embedding"].to_numpy().astype("<f2", order="C").data)
 
 
 def _id_array(ids: pl.Series) -> np.ndarray:

@@ -7,6 +7,8 @@ import polars as pl
 from ubp_platform.files import replacing, write_json
 from ubp_platform.profiles.entries import write_entry
 from ubp_platform.profiles.versions import all_versions, amending
+from ubp_platform.schema import FINAL
+from ubp_platform.warehouse.tables import read_parts
 from ubp_platform.workspace import Workspace
 
 
@@ -33,8 +35,9 @@ def remove_from_versions(workspace: Workspace, client_id: str) -> int:
     ]
     for version in having:
         with amending(workspace, version) as folder:
-            for file in folder.glob("*.parquet"):
-                pl.read_parquet(file.read_bytes()).filter(~is_client(client_id)).write_parquet(file)
-            rows = pl.read_parquet((folder / "embeddings.parquet").read_bytes())
-            write_entry(folder, rows["client_id"], rows["embedding"].to_numpy(), rows["has_history"])
+            for name, file in version.tables.items():
+                if name == FINAL:
+                    write_entry(folder, (part.filter(~is_client(client_id)) for part in read_parts(file)))
+                else:
+                    pl.scan_parquet(file, glob=False).filter(~is_client(client_id)).sink_parquet(folder / file.name)
     return len(having)

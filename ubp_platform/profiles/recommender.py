@@ -67,7 +67,7 @@ class Market:
 
     def __init__(self, data: Dataset, cutoff: date) -> None:
         self.data, self.cutoff = data, cutoff
-        clients = data.warehouse.read("clients").filter(pl.col("first_event_at") < cutoff)["client_index"].to_numpy()
+        clients = data.seen_before(cutoff)
         counts = [
             purchases(data, clients[:: len(clients) // MAX_COUNTED_CLIENTS + 1], cutoff, days)
             for days in HALF_LIVES_DAYS
@@ -126,12 +126,9 @@ class Recommender:
     @classmethod
     def fit(cls, data: Dataset, fit_end: date, horizon_days: int) -> "Recommender":
         rng, features, targets = np.random.default_rng(data.config.seed), [], []
-        clients = data.warehouse.read("clients")
         for back in range(1, TRAINING_CUTOFFS + 1):
             cutoff = window_end(fit_end, -back * horizon_days)
-            seen = rng.permutation(clients.filter(pl.col("first_event_at") < cutoff)["client_index"].to_numpy())[
-                :MAX_COUNTED_CLIENTS
-            ]
+            seen = rng.permutation(data.seen_before(cutoff))[:MAX_COUNTED_CLIENTS]
             buyers = (
                 seen[bought_next(data, seen, cutoff, horizon_days).sum(1) > 0][:CLIENTS_PER_CUTOFF]
                 if len(seen)

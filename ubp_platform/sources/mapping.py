@@ -15,6 +15,7 @@ from ubp_platform.warehouse.models import identifier, literal
 ID_ROLES = ("client_id", "product_id", "url")
 NUMBER_ROLES = ("price", "amount", "quantity")
 TEXT_ROLES = ("timestamp", "time_of_day", "event", "category", "name", "query")
+_SPACES = ("chr(32)", "chr(9)", "chr(160)")
 FLOAT_TYPES = ("DOUBLE", "FLOAT", "DECIMAL")
 
 
@@ -22,7 +23,10 @@ def as_text(cell: str, sql_type: str) -> str:
     """A cell as trimmed text, or null if blank. A whole number that was stored as a float loses its `.0`."""
     if sql_type.startswith(FLOAT_TYPES):
         return rf"nullif(regexp_replace({cell}::varchar, '\.0+$', ''), 'nan')"
-    return f"nullif(trim({cell}::varchar, ' ' || chr(9) || chr(160)), '')"
+    text = f"{cell}::varchar"
+    # Trimming is slow, and seldom needed.
+    is_tidy = f"unicode({text}) between 33 and 126" + "".join(f" and not suffix({text}, {end})" for end in _SPACES)
+    return f"if({is_tidy}, {text}, nullif(trim({text}, {' || '.join(_SPACES)}), ''))"
 
 
 def holds_real_numbers(file: Path) -> bool:
@@ -65,7 +69,8 @@ def open_source(
 
         def written(cells: list[str]) -> duckdb.DuckDBPyRelation:
             texts = [as_text(cell, "VARCHAR") for cell in cells if types[cell] == "VARCHAR"]
-            return connection.sql(f"select unnest([{', '.join(texts)}]::varchar[]) as value from file_rows")
+            selects = [f"select {text} as value from file_rows" for text in texts]
+            return connection.sql(" union all ".join(selects) or "select null::varchar as value")
 
         numbers = [mapped[role] for role in NUMBER_ROLES if role in mapped] + list(others.values())
         default = "." if holds_real_numbers(file) else None
@@ -75,7 +80,10 @@ def open_source(
 
         columns = [f"{value} as {role}" for role, value in values.items()]
         columns += [f"{as_text(cell, types[cell])} as {identifier('other:' + name)}" for name, cell in others.items()]
-        filled = [f"{as_text(cell, types[cell])} is not null" for cell in (*mapped.values(), *types)]
+        filled = [
+            f"{cell if types[cell] == 'BIGINT' else as_text(cell, types[cell])} is not null"
+            for cell in (*mapped.values(), *types)
+        ]
         connection.sql(f"""
             create temp view source as
             select {literal(file.name)} as source_file, source_row, broken_line, {", ".join(columns)},

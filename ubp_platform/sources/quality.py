@@ -9,6 +9,16 @@ from ubp_platform.timeline import Timeline, days_between, utc_text
 from ubp_platform.warehouse.engine import Warehouse
 
 EXAMPLES = 5
+ACCOUNTED_TABLES = (
+    "row_counts",
+    "event_counts",
+    "daily_counts",
+    "rejects",
+    "events",
+    "client_totals",
+    "clients",
+    "client_outliers",
+)
 
 
 def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
@@ -19,15 +29,16 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
 
     times = pl.col("occurred_at")
     first, last = warehouse.scan("events").select(first=times.min(), last=times.max()).collect().row(0)
-    clients, zone = warehouse.read("clients"), warehouse.config.source.timezone
+    clients, buyers = warehouse.scan("client_totals").select(pl.len(), pl.count("first_purchase_at")).collect().row(0)
+    zone = warehouse.config.source.timezone
     summary = {
         "rows_read": counted("read")["rows"],
         "events": counted("kept"),
         "rejected": counted("rejected"),
-        "duplicates_kept": counted("repeated")["rows"],
-        "clients": len(clients.filter(pl.col("events") > 0)),
-        "buyers": clients["first_purchase_at"].count(),
-        "requested_clients": clients["is_requested"].sum(),
+        "duplicates_kept": warehouse.read("event_counts")["repeats"].sum(),
+        "clients": clients,
+        "buyers": buyers,
+        "requested_clients": warehouse.read("clients")["is_requested"].sum(),
         "first_event": utc_text(first, zone),
         "last_event": utc_text(last, zone),
         "malformed_examples": examples_of(warehouse.scan("rejects").filter(pl.col("reason").is_in(MALFORMED_REASONS))),
@@ -50,6 +61,12 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
     open_weekdays = {day.weekday() for day in days if day in present}
     if missing := [day for day in days if day not in present and day.weekday() in open_weekdays]:
         warnings.append(f"Missing days: {len(missing)} have no event, the latest being {_listed(missing[-EXAMPLES:])}.")
+    by_day = warehouse.read("event_counts").group_by("day").agg(pl.col("events", "repeats").sum()).sort("day")
+    if twice := by_day.filter(pl.col("events") >= 20, pl.col("repeats") >= pl.col("events") / 2)["day"].to_list():
+        warnings.append(
+            f"Repeated days: half or more of the rows of {_listed(twice[-EXAMPLES:])} repeat others exactly. "
+            'If a file came twice, remove it, or set source.duplicates = "drop".'
+        )
     if bots := len(warehouse.read("client_outliers")):
         warnings.append(
             f"Likely bots or shared accounts: {bots:,}. They are kept; the table client_outliers lists them."

@@ -16,8 +16,9 @@ from ubp_platform.schema import EVENT_NAMES
 from ubp_platform.sources.layouts import layout, relevant_clients
 from ubp_platform.sources.mapping import ID_ROLES, open_source
 from ubp_platform.sources.readers import find_files
-from ubp_platform.warehouse.engine import TABLE_FILE, Warehouse, copy_to
+from ubp_platform.warehouse.engine import Warehouse, copy_to
 from ubp_platform.warehouse.models import identifier, render_text
+from ubp_platform.warehouse.tables import TABLE_FILE
 
 
 def file_stamp(file: Path) -> tuple[str, int, int]:

@@ -18,9 +18,10 @@ from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.files import read_json
 from ubp_platform.networks.conditioning import sample_of
+from ubp_platform.networks.feeding import in_batches
 from ubp_platform.networks.layers import balanced_loss, start_at_base_rates
 from ubp_platform.networks.stack import StackNetwork
-from ubp_platform.networks.training import Trainer, in_batches
+from ubp_platform.networks.training import Trainer
 from ubp_platform.schema import EMBEDDING_WIDTH
 
 Tables = dict[str, pl.DataFrame]
@@ -35,9 +36,9 @@ class Stack:
 
     def fit(self, data: Dataset, tables: Tables, trainer: Trainer) -> None:
         """`tables` are those of the blocks to stack, for the snapshots whose role is `stack`."""
-        settings, device, snapshots = data.config.stack, trainer.device, data.training_snapshots("stack")
+        settings, snapshots = data.config.stack, data.training_snapshots("stack")
         rows, validation_rows = inner_window(snapshots)
-        targets, weights = (torch.from_numpy(array).to(device) for array in data.training_labels.purchases(snapshots))
+        targets, weights = map(torch.from_numpy, data.training_labels.purchases(snapshots))
         self.spec = {
             "blocks": list(tables),
             "columns": {name: table.columns for name, table in tables.items()},
@@ -55,19 +56,21 @@ class Stack:
             "labels": targets.shape[1],
         }
         self.network = network = trainer.create(lambda: StackNetwork(**self.spec["shape"]))
-        joined = joined.to(device)
         network.standardise.fit(joined)
         start_at_base_rates(network.head.leave, targets)
 
-        def losses(batch: np.ndarray) -> dict[str, torch.Tensor]:
-            return {"purchases": balanced_loss(network.head(network.merged(joined[batch])), targets[batch], weights)}
+        def load(batch: np.ndarray) -> tuple[torch.Tensor, ...]:
+            return joined[batch], targets[batch], weights
+
+        def losses(blocks: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> dict[str, torch.Tensor]:
+            return {"purchases": balanced_loss(network.head(network.merged(blocks)), targets, weights)}
 
         optimizer = RAdamScheduleFree(network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98))
-        trainer.fit(network, optimizer, losses, rows, validation_rows, budget(settings))
+        trainer.fit(network, optimizer, load, losses, rows, validation_rows, budget(settings))
         network.cpu().requires_grad_(False)
         if not settings.merged_only:
             sample = sample_of(np.arange(len(snapshots)))
-            parts = [network.merged(joined[sample].cpu()), *(part[sample] for part in kept)]
+            parts = [network.merged(joined[sample]), *(part[sample] for part in kept)]
             shares = [part.var(0).sum().clamp(min=1e-6).rsqrt().expand(part.shape[1]) for part in parts]
             network.conditioner.fit(torch.cat(parts, 1), torch.cat(shares))
 
@@ -78,7 +81,9 @@ class Stack:
                     f"The block {name} is gone or has changed since the model was trained. `ubp run` retrains."
                 )
         joined, kept = self._inputs(tables)
-        return in_batches(lambda rows: self.network(joined[rows], [part[rows] for part in kept]), len(joined))
+        return in_batches(
+            self.network, lambda rows: (joined[rows], [part[rows] for part in kept]), len(joined), torch.device("cpu")
+        )
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)

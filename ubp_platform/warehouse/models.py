@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jinja2
 
@@ -23,6 +23,7 @@ class SqlModel:
     description: str
     group: str
     fitted: bool
+    shards: Literal["split", "each"] | None  # whether its rows are split into shards, or it runs once for each
 
 
 def load_models(config: Config) -> dict[str, SqlModel]:
@@ -67,13 +68,15 @@ def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | No
     if not re.fullmatch(r"[a-z][a-z0-9_]*", path.stem):
         raise UbpError(f"{path}: a model's file name becomes a table name, so use only a-z, 0-9 and _.")
     refs: list[str] = []
-    options: dict[str, Any] = {"group": replaces.group, "fitted": replaces.fitted} if replaces else {}
+    options: dict[str, Any] = vars(replaces).copy() if replaces else {}
 
     def ref(name: str) -> str:
         refs.append(name)
         return identifier(name)
 
     def model(**given: Any) -> str:
+        if given.get("shards", "each") not in ("split", "each"):
+            raise UbpError(f"{path}: shards must be 'each' or 'split'.")
         options.update(given)
         return ""
 
@@ -91,4 +94,5 @@ def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | No
         description,
         group=options.get("group", "warehouse"),
         fitted=options.get("fitted", False),
+        shards=options.get("shards"),
     )
