@@ -6,12 +6,14 @@ for name in [name for name in os.environ if name.startswith(("UBP_", "DAGSTER_",
 
 import pytest
 from filelock import FileLock
-from hypothesis import settings
+from hypothesis import Phase, settings
 from support import Shop
 
 from ubp_platform.sources.simulator import simulate
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None, phases=[Phase.explicit, Phase.generate]
+)
 settings.load_profile("seeded")
 
 

@@ -7,15 +7,18 @@ import polars as pl
 import pytest
 from support import HOLDOUT_START
 
+import ubp_platform
 from ubp_platform.config import Config, load_config
 from ubp_platform.encoders.contrastive import ContrastiveEncoder
-from ubp_platform.encoders.registry import ENCODERS, all_blocks, trained_blocks
+from ubp_platform.encoders.registry import ENCODERS, EXTRA_ENCODERS, all_blocks, trained_blocks
 from ubp_platform.files import read_json
 from ubp_platform.networks.training import Trainer
 from ubp_platform.pipeline.stack_steps import final_vectors, tables_at
 from ubp_platform.warehouse.models import load_models
 
-NAMES = [*all_blocks(Config(), load_models(Config())), "final_embedding"]
+EVERY_ENCODER = [*ENCODERS, *EXTRA_ENCODERS.values()]
+WITH_EXTRAS = Config(stack={"extra_blocks": list(EXTRA_ENCODERS)})
+NAMES = [*all_blocks(WITH_EXTRAS, load_models(WITH_EXTRAS)), "final_embedding"]
 NOBODY, ONCE, BOT, TWIN, NOVEL = 9001, 9002, 9003, 9004, 9005
 CUTOFF = date.fromisoformat(HOLDOUT_START)
 
@@ -28,6 +31,16 @@ def embed(build, client_ids, cutoff=CUTOFF):
     tables = tables_at(data, data.snapshots_at(clients, cutoff))
     vectors = {name: block.vectors(tables[name]) for name, block in trained_blocks(data).items()}
     return vectors | {"final_embedding": final_vectors(build, tables)}
+
+
+@pytest.fixture(scope="module")
+def published(published, tmp_path_factory):
+    """The shared shop, retrained with every extra block named in its settings."""
+    shop = published.copy(tmp_path_factory.mktemp("extras") / "shop")
+    named = f"[stack]\nextra_blocks = {list(EXTRA_ENCODERS)}"
+    shop.config.write_text(shop.config.read_text().replace("[stack]", named))
+    shop.ubp("run")
+    return shop
 
 
 @pytest.fixture(scope="module")
@@ -81,20 +94,21 @@ class TestEveryBlock:
         assert np.isfinite(vectors["odd"][name].astype(np.float16)).all()
         assert len(np.unique(vectors["odd"][name], axis=0)) == 5
 
-    def test_a_new_id_with_a_known_history_gets_that_vector(self, vectors, name):
-        np.testing.assert_allclose(vectors["odd"][name][-1], vectors["known"][name][0], atol=1e-4)
+    def test_a_new_id_with_a_known_history_gets_that_vector_unless_ids_are_learned(self, vectors, name):
+        knows_ids = name in ("velf_embedding", "final_embedding")  # here, the stack reads VELF
+        assert np.allclose(vectors["odd"][name][-1], vectors["known"][name][0], atol=1e-4) != knows_ids
 
     def test_it_finds_the_planted_tastes(self, published, name):
         assert published.json("scores")[name]["propensity_category"]["auroc"] > 0.62
 
 
-@pytest.mark.parametrize("model", [*(encoder.model_name for encoder in ENCODERS), "stack_model"])
+@pytest.mark.parametrize("model", [*(encoder.model_name for encoder in EVERY_ENCODER), "stack_model"])
 def test_each_network_learns(published, model):
     curve = read_json(published.current / "model" / model / "curve.json")
     assert min(point["validation"] for point in curve) < 0.99 * curve[0]["validation"]
 
 
-@pytest.mark.parametrize("encoder", ENCODERS)
+@pytest.mark.parametrize("encoder", EVERY_ENCODER)
 def test_a_saved_encoder_loads_as_it_was(published, encoder, tmp_path):
     data, fitted, loaded = published.build(**{encoder.section: {"max_steps": 3}}).dataset(), encoder(), encoder()
     fitted.fit(data, Trainer("test"))
@@ -102,6 +116,45 @@ def test_a_saved_encoder_loads_as_it_was(published, encoder, tmp_path):
     loaded.load(tmp_path)
     snapshots = data.warehouse.read("snapshots")
     assert np.array_equal(fitted.embed(data, snapshots), loaded.embed(data, snapshots))
+
+
+def test_nothing_fitted_sees_the_holdout(fresh, published):
+    def change(name, rows):
+        held, payload = pl.col("timestamp") >= HOLDOUT_START, rows.columns[2]
+        novel = pl.lit("[1 2 3]") if payload == "query" else pl.col(payload) % 5 - 2
+        return rows.with_columns(
+            pl.when(held).then(novel).otherwise(payload).alias(payload),
+            pl.when(held).then(pl.col("client_id") - 40).otherwise("client_id").alias("client_id"),
+        )
+
+    def digests(build):
+        return {
+            name: build.record(name)["digest"] for name in build.upstream(["stack_model"]) if build.steps[name].fitted
+        }
+
+    fresh.edit(change)
+    build = fresh.build()
+    build.ensure(["stack_model"])
+    assert build.record("sequences")["digest"] != published.build().record("sequences")["digest"]
+    assert digests(build) == digests(published.build()) and len(digests(build)) == 13
+
+
+@pytest.mark.parametrize("name", EXTRA_ENCODERS)
+def test_an_extra_block_is_tracked_reported_and_recommends(published, name):
+    assert f"{name}_model" in published.json("manifest")["mlflow_run_ids"]
+    assert f"{name}:" in (published.current / "report.html").read_text().lower()
+    profiles, warehouse = ubp_platform.open(published.workspace, published.config), published.build().warehouse
+    rows = profiles.recommend(3, repeats=False, exclude=[5], model=name)
+    bought = warehouse.read("events").filter(event_type="purchase")
+    assert len(rows) == 3 * len(profiles.embeddings()) and 5 not in rows["product_id"]
+    assert rows.join(bought, ["client_id", "product_id"]).is_empty()
+
+
+def test_the_extra_blocks_recommend_better_than_popularity(published):
+    scores = ubp_platform.open(published.workspace, published.config).recommendation_scores().filter(products="all")
+    ndcg = dict(scores.select("method", "ndcg").rows())
+    assert all(ndcg[name] > ndcg["popularity"] for name in EXTRA_ENCODERS), ndcg
+    assert "has no model 'pizza'" in published.ubp("recommend", "--model", "pizza", expect=1).err
 
 
 def test_the_multitask_model_has_its_eight_tasks(published):

@@ -49,6 +49,13 @@ def test_every_setting_is_documented():
     }
 
 
+def test_building_only_the_warehouse_loads_no_network(log):
+    code = "import sys, atexit, ubp_platform.cli.main as m; "
+    code += "atexit.register(lambda: print('torch' in sys.modules)); m.main()"
+    command = [sys.executable, "-c", code, "run", "--data", log, "--select", "aggregated_features"]
+    assert subprocess.check_output(command, text=True).splitlines()[-1] == "False"
+
+
 def test_importing_the_package_and_the_command_loads_nothing_heavy():
     code = (
         "import sys, ubp_platform.api, ubp_platform.cli.main; print({'torch', 'dagster', 'mlflow'} & set(sys.modules))"

@@ -43,7 +43,7 @@ def test_ranking_scores():
     targets = sparse.csr_array(np.array([[0, 1, 1, 1], [0, 0, 0, 0]]))
     found = metrics.ranking_scores(np.array([[0, 2], [1, 2]]), targets)
     second = 1 / np.log2(3)
-    assert found == pytest.approx({"ndcg": second / (1 + second), "recall": 1 / 3})
+    assert found == pytest.approx({"ndcg": second / (1 + second), "recall": 1 / 3, "hit_rate": 1, "mrr": 1 / 2})
 
 
 def test_calibration_and_value_scores():

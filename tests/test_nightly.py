@@ -49,6 +49,16 @@ def test_a_refresh_trains_nothing_and_needs_only_the_published_folder(shop, publ
     assert len(list((shop.workspace / "published/versions").iterdir())) == 2
 
 
+def test_a_new_id_with_a_known_history_is_published_with_that_vector(shop, published):
+    known = next(iter(published.vectors()))
+    shop.edit(
+        lambda name, rows: rows.vstack(rows.filter(client_id=known).with_columns(client_id=pl.lit(9_999, pl.Int64)))
+    )
+    shop.request(9_999)
+    shop.build(refresh=True).ensure([FINAL])
+    np.testing.assert_allclose(shop.vectors()[9_999], published.vectors()[known], atol=0.005)
+
+
 def test_a_retrain_stays_in_the_published_space_and_can_be_rolled_back(shop, published, log):
     shop.export(log, LOG_END)
     shop.build(refresh=True).ensure([FINAL])

@@ -164,7 +164,9 @@ def test_ids_come_back_exactly(client_ids, suffix):
         lines = "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in rows)
         file.write_text(as_csv([HEADER, *rows]) if suffix == "csv" else lines, "utf-8")
         found = pl.Series([row[0] for row in read(file)])
-        write_entry(file.parent, found, np.zeros((len(found), 2)), found.is_not_null())
+        write_entry(
+            file.parent, [found.to_frame().with_columns(embedding=np.zeros((len(found), 512)), has_history=True)]
+        )
         assert np.load(file.with_name("client_ids.npy")).astype(str).tolist() == client_ids
 
 
@@ -263,7 +265,8 @@ def test_missing_days_bots_and_too_few_buyers_are_named(tmp_path):
     build = stage(
         tmp_path / "a.csv", goal="data_quality", mapping='client_id = "who"\ntimestamp = "at"\nevent = "what"\n'
     )
-    missing, bots = summary(build)["warnings"]
+    missing, repeated, bots = summary(build)["warnings"]
+    assert repeated.startswith("Repeated days")
     assert "2024-02-10" in missing and "bots or shared accounts: 1." in bots
     with pytest.raises(UbpError, match=r"Too few buyers.*has 5, and needs at least 30"):
         build.ensure(["contrastive_model"])

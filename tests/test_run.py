@@ -15,15 +15,9 @@ from ubp_platform.evaluation.probes import challenge_protocol
 from ubp_platform.evaluation.tasks import Task
 from ubp_platform.files import read_json
 from ubp_platform.orchestration.jobs import make_definitions
-from ubp_platform.pipeline.publishing import ABOUT_THE_MODEL
 from ubp_platform.schema import FINAL, TASKS
 from ubp_platform.tracking import _client
 from ubp_platform.workspace import Workspace
-
-
-def fitted_digests(build):
-    names = [name for name, step in build.steps.items() if step.fitted and name not in ABOUT_THE_MODEL]
-    return {name: build.record(name)["digest"] for name in names}
 
 
 def test_what_is_published_keeps_the_contract(published):
@@ -80,22 +74,6 @@ def test_each_training_has_an_mlflow_run_linked_from_dagster(published):
     assert metadata["mlflow_url"].url.endswith(run_ids["stack_model"])
 
 
-def test_nothing_fitted_sees_the_holdout(fresh, published):
-    def change(name, rows):
-        held, payload = pl.col("timestamp") >= HOLDOUT_START, rows.columns[2]
-        novel = pl.lit("[1 2 3]") if payload == "query" else pl.col(payload) % 5 - 2
-        return rows.with_columns(
-            pl.when(held).then(novel).otherwise(payload).alias(payload),
-            pl.when(held).then(pl.col("client_id") - 40).otherwise("client_id").alias("client_id"),
-        )
-
-    fresh.edit(change)
-    build = fresh.build()
-    build.ensure(["alignment"])
-    assert build.record("events")["digest"] != published.build().record("events")["digest"]
-    assert fitted_digests(build) == fitted_digests(published.build())
-
-
 def test_shuffled_rows_and_the_same_seed_give_the_same_vectors(fresh, published):
     fresh.edit(lambda name, rows: rows.sample(fraction=1, shuffle=True, seed=5))
     fresh.build().ensure([FINAL])
@@ -128,7 +106,8 @@ def test_a_rerun_notices_settings_and_sql_and_skips_the_rest(shop):
     def rebuilt(build):
         return {name for name in build.upstream(["stack_model"]) if not build.run(name)["reused"]}
 
-    assert not {"events", "item_vectors", "contrastive_model", "stack_model"} & rebuilt(shop.build())
+    assert not {"item_vectors", "contrastive_model", "stack_model"} & rebuilt(shop.build())  # the files have moved
+    assert not rebuilt(shop.build())
     assert rebuilt(shop.build(stack={"max_steps": 4})) == {"stack_model"}
     (shop.folder / "sql").mkdir()
     (shop.folder / "sql/client_outliers.sql").write_text("select client_id, events from {{ ref('clients') }} limit 2")

@@ -114,6 +114,7 @@ class Profiles:
         in_stock: Iterable[Id] | None = None,
         exclude: Iterable[Id] = (),
         client_ids: Iterable[Id] | None = None,
+        model: str | None = None,
     ) -> pl.DataFrame:
         """`client_id`, `rank`, `product_id`, `name` and `score`. `in_stock` and `exclude` are product ids."""
         clients = (
@@ -123,7 +124,7 @@ class Profiles:
             products = server.data.items["product"]
             stocked = None if in_stock is None else _matched(in_stock, products, "products in stock")
             excluded = _matched(exclude, products, "products to exclude")
-            return server.recommend(clients.unique(), _positive(k), repeats, stocked, excluded)
+            return server.recommend(clients.unique(), _positive(k), repeats, stocked, excluded, model)
 
     def recommendation_scores(self) -> pl.DataFrame:
         """NDCG@10 and Recall@10 on the hold-out, beside the baselines."""

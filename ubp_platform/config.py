@@ -185,6 +185,65 @@ class Propensity(Training):
     learning_rate: PositiveFloat = 1e-2
 
 
+class Pisa(Training):
+    epochs: PositiveInt = 3
+    max_steps: PositiveInt = 300
+    batch_size: PositiveInt = 48
+    learning_rate: PositiveFloat = 1e-2
+    width: Annotated[int, Field(gt=0, multiple_of=8)] = 128
+    sessions: PositiveInt = 20
+    max_session_products: PositiveInt = 16
+    max_learned_ids: PositiveInt = 10_000
+    negatives: Literal["uniform", "popular"] = "uniform"
+    components: list[Literal["base_level", "spreading", "matching"]] = ["base_level", "spreading", "matching"]
+
+
+class Buhs(Training):
+    epochs: PositiveInt = 20
+    max_steps: PositiveInt = 600
+    batch_size: PositiveInt = 256
+    learning_rate: PositiveFloat = 3e-3
+    width: PositiveInt = 64
+    max_learned_ids: PositiveInt = 10_000
+    sampling: Literal["biased", "uniform"] = "biased"
+    temperature: PositiveFloat = 0.05
+    sample_size: PositiveInt = 15
+    pooling: Literal["mean", "attention", "gru"] = "mean"
+
+
+class Jepa4Rec(Training):
+    epochs: PositiveInt = 10
+    max_steps: PositiveInt = 200
+    batch_size: PositiveInt = 64
+    learning_rate: PositiveFloat = 2e-3
+    model: str | None = None
+    width: Annotated[int, Field(gt=0, multiple_of=8)] = 64
+    layers: PositiveInt = 1
+    products: PositiveInt = 12
+    max_product_tokens: PositiveInt = 22
+    pretraining_steps: Annotated[int, Field(ge=0)] = 300
+    mapping_loss: bool = True
+    fine_tune: bool = True
+
+    @model_validator(mode="after")
+    def _is_trained(self) -> Self:
+        if not (self.pretraining_steps or self.fine_tune):
+            raise ValueError("it needs pretraining_steps, fine_tune or both")
+        return self
+
+
+class Velf(Training):
+    epochs: PositiveInt = 20
+    max_steps: PositiveInt = 600
+    batch_size: PositiveInt = 256
+    learning_rate: PositiveFloat = 1e-2
+    width: PositiveInt = 16
+    max_learned_ids: PositiveInt = 20_000
+    prior: Literal["learned", "fixed", "unregularised", "none"] = "learned"
+    alpha: NonNegativeFloat = 1e-3
+    trust_after: NonNegativeFloat = 3
+
+
 class Stack(Training):
     epochs: PositiveInt = 6
     max_steps: PositiveInt = 160
@@ -283,6 +342,10 @@ class Config(Section):
     contrastive: Contrastive = Contrastive()
     multitask: Multitask = Multitask()
     propensity: Propensity = Propensity()
+    pisa: Pisa = Pisa()
+    buhs: Buhs = Buhs()
+    jepa4rec: Jepa4Rec = Jepa4Rec()
+    velf: Velf = Velf()
     stack: Stack = Stack()
     checks: Checks = Checks()
     schedule: Schedule = Schedule()

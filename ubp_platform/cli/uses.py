@@ -116,6 +116,7 @@ def recommend(
     repeats: Annotated[bool, typer.Option(help="Allow products that the customer has bought before.")] = True,
     in_stock: Annotated[Path | None, typer.Option(help="A file of the only products to offer.")] = None,
     exclude: Annotated[Path | None, typer.Option(help="A file of products never to offer.")] = None,
+    model: Annotated[str | None, typer.Option(help="Rank by an extra block: pisa, buhs, jepa4rec or velf.")] = None,
     evaluate: Annotated[
         bool, typer.Option("--evaluate", help="Score the recommender on the hold-out instead.")
     ] = False,
@@ -130,7 +131,7 @@ def recommend(
     profiles = _open(workspace, config, out, in_stock, exclude)
     if not evaluate:
         stocked = read_in_stock(Table(path=in_stock)) if in_stock else None
-        _deliver(profiles.recommend(k, repeats, stocked, _ids(exclude, "product_id")), out)
+        _deliver(profiles.recommend(k, repeats, stocked, _ids(exclude, "product_id"), model=model), out)
         return
     scores = profiles.recommendation_scores()
     _deliver(scores, out)

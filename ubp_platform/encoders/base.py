@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from safetensors import numpy as arrays
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -61,6 +62,9 @@ class Encoder(Block):
     spec: dict[str, Any]
     network: Any
 
+    def __init__(self) -> None:
+        self.tables: dict[str, np.ndarray] = {}  # what is fitted, but not by gradients
+
     @abstractmethod
     def build(self) -> nn.Module: ...
 
@@ -76,14 +80,17 @@ class Encoder(Block):
     def vectors(self, table: pl.DataFrame) -> np.ndarray:
         return table["embedding"].to_numpy(writable=True)
 
-    def apply(self, data: Dataset, load: Load, count: int) -> np.ndarray:
-        return in_batches(self.network, load, count, choose_device(data.config.compute.device))
+    def apply(self, data: Dataset, load: Load, count: int, size: int = 512) -> np.ndarray:
+        device = choose_device(data.config.compute.device)
+        return in_batches(self.network.to(device), load, count, device, size)
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)
+        arrays.save_file(self.tables, folder / "tables.safetensors")
 
     def load(self, folder: Path) -> None:
         self.spec = read_json(folder / "spec.json")
+        self.tables = arrays.load_file(folder / "tables.safetensors")
         self.network = load_weights(self.build(), folder)
 
 

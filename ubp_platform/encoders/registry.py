@@ -2,24 +2,31 @@
 
 from ubp_platform.config import Config
 from ubp_platform.encoders.base import Block, Encoder
+from ubp_platform.encoders.buhs import BuhsEncoder
 from ubp_platform.encoders.contrastive import ContrastiveEncoder
+from ubp_platform.encoders.jepa4rec import Jepa4RecEncoder
 from ubp_platform.encoders.multitask import MultitaskEncoder
 from ubp_platform.encoders.named import BehaviourFeatures, FileFeatures, SqlFeatures
+from ubp_platform.encoders.pisa import PisaEncoder
 from ubp_platform.encoders.propensity import PropensityEncoder
+from ubp_platform.encoders.velf import VelfEncoder
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.warehouse.models import SqlModel
 
 ENCODERS = (ContrastiveEncoder, MultitaskEncoder, PropensityEncoder)
+EXTRA_ENCODERS = {encoder.section: encoder for encoder in (PisaEncoder, BuhsEncoder, Jepa4RecEncoder, VelfEncoder)}
 
 
 def all_blocks(config: Config, models: dict[str, SqlModel]) -> dict[str, Block]:
-    if unknown := set(config.stack.extra_blocks) - set(models) - set(config.source.features):
+    if unknown := set(config.stack.extra_blocks) - set(EXTRA_ENCODERS) - set(models) - set(config.source.features):
         raise UbpError(
-            f"stack.extra_blocks names {', '.join(sorted(unknown))}, but there is no such model in sql.folder."
+            f"stack.extra_blocks names {', '.join(sorted(unknown))}, but there is no such model in sql.folder, "
+            f"and the extra encoders are {', '.join(EXTRA_ENCODERS)}."
         )
     blocks: list[Block] = [SqlFeatures(models["aggregated_features"]), BehaviourFeatures()]
     blocks += [encoder() for encoder in ENCODERS]
+    blocks += [encoder() for name, encoder in EXTRA_ENCODERS.items() if name in config.stack.extra_blocks]
     blocks += [FileFeatures(name) for name in config.source.features]
     blocks += [SqlFeatures(models[name]) for name in config.stack.extra_blocks if name in models]
     return {block.name: block for block in blocks}

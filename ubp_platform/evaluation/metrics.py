@@ -66,12 +66,28 @@ def value_scores(predicted: np.ndarray, actual: np.ndarray) -> dict[str, float]:
 
 
 def ranking_scores(lists: np.ndarray, targets: sparse.csr_array) -> dict[str, float]:
-    """NDCG and recall of lists of k items, over the clients that have a target."""
+    """NDCG, recall, hit rate and reciprocal rank of lists of k items, over the clients that have a target."""
     wanted, k = targets.sum(1).astype(int), lists.shape[1]
     hits = targets[np.arange(len(lists)).repeat(k), lists.ravel()].reshape(lists.shape)[wanted > 0]
     discounts, wanted = 1 / np.log2(np.arange(k) + 2), wanted[wanted > 0]
     ideal = discounts.cumsum()[np.minimum(wanted, k) - 1]
-    return {"ndcg": float((hits @ discounts / ideal).mean()), "recall": float((hits.sum(1) / wanted).mean())}
+    return {
+        "ndcg": float((hits @ discounts / ideal).mean()),
+        "recall": float((hits.sum(1) / wanted).mean()),
+        "hit_rate": float(hits.any(1).mean()),
+        "mrr": float((hits / np.arange(1, k + 1)).max(1).mean()),
+    }
+
+
+def repeat_scores(lists: np.ndarray, targets: sparse.csr_array, had: sparse.csr_array) -> dict[str, float]:
+    """NDCG of the same lists on what the client had and had not bought; and the share of repeats, less the true one."""
+    repeats, scored = sparse.csr_array(targets.multiply(had)), targets.sum(1) > 0
+    listed = had[np.arange(len(lists)).repeat(lists.shape[1]), lists.ravel()].reshape(lists.shape).mean(1)
+    return {
+        "rep": ranking_scores(lists, repeats)["ndcg"],
+        "exp": ranking_scores(lists, targets - repeats)["ndcg"],
+        "rep_bias": float((listed[scored] - repeats.sum(1)[scored] / targets.sum(1)[scored]).mean()),
+    }
 
 
 def calibration_bins(probabilities: np.ndarray, labels: np.ndarray, bins: int = 10) -> list[dict[str, float]]:

@@ -43,6 +43,10 @@ class Dataset:
         return describe_items(self.warehouse.read("items"), self.warehouse.read("catalogue"))
 
     @cached_property
+    def is_product(self) -> np.ndarray:
+        return self.items["product"].is_not_null().to_numpy()
+
+    @cached_property
     def item_vectors(self) -> ItemVectors:
         return ItemVectors.load(self.warehouse.locate("item_vectors"))
 

@@ -7,11 +7,10 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
-from sklearn.preprocessing import normalize
 
 from ubp_platform.config import Config
 from ubp_platform.features.history import History
-from ubp_platform.features.linear import indicator, principal_axes
+from ubp_platform.features.linear import indicator, principal_axes, unit_rows
 from ubp_platform.features.text import TextEncoder
 from ubp_platform.files import read_json, write_json
 
@@ -94,7 +93,7 @@ class ItemVectors:
         """Items by content width: the SVD vector of the product or URL, then the text vector. Unknown parts are 0."""
         places = self.locate(items)
         svd = sum(self.spread(field, places) @ self.factors[field] for field in ("product", "url"))
-        return np.hstack([normalize(svd), self.text.encode(items["text"])])
+        return np.hstack([unit_rows(svd), self.text.encode(items["text"])])
 
     def spread(self, field: str, places: dict[str, np.ndarray]) -> sparse.csr_array:
         """Items by the field's vocabulary."""

@@ -2,11 +2,12 @@
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import randomized_svd
 
 
 def principal_axes(matrix: np.ndarray | sparse.csr_array, width: int, seed: int) -> np.ndarray:
     """Columns by `width`: the top right singular vectors, padded with zeros where the matrix has fewer."""
+    from sklearn.utils.extmath import randomized_svd  # slow to import, and the warehouse's steps have no use for it
+
     axes = np.zeros((matrix.shape[1], width), np.float32)
     if rank := min(width, *matrix.shape):
         _, strengths, found = randomized_svd(matrix, rank, n_iter=3, random_state=seed)
@@ -18,6 +19,12 @@ def indicator(columns: np.ndarray, width: int) -> sparse.csr_array:
     """A row for each value, with a 1 in that column; empty where it is negative."""
     rows = np.flatnonzero(columns >= 0)
     return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(columns), width))
+
+
+def unit_rows(matrix: np.ndarray) -> np.ndarray:
+    """A row of zeros stays one."""
+    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+    return np.asarray(matrix / np.where(lengths > 0, lengths, 1))
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:

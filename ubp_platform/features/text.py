@@ -6,15 +6,14 @@ position has a table of its own. The table is an SVD of TF-IDF. A sentence-trans
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import normalize
 
 from ubp_platform.errors import UbpError
-from ubp_platform.features.linear import principal_axes
+from ubp_platform.features.linear import principal_axes, unit_rows
 
 MAX_TOKENS = 8_192
 MAX_FITTED_TEXTS = 100_000
@@ -42,10 +41,11 @@ class TextEncoder:
             return cls([], np.zeros((0, width), np.float32), None)
         if model:
             return cls([], principal_axes(_sentence_vectors(model, sample), width, seed), model)
-        counter = CountVectorizer(analyzer=tokens, max_features=MAX_TOKENS, binary=True, dtype=np.float32)
+        counter = _counter(max_features=MAX_TOKENS)
         counts = counter.fit_transform(sample)
         rarity = np.log1p(len(sample) / np.ravel(counts.sum(0))).astype(np.float32)
-        axes = principal_axes(normalize(counts @ sparse.diags_array(rarity)), width, seed)
+        lengths = np.sqrt(counts @ rarity**2).clip(1e-9)
+        axes = principal_axes(sparse.diags_array(1 / lengths) @ counts @ sparse.diags_array(rarity), width, seed)
         return cls(counter.get_feature_names_out().tolist(), rarity[:, None] * axes, None)
 
     def encode(self, texts: pl.Series) -> np.ndarray:
@@ -55,9 +55,15 @@ class TextEncoder:
         if distinct and self.model:
             vectors[1:] = _sentence_vectors(self.model, distinct) @ self.table
         elif distinct and self.vocabulary:
-            counter = CountVectorizer(analyzer=tokens, vocabulary=self.vocabulary, binary=True, dtype=np.float32)
+            counter = _counter(vocabulary=self.vocabulary)
             vectors[1:] = counter.transform(distinct) @ self.table
-        return normalize(vectors)[texts.rank("dense").fill_null(0).to_numpy()]
+        return unit_rows(vectors)[texts.rank("dense").fill_null(0).to_numpy()]
+
+
+def _counter(**vocabulary: Any) -> Any:
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    return CountVectorizer(analyzer=tokens, binary=True, dtype=np.float32, **vocabulary)
 
 
 def _sentence_vectors(model: str, texts: list[str]) -> np.ndarray:

@@ -31,6 +31,19 @@ class Spans:
         return Spans(self.cutoff[rows], self.start[rows], self.end[rows])
 
 
+def learned_ids(data: Dataset, limit: int) -> tuple[np.ndarray, int]:
+    """Items by fields: their rows in one table that serves all fields; and that table's size.
+
+    A rare or new value has no row, which is -1, and is known by its content alone.
+    """
+    size, columns = 0, []
+    for field in FIELDS:
+        count, places = min(len(data.item_vectors.vocabularies[field]), limit), data.item_places[field]
+        columns.append(np.where((places >= 0) & (places < count), places + size, -1))
+        size += count
+    return np.column_stack(columns), size
+
+
 class Tokenizer:
     def __init__(self, data: Dataset, settings: SequenceModel) -> None:
         self.history, self.content, self.settings = data.history, data.item_content, settings
@@ -39,16 +52,8 @@ class Tokenizer:
         self.kind_of = positions(pl.Series(data.history.event_types), known_types) + 1
         self.kinds = len(known_types) + 1
 
-        # One table serves all fields. A rare or new value has no row in it, and is known by its content alone.
-        self.ids, columns = 0, []
-        for field in FIELDS:
-            size, places = (
-                min(len(data.item_vectors.vocabularies[field]), settings.max_learned_ids),
-                data.item_places[field],
-            )
-            columns.append(np.where((places >= 0) & (places < size), places + self.ids, -1))
-            self.ids += size
-        self.ids_of = sum(indicator(column, self.ids) for column in columns)
+        ids, self.ids = learned_ids(data, settings.max_learned_ids)
+        self.ids_of = sum(indicator(column, self.ids) for column in ids.T)
 
     def past(self, snapshots: pl.DataFrame) -> Spans:
         clients, cutoff = snapshots["client_index"].to_numpy(), seconds_of(snapshots["cutoff"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ubp_platform.errors import UbpError
 from ubp_platform.networks.batch import Tokens
@@ -44,9 +44,10 @@ def fed(load: Load, batches: Iterable[np.ndarray], device: torch.device) -> Iter
 
 
 @torch.inference_mode()
-def in_batches(network: nn.Module, load: Load, count: int, device: torch.device, size: int = 512) -> np.ndarray:
+def in_batches(
+    network: Callable[..., Tensor], load: Load, count: int, device: torch.device, size: int = 512
+) -> np.ndarray:
     """The network's output for rows 0 to `count`. It is float32 throughout, so that it is alike on any machine."""
-    network.to(device)
     return np.concatenate(
         [network(*inputs).cpu().numpy() for inputs in fed(load, split(np.arange(count), size), device)]
     )

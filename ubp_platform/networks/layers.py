@@ -46,19 +46,33 @@ class TokenEmbedding(nn.Module):
         return vectors + self.age(piecewise_linear(tokens.age_days, self.age_edges)) if self.age else vectors
 
 
-class TransformerLayer(nn.Module):
-    """Pre-norm, with no position encoding: a token's age says where it stands."""
+class ProductEmbedding(nn.Module):
+    """The sum of a product's learned ids, where -1 is none, and of a projection of its content."""
 
-    def __init__(self, shape: SequenceShape) -> None:
+    def __init__(self, ids: int, content_width: int, width: int) -> None:
         super().__init__()
-        self.heads = shape.heads
-        self.query_key_value = nn.Sequential(nn.LayerNorm(shape.width), nn.Linear(shape.width, 3 * shape.width))
-        self.merge = nn.Linear(shape.width, shape.width)
-        self.feed_forward = feed_forward(shape.width, shape.feed_forward)
+        self.ids = nn.EmbeddingBag(ids + 1, width, mode="sum", padding_idx=0)
+        self.content = nn.Linear(content_width, width)
+        nn.init.normal_(self.ids.weight, std=0.02)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, content: Tensor) -> Tensor:
+        projected = self.content(content)
+        return projected + self.ids(ids.flatten(0, -2) + 1).view_as(projected)
+
+
+class TransformerLayer(nn.Module):
+    """Pre-norm, with fused attention. Whatever says where a token stands is in its vector already."""
+
+    def __init__(self, width: int, heads: int, inner: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query_key_value = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        self.feed_forward = feed_forward(width, inner)
+
+    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
         query, key, value = self.query_key_value(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(query, key, value, attn_mask=real[:, None, None])
+        attended = F.scaled_dot_product_attention(query, key, value, attn_mask=visible)
         x = x + self.merge(attended.transpose(1, 2).flatten(2))
         return x + self.feed_forward(x)
 
@@ -70,7 +84,9 @@ class SequenceEncoder(nn.Module):
         super().__init__()
         self.embedding = TokenEmbedding(shape, with_age)
         self.opening = nn.Parameter(torch.zeros(1, shape.width))  # every sequence has it, so none is empty
-        self.layers = nn.ModuleList(TransformerLayer(shape) for _ in range(shape.layers))
+        self.layers = nn.ModuleList(
+            TransformerLayer(shape.width, shape.heads, shape.feed_forward) for _ in range(shape.layers)
+        )
         self.norm = nn.LayerNorm(shape.width)
         self.lstm = averaging_lstm(shape.width) if with_lstm else None
 
@@ -87,7 +103,7 @@ class SequenceEncoder(nn.Module):
         real = place <= lengths[:, None]  # B x L
         x = F.embedding(torch.where(real & (place > 0), starts[:, None] + place, 0), vectors)
         for layer in self.layers:
-            x = layer(x, real)
+            x = layer(x, real[:, None, None])
         x = self.norm(x)
         if self.lstm:
             return self.lstm(x)[0][torch.arange(len(x), device=x.device), lengths]
@@ -146,6 +162,10 @@ def averaging_lstm(width: int, longest_memory: int = 32) -> nn.LSTM:
 
 def feed_forward(width: int, inner: int) -> nn.Module:
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width))
+
+
+def perceptron(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, 2 * outputs), nn.GELU(), nn.Linear(2 * outputs, outputs))
 
 
 def start_at_base_rates(head: nn.Module, targets: Tensor) -> None:

@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,6 +52,11 @@ class Trainer:
     def create(self, build: Callable[[], Network]) -> Network:
         torch.manual_seed(self.seed)
         return build().to(self.device)
+
+    def stage(self, name: str) -> "Trainer":
+        """A trainer for an earlier stage of the same model, with a curve and a checkpoint of its own."""
+        checkpoint = self.checkpoint and self.checkpoint.with_stem(f"{self.checkpoint.stem}-{name}")
+        return replace(self, name=f"{self.name}, {name}", checkpoint=checkpoint, curve=[], recent=[])
 
     def fit(
         self,

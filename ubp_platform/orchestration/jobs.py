@@ -3,7 +3,7 @@
 import json
 import logging
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,9 +25,12 @@ PLAIN_LOGS: dict[str, Any] = {"loggers": {"plain": {}}}
 SCHEDULED_LOCK_WAIT_SECONDS = 6 * 3600
 
 
-def make_definitions(workspace: Workspace, read_config: Callable[[], Config]) -> dg.Definitions:
+def make_definitions(
+    workspace: Workspace, read_config: Callable[[], Config], goals: Collection[str] = ()
+) -> dg.Definitions:
+    """With `goals`, they may hold no more than is needed for those assets."""
     config = read_config()
-    steps = all_steps(config)
+    steps = all_steps(config, goals)
 
     @dg.resource(description="The workspace, locked for the run, and the settings.")
     def build(context: dg.InitResourceContext) -> Iterator[Build]:
@@ -38,7 +41,7 @@ def make_definitions(workspace: Workspace, read_config: Callable[[], Config]) ->
                 wait = SCHEDULED_LOCK_WAIT_SECONDS if is_scheduled else settings.compute.lock_wait_seconds
                 held.enter_context(workspace.locked(wait))
                 published = predecessor(workspace, settings) if context.run.job_name == REFRESH else None
-                opened = open_build(workspace, settings, published.model if published else None)
+                opened = open_build(workspace, settings, published.model if published else None, goals)
                 if context.run.job_name != UPSTREAM:
                     held.enter_context(_marked_as_running(workspace, context))
             if context.run.job_name == REFRESH and not published:  # a first refresh trains the model
@@ -58,22 +61,27 @@ def make_definitions(workspace: Workspace, read_config: Callable[[], Config]) ->
     def job(name: str, description: str, assets: list[str]) -> Any:
         return dg.define_asset_job(name, dg.AssetSelection.assets(*assets), description=description)
 
+    assets = [step_asset(step) for step in steps.values() if step.name != FINAL]
+    shared: dict[str, Any] = {
+        "resources": {"build": build, "io_manager": dg.mem_io_manager},
+        "executor": dg.in_process_executor,
+        "loggers": {"console": dg.colored_console_logger, "plain": plain_logger},
+    }
+    if FINAL not in steps:
+        return dg.Definitions(assets=assets, jobs=[job(RETRAIN, "Some of the warehouse.", list(steps))], **shared)
+
     training, applying = Build(workspace, config, steps), Build(workspace, config, steps, model=Path())
     jobs = [
         job(RETRAIN, "Train, check and publish.", training.upstream([FINAL])),
         job(REFRESH, "Embed today's data with the published weights.", applying.upstream([FINAL])),
         job(UPSTREAM, f"All that {FINAL} needs.", training.upstream(steps[FINAL].deps)),
     ]
-    assets = [step_asset(step) for step in steps.values() if step.name != FINAL]
-    assets.append(final_asset(steps[FINAL], build_upstream))
     definitions = dg.Definitions(
-        assets=assets,
+        assets=[*assets, final_asset(steps[FINAL], build_upstream)],
         jobs=jobs,
         schedules=_schedules(config, retrain=jobs[0], refresh=jobs[1]),
         sensors=[_failure_sensor(config.schedule.failure_webhook)] if config.schedule.failure_webhook else [],
-        resources={"build": build, "io_manager": dg.mem_io_manager},
-        executor=dg.in_process_executor,
-        loggers={"console": dg.colored_console_logger, "plain": plain_logger},
+        **shared,
     )
     return definitions
 

@@ -1,6 +1,5 @@
 """Fitting the blocks, and applying them at the as-of date."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,21 +8,15 @@ import polars as pl
 from ubp_platform.encoders.base import Block, Encoder
 from ubp_platform.encoders.named import SqlFeatures
 from ubp_platform.networks.training import Trainer
-from ubp_platform.pipeline.data_steps import sql_step
 from ubp_platform.pipeline.fitting import train
 from ubp_platform.pipeline.step import Build, Metadata, Step
 from ubp_platform.pipeline.vector_tables import Embed, checked, write_shards
-from ubp_platform.schema import AGGREGATED_WIDTH
-from ubp_platform.warehouse.models import SqlModel
 
 
-def block_steps(blocks: dict[str, Block], models: dict[str, SqlModel]) -> list[Step]:
+def block_steps(blocks: dict[str, Block]) -> list[Step]:
     steps = []
     for block in blocks.values():
-        if isinstance(block, SqlFeatures):
-            width = AGGREGATED_WIDTH if block.name == "aggregated_features" else None
-            step = replace(sql_step(models[block.name]), group="blocks")
-            steps.append(checked(step, block.vectors, width, must_vary=False, may_skip=not width))
+        if isinstance(block, SqlFeatures):  # a model of the warehouse
             continue
         deps = ("snapshots", *block.inputs, *block.reads)
         if isinstance(block, Encoder):

@@ -1,11 +1,12 @@
 """From the source files to the warehouse's tables."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import polars as pl
 
 from ubp_platform.config import Config
@@ -15,6 +16,8 @@ from ubp_platform.files import write_json
 from ubp_platform.pipeline import data_checks
 from ubp_platform.pipeline.shards import for_each_shard
 from ubp_platform.pipeline.step import Build, Metadata, Step, code_digest, write_table
+from ubp_platform.pipeline.vector_tables import checked
+from ubp_platform.schema import AGGREGATED_WIDTH
 from ubp_platform.sources import staging
 from ubp_platform.sources.layouts import challenge_lists, given_candidates, layout
 from ubp_platform.sources.quality import ACCOUNTED_TABLES, examples_of, summarise
@@ -55,7 +58,17 @@ def data_steps(config: Config, models: dict[str, SqlModel]) -> list[Step]:
 
         return Step(name, "sources", description, run, settings=("source",), outside=stamps, kind="duckdb")
 
+    def block(name: str) -> Step:
+        def numbers(table: pl.DataFrame) -> np.ndarray:
+            return table.cast(pl.Float32).fill_null(0).to_numpy()
+
+        width = AGGREGATED_WIDTH if name == "aggregated_features" else None
+        return checked(
+            replace(sql_step(models[name]), group="blocks"), numbers, width, must_vary=False, may_skip=not width
+        )
+
     return [
+        *(block(name) for name in models if name in ("aggregated_features", *config.stack.extra_blocks)),
         staged("stg_events", models["stg_events"].description, _stage_events, lambda source: layout(source).events),
         staged(
             "stg_products",

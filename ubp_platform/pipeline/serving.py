@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.config import Config, OwnTask
+from ubp_platform.encoders.ranker import Ranker
+from ubp_platform.encoders.registry import EXTRA_ENCODERS, trained_blocks
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest, read_json, replacing, write_json
 from ubp_platform.pipeline.graph import open_build
@@ -16,7 +18,8 @@ from ubp_platform.pipeline.stack_steps import final_vectors, model_at, tables_at
 from ubp_platform.pipeline.step import code_digest
 from ubp_platform.profiles.examples import eligible
 from ubp_platform.profiles.heads import Head
-from ubp_platform.profiles.recommender import Market, Recommender, is_product
+from ubp_platform.profiles.ranking import block_scorer, top_products
+from ubp_platform.profiles.recommender import Market, Recommender
 from ubp_platform.profiles.recommender_scores import score_recommender
 from ubp_platform.profiles.versions import Version
 from ubp_platform.sources.readers import find_files
@@ -63,7 +66,13 @@ class Server:
         return self.head(name, task).predict(self.data, task, snapshots, vectors[snapshots["index"].to_numpy()])
 
     def recommend(
-        self, client_ids: pl.Series, k: int, repeats: bool, in_stock: list[str] | None, exclude: list[str]
+        self,
+        client_ids: pl.Series,
+        k: int,
+        repeats: bool,
+        in_stock: list[str] | None,
+        exclude: list[str],
+        model: str | None,
     ) -> pl.DataFrame:
         market, products, snapshots = (
             Market(self.data, self.as_of),
@@ -71,12 +80,22 @@ class Server:
             self.snapshots(client_ids),
         )
         offered = market.is_known if in_stock is None else products.is_in(in_stock).fill_null(False).to_numpy()
-        allowed = offered & is_product(self.data) & ~products.is_in(exclude).fill_null(False).to_numpy()
-        if not is_product(self.data).any():
+        allowed = offered & self.data.is_product & ~products.is_in(exclude).fill_null(False).to_numpy()
+        if not self.data.is_product.any():
             raise UbpError("There is nothing to recommend, since the log names no product.")
         if not allowed.any():
             raise UbpError("No product is left to recommend. Do the ids in the in-stock list match those in the data?")
-        ranked = self._recommender().recommend(market, snapshots["client_index"].to_numpy(), allowed, repeats, k)
+        clients = snapshots["client_index"].to_numpy()
+        if model is None:
+            ranked = self._recommender().recommend(market, clients, allowed, repeats, k)
+        elif block := self._rankers().get(model):
+            scorer = block_scorer(self.data, block, snapshots)
+            ranked = top_products(self.data, scorer, clients, self.as_of, allowed, repeats, k)
+        else:
+            raise UbpError(
+                f"The published version has no model '{model}'. Name one of {', '.join(EXTRA_ENCODERS)} in "
+                "stack.extra_blocks, and `ubp run` trains it."
+            )
         names = self.build.warehouse.read("items").join(self.build.warehouse.read("products"), "product_id")
         ranked = ranked.join(snapshots, "client_index").join(names.cast({"item_index": pl.Int64}), "item_index")
         return ranked.select("client_id", "rank", "product_id", "name", "score").sort("client_id", "rank")
@@ -85,7 +104,10 @@ class Server:
         start = self.data.timeline.holdout_start
         if str(start) < self.manifest["fitted_until"]:
             raise UbpError(f"The model was fitted on events after {start}, so there is no hold-out to score it on.")
-        return score_recommender(self.data, self._recommender(), start, self.manifest["horizon_days"])
+        return score_recommender(self.data, self._recommender(), self._rankers(), start, self.manifest["horizon_days"])
+
+    def _rankers(self) -> dict[str, Ranker]:
+        return {block.section: block for block in trained_blocks(self.data).values() if isinstance(block, Ranker)}
 
     def _recommender(self) -> Recommender:
         def fit(folder: Path) -> None:

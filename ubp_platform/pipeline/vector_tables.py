@@ -79,7 +79,7 @@ def _measured(matrices: Iterable[np.ndarray]) -> Metadata:
     rows, not_finite, totals = 0, 0, []
     for matrix in matrices:
         is_finite = np.isfinite(matrix).all(1)
-        values = matrix[is_finite].astype(np.float64)
+        values = (matrix if is_finite.all() else matrix[is_finite]).astype(np.float64)
         rows, not_finite = rows + len(values), not_finite + int((~is_finite).sum())
         totals.append([values.sum(0), np.einsum("ij,ij->j", values, values)])
     mean, square = np.sum(totals, 0) / max(rows, 1)

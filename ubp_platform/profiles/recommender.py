@@ -44,11 +44,7 @@ def purchases(
 def bought_next(data: Dataset, clients: np.ndarray, cutoff: date, horizon_days: int) -> sparse.csr_array:
     """Clients by items: 1 for a product bought in the horizon from the cut-off."""
     before, after = (purchases(data, clients, day, np.inf) for day in (cutoff, window_end(cutoff, horizon_days)))
-    return sparse.csr_array((after - before).sign().multiply(is_product(data)))
-
-
-def is_product(data: Dataset) -> np.ndarray:
-    return data.items["product"].is_not_null().to_numpy()
+    return sparse.csr_array((after - before).sign().multiply(data.is_product))
 
 
 def chunks(clients: np.ndarray, items: int) -> Iterator[np.ndarray]:
@@ -75,7 +71,7 @@ class Market:
         sales = [matrix.log1p().sum(0) for matrix in counts]
         buyers = counts[-1].sign().sum(0)
         self.popularity = sales[0]
-        self.is_known = is_product(data) & (buyers > 0)
+        self.is_known = data.is_product & (buyers > 0)
         shares = [each / max(each.sum(), 1e-9) for each in sales]
         repeat_rate = ((counts[-1] > 1.5).sum(0) + 1) / (buyers + 5)
         price = data.items["price"].cast(pl.Float32).to_numpy()

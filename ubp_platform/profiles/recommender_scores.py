@@ -1,6 +1,5 @@
 """The recommender on the hold-out, beside popularity, the client's own most bought, and ALS."""
 
-from collections.abc import Callable
 from datetime import date
 from importlib.util import find_spec
 
@@ -8,30 +7,38 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from ubp_platform.encoders.ranker import Ranker
 from ubp_platform.evaluation.metrics import ranking_scores
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.profiles.ranking import Scorer, as_lists, block_scorer, top_products
 from ubp_platform.profiles.recommender import (
     MAX_COUNTED_CLIENTS,
     Market,
     Recommender,
     bought_next,
-    chunks,
     purchases,
-    top_columns,
 )
 
 K = 10
 MAX_SCORED_CLIENTS = 5_000
-Scorer = Callable[[np.ndarray], np.ndarray]
 
 
-def score_recommender(data: Dataset, recommender: Recommender, cutoff: date, horizon_days: int) -> pl.DataFrame:
+def next_buyers(data: Dataset, cutoff: date, horizon_days: int) -> tuple[np.ndarray, pl.DataFrame]:
+    """A sorted sample of those who had bought by the cut-off; and snapshots of some who bought again in the horizon."""
+    known = data.clients.filter(pl.col("first_purchase_at") < cutoff)
+    known = known.gather_every(len(known) // MAX_COUNTED_CLIENTS + 1).sort("client_index")
+    buyers = known.filter(bought_next(data, known["client_index"].to_numpy(), cutoff, horizon_days).sum(1) > 0)
+    return known["client_index"].to_numpy(), data.snapshots_at(
+        buyers.gather_every(len(buyers) // MAX_SCORED_CLIENTS + 1), cutoff
+    )
+
+
+def score_recommender(
+    data: Dataset, recommender: Recommender, blocks: dict[str, Ranker], cutoff: date, horizon_days: int
+) -> pl.DataFrame:
     """For `new` products, both the lists and the targets leave out what the client had bought before."""
-    market = Market(data, cutoff)
-    known = data.warehouse.read("clients").filter(pl.col("first_purchase_at") < cutoff)["client_index"].to_numpy()
-    known = known[:: len(known) // MAX_COUNTED_CLIENTS + 1]
-    clients = known[bought_next(data, known, cutoff, horizon_days).sum(1) > 0]
-    clients = clients[:: len(clients) // MAX_SCORED_CLIENTS + 1]
+    market, (known, snapshots) = Market(data, cutoff), next_buyers(data, cutoff, horizon_days)
+    clients = snapshots["client_index"].to_numpy()
     had, bought = purchases(data, clients, cutoff, np.inf).sign(), bought_next(data, clients, cutoff, horizon_days)
     tie_break = market.popularity / (market.popularity.max() + 1)
     scorers: dict[str, Scorer] = {
@@ -41,28 +48,16 @@ def score_recommender(data: Dataset, recommender: Recommender, cutoff: date, hor
     if find_spec("implicit"):
         client_factors, item_factors = fit_als(purchases(data, known, cutoff, 112), data.config.seed)
         scorers["als"] = lambda chunk: client_factors[np.searchsorted(known, chunk)] @ item_factors.T
-
-    def baseline(scorer: Scorer, repeats: bool) -> np.ndarray:
-        lists = []
-        for chunk in chunks(clients, len(tie_break)):
-            barred = (
-                ~market.is_known
-                if repeats
-                else ~market.is_known | (purchases(data, chunk, cutoff, np.inf) > 0).toarray()
-            )
-            lists.append(top_columns(np.where(barred, -np.inf, scorer(chunk)), K))
-        return np.vstack(lists)
+    scorers |= {name: block_scorer(data, block, snapshots) for name, block in blocks.items()}
 
     rows = []
     for products, repeats, targets in (("all", True, bought), ("new", False, bought - bought.multiply(had))):
-        ours = recommender.recommend(market, clients, market.is_known, repeats, K)
-        lists = {"ubp": np.zeros((len(clients), K), int)}  # item 0 is no product, so a short list scores nothing there
-        lists["ubp"][np.searchsorted(clients, ours["client_index"]), ours["rank"] - 1] = ours["item_index"]
-        lists |= {name: baseline(scorer, repeats) for name, scorer in scorers.items()}
-        rows += [
-            {"products": products, "method": name, **ranking_scores(top, sparse.csr_array(targets))}
-            for name, top in lists.items()
-        ]
+        ranked = {"ubp": recommender.recommend(market, clients, market.is_known, repeats, K)}
+        for name, scorer in scorers.items():
+            ranked[name] = top_products(data, scorer, clients, cutoff, market.is_known, repeats, K)
+        for name, top in ranked.items():
+            scores = ranking_scores(as_lists(top, clients, K), sparse.csr_array(targets))
+            rows.append({"products": products, "method": name, "ndcg": scores["ndcg"], "recall": scores["recall"]})
     return pl.DataFrame(rows)
 
 

@@ -1,0 +1,59 @@
+"""What test_scale.py runs inside a network namespace: a Ray cluster, a refresh on it, and a training."""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import struct
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import ray
+from support import Shop
+
+from ubp_platform.errors import UbpError
+from ubp_platform.files import remove
+from ubp_platform.schema import FINAL
+
+SET_FLAGS, UP = 0x8914, 1
+
+
+def kill_a_worker_in_training(checkpoints, outcome):
+    while not any(checkpoints.glob("*.safetensors")):
+        time.sleep(0.02)
+    ours = psutil.Process().children(recursive=True)
+    worker = next(process for process in ours if "RayTrainWorker" in " ".join(process.cmdline()[:1]))
+    os.kill(worker.pid, signal.SIGKILL)
+    outcome["killed"] = True
+
+
+assert not Path("/proc/net/route").read_text().splitlines()[1:], "Ray must have no way out"
+fcntl.ioctl(socket.socket(), SET_FLAGS, struct.pack("16sH14x", b"lo", UP))
+shop, outcome = Shop(Path(sys.argv[1])), {}
+with tempfile.TemporaryDirectory() as scratch:
+    ray.init("local", num_cpus=3, include_dashboard=False, _temp_dir=scratch, object_store_memory=100_000_000)
+    compute = {"engine": "ray", "ray_address": "auto", "shards": 2, "memory_gb": 0.5, "checkpoint_seconds": 0}
+    remove(shop.workspace / "build")
+    shop.build(refresh=True, compute=compute).ensure([FINAL])
+
+    Path("sql").mkdir()
+    Path("sql/sequences.sql").write_text("select no_such_column from {{ ref('events') }}")
+    try:
+        shop.build(compute=compute, sql={"folder": Path("sql").resolve()}).ensure(["sequences"])
+    except UbpError as error:
+        outcome["mistake"] = str(error)
+
+    shop.config.write_text(shop.config.read_text() + "\n[compute]\nshards = 2\n")
+    build = shop.build(compute=compute)
+    watcher = threading.Thread(
+        target=kill_a_worker_in_training, args=(build.checkpoints("contrastive_model"), outcome), daemon=True
+    )
+    watcher.start()
+    build.ensure(["contrastive_model"])
+    ray.shutdown()
+Path("outcome.json").write_text(json.dumps(outcome))
