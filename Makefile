@@ -9,7 +9,7 @@ run: .venv/installed
 	.venv/bin/dagster asset materialize --select final_embedding
 
 test: .venv/installed-dev
-	.venv/bin/pytest -n 2 --dist loadfile
+	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

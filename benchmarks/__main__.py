@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import measures
+from benchmarks import extra_blocks, measures, next_product, scale, training_speed
 from benchmarks.logs import prepare
 from ubp_platform.files import write_json
 
@@ -15,12 +15,22 @@ PLAN = {
     measures.stability: REAL,
     measures.uses: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
-    measures.audience: ["simulated"],
+    measures.audience: ["generated"],
+    scale.features: ["generated"],
+    scale.whole_run: ["generated"],
+    training_speed.training_speed: ["generated", "complete_journey"],
+    extra_blocks.pisa: ["complete_journey"],
+    extra_blocks.buhs: REAL,
+    extra_blocks.jepa4rec: ["online_retail"],
+    extra_blocks.zero_shot: ["online_retail"],
+    next_product.leave_one_out: ["online_retail"],
+    extra_blocks.velf: REAL,
+    extra_blocks.stack_gains: REAL,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in PLAN])
-parser.add_argument("--logs", nargs="+", choices=[*REAL, "simulated"])
+parser.add_argument("--logs", nargs="+", choices=[*REAL, "simulated", "generated"])
 parser.add_argument("--online-retail", type=Path, help="a copy of the Online Retail table, in place of the download")
 parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
 options = parser.parse_args()

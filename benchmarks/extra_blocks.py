@@ -1,91 +1,27 @@
 """The four extra blocks, each against its own controls, on the first hold-out window and with three seeds."""
 
-import shutil
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+import polars as pl
 import torch
 from scipy import sparse
 
-from benchmarks.logs import Log
+from benchmarks.logs import Log, prepare
+from benchmarks.window import SEEDS, Figures, Window, over_seeds
+from ubp_platform.encoders.base import Block
 from ubp_platform.encoders.registry import EXTRA_ENCODERS, trained_blocks
 from ubp_platform.evaluation.metrics import auroc, ranking_scores, repeat_scores
 from ubp_platform.evaluation.probes import quick_protocol
 from ubp_platform.evaluation.tasks import Holdout
 from ubp_platform.features import memory
-from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.purchases import Purchases
-from ubp_platform.files import remove
 from ubp_platform.networks.training import Trainer
-from ubp_platform.pipeline.evaluation_steps import HOLDOUT_TABLES
-from ubp_platform.pipeline.graph import open_build
 from ubp_platform.pipeline.stack_steps import stack_tables, tables_at
-from ubp_platform.pipeline.step import Build
-from ubp_platform.profiles.ranking import Scorer, as_lists, block_scorer, top_products
-from ubp_platform.profiles.recommender import bought_next, purchases
-from ubp_platform.profiles.recommender_scores import K, next_buyers
-from ubp_platform.stacking.stack import Stack
-from ubp_platform.workspace import Workspace
+from ubp_platform.profiles.ranking import Scorer, block_scorer
+from ubp_platform.profiles.recommender import purchases
+from ubp_platform.stacking.stack import Stack, Tables
 
-SEEDS = (0, 1, 2)
 RARE = 10  # purchases in training, at most
-Figures = dict[str, float]
-
-
-@dataclass
-class Window:
-    """The clients who had bought before the hold-out and bought in its first window."""
-
-    build: Build
-
-    def __post_init__(self) -> None:
-        self.build.ensure(["training_behaviour", "stg_clients"])
-        self.data: Dataset = self.build.dataset()
-        self.cutoff, horizon_days = self.data.timeline.holdout_start, self.data.config.time.horizon_days
-        self.snapshots = next_buyers(self.data, self.cutoff, horizon_days)[1]
-        self.clients, self.purchases = self.snapshots["client_index"].to_numpy(), Purchases(self.data, self.snapshots)
-        self.had = purchases(self.data, self.clients, self.cutoff, np.inf).sign()
-        self.bought = bought_next(self.data, self.clients, self.cutoff, horizon_days)
-        self.novel = sparse.csr_array(self.bought - self.bought.multiply(self.had))
-
-    @cached_property
-    def next_baskets(self) -> sparse.csr_array:
-        futures = map(self.purchases.future, range(len(self.clients)))
-        baskets = [np.unique(each.items[memory.session_numbers(each.seconds) == 0]) for each in futures]
-        starts = np.cumsum([0, *map(len, baskets)])
-        return sparse.csr_array((np.ones(starts[-1]), np.concatenate(baskets), starts), self.bought.shape)
-
-    def lists(self, scorer: Scorer, repeats: bool, allowed: np.ndarray | None = None) -> np.ndarray:
-        allowed = self.data.is_product if allowed is None else allowed
-        return as_lists(
-            top_products(self.data, scorer, self.clients, self.cutoff, allowed, repeats, K), self.clients, K
-        )
-
-    def fitted(self, name: str, seed: int, **settings: Any) -> Any:
-        block, build = EXTRA_ENCODERS[name](), replace(self.build, config=self.build.config.changed(**{name: settings}))
-        block.fit(build.training_dataset(), Trainer(name, seed))
-        return block
-
-    def compare(
-        self, name: str, variants: dict[str, dict[str, Any]], score: Callable[["Window", Any], Figures]
-    ) -> dict[str, Any]:
-        def once(seed: int, settings: dict[str, Any]) -> Figures:
-            started = time.monotonic()
-            block = self.fitted(name, seed, **settings)
-            return {"seconds": time.monotonic() - started} | score(self, block)
-
-        return {variant: over_seeds([once(seed, settings) for seed in SEEDS]) for variant, settings in variants.items()}
-
-
-def over_seeds(runs: list[Figures]) -> dict[str, str]:
-    """The mean, and the standard deviation between seeds."""
-    return {
-        key: f"{np.mean(values := [run[key] for run in runs]):.4f} ± {np.std(values, ddof=1):.4f}" for key in runs[0]
-    }
 
 
 def pisa(log: Log) -> dict[str, Any]:
@@ -158,8 +94,9 @@ def score_jepa4rec(window: Window, block: Any) -> Figures:
     return {key: overall[key] for key in ("ndcg", "recall", "mrr")} | {"unseen": unseen["ndcg"]}
 
 
-def zero_shot(source: Log, log: Log) -> dict[str, Any]:
-    """Pre-trained on one shop, and used as it is on the other; beside the same network after one step."""
+def zero_shot(log: Log) -> dict[str, Any]:
+    """Pre-trained on Complete Journey, and used as it is on this shop; beside the same network after one step."""
+    source = prepare("complete_journey", log.folder.parent, None)
     theirs, ours, runs = Window(source.build()), Window(log.build()), {"pre-trained": [], "untrained": []}
     counts = ours.fitted("jepa4rec", 0, pretraining_steps=1, fine_tune=False).tables
     for seed in SEEDS:
@@ -199,29 +136,22 @@ def score_velf(window: Window, block: Any) -> Figures:
 
 
 def stack_gains(log: Log) -> dict[str, Any]:
-    """The final vector's mean AUROC with each extra block, less that of the same seed without any."""
-    base, side, gains = log.build(), Workspace(log.folder / "gains"), []
-    remove(side.root)
-    shutil.copytree(base.workspace.build, side.build)
+    """The final vector's mean AUROC with each extra block, less that without any. The core blocks stay as they are."""
+    window, runs = Window(log.build()), []
+    data, holdout = window.data, Holdout.read(window.build.warehouse)
+    core, tables, held = trained_blocks(data), stack_tables(window.build), tables_at(data, holdout.snapshots)
+
+    def mean_auroc(seed: int, *added: Block) -> float:
+        def tables_of(snapshots: pl.DataFrame) -> Tables:
+            return {block.name: block.table(data, snapshots) for block in added}
+
+        stack = Stack(core | {block.name: block for block in added})
+        stack.fit(data, tables | tables_of(data.training_snapshots("stack")), Trainer("stack", seed))
+        vectors = stack.embed(held | tables_of(holdout.snapshots))
+        return float(np.mean([quick_protocol(vectors, task, torch.device("cpu"))["auroc"] for task in holdout.tasks]))
+
     for seed in SEEDS:
-        config = base.config.changed(seed=seed, stack={"extra_blocks": list(EXTRA_ENCODERS)})
-        gains.append(_gains(open_build(side, config)))
-    remove(side.root)
-    return over_seeds(gains)
-
-
-def _gains(build: Build) -> Figures:
-    build.ensure(["stack_inputs", *HOLDOUT_TABLES])
-    data, holdout, blocks = build.dataset(), Holdout.read(build.warehouse), trained_blocks(build.dataset())
-    tables, held = stack_tables(build), tables_at(data, holdout.snapshots)
-    extras = {name: encoder.name for name, encoder in EXTRA_ENCODERS.items()}
-
-    def mean_auroc(*added: str) -> float:
-        stack, kept = Stack(blocks), [name for name in tables if name not in extras.values() or name in added]
-        stack.fit(data, {name: tables[name] for name in kept}, Trainer("stack", build.config.seed))
-        vectors = stack.embed(held)
-        scored = holdout.each(lambda task: quick_protocol(vectors, task, torch.device("cpu"))["auroc"])
-        return float(np.mean([score for _, score in scored]))
-
-    without = mean_auroc()
-    return {"without": without} | {name: mean_auroc(block) - without for name, block in extras.items()}
+        without = mean_auroc(seed)
+        gains = {name: mean_auroc(seed, window.fitted(name, seed)) - without for name in EXTRA_ENCODERS}
+        runs.append({"without": without} | gains)
+    return over_seeds(runs)

@@ -44,6 +44,9 @@ class Log:
         )
 
     def build(self) -> Build:
+        """After a default run, which is made if need be."""
+        if not (self.folder / "workspace/published/current").exists():
+            self.run("ubp", "run")
         return open_build(Workspace(self.folder / "workspace"), load_config(self.folder / "ubp.toml"))
 
 
@@ -56,6 +59,8 @@ def prepare(name: str, work: Path, online_retail: Path | None) -> Log:
         (log.folder / "ubp.toml").write_text('[source]\ndemo = "complete_journey"\n')
     elif name == "online_retail":
         log.run("ubp", "init", online_retail.resolve() if online_retail else _download(log.folder))
+    elif name == "generated":
+        (log.folder / "ubp.toml").write_text("[checks]\nmetric_floors = false  # its events are random\n")
     else:
         log.run("ubp", "simulate", "log")
         (log.folder / "ubp.toml").write_text('[source]\nchallenge = "log"\n')

@@ -40,7 +40,6 @@ def speed(log: Log) -> dict[str, Any]:
 
 
 def quality(log: Log) -> dict[str, Any]:
-    _ensure_run(log)
     build = log.build()
     data, holdout, found = build.dataset(), Holdout.read(build.warehouse), evaluation(build)
     scores = {name: {task: score["auroc"] for task, score in tasks.items()} for name, tasks in found["scores"].items()}
@@ -55,7 +54,6 @@ def quality(log: Log) -> dict[str, Any]:
 
 def stability(log: Log) -> dict[str, Any]:
     """A model with another seed and a week less data is published, and then today's takes over from it."""
-    _ensure_run(log)
     side, as_of = log.folder / "earlier", log.build().dataset().timeline.as_of
     remove(side)
     log.run("ubp", "run", "--workspace", side, "--as-of", as_of - timedelta(7), UBP_SEED="1")
@@ -68,10 +66,10 @@ def stability(log: Log) -> dict[str, Any]:
 def uses(log: Log) -> dict[str, Any]:
     from benchmarks.spend import classic_scores
 
-    _ensure_run(log)
+    data = log.build().dataset()
     profiles = ubp_platform.open(log.folder / "workspace", log.folder / "ubp.toml")
     facts = profiles.backtest("spend")
-    classic = classic_scores(log.build().dataset(), date.fromisoformat(facts["tested_from"]), facts["horizon_days"])
+    classic = classic_scores(data, date.fromisoformat(facts["tested_from"]), facts["horizon_days"])
     ranking = {
         f"{row.pop('method')}, {row.pop('products')}": row for row in profiles.recommendation_scores().to_dicts()
     }
@@ -100,8 +98,3 @@ def audience(log: Log) -> dict[str, Any]:
     ).seconds
     remove(log.folder / "million")
     return {"seconds": seconds}
-
-
-def _ensure_run(log: Log) -> None:
-    if not (log.folder / "workspace/published/current").exists():
-        log.run("ubp", "run")

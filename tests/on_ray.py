@@ -1,4 +1,4 @@
-"""What test_scale.py runs inside a network namespace: a Ray cluster, a refresh on it, and a training."""
+"""What test_cluster.py runs inside a network namespace: a Ray cluster, a refresh on it, and a training."""
 
 import fcntl
 import json

@@ -97,6 +97,11 @@ def same_vectors(one, other, tolerance=0.0):
     return one.keys() == other.keys() and all(np.abs(one[key] - other[key]).max() <= tolerance for key in one)
 
 
+def features(shop):
+    names = ("aggregated_features", "activity_features", "behaviour_features")
+    return [shop.build().warehouse.read(name).sort("client_id") for name in names]
+
+
 def built(folder, settings, *names):
     """Build some assets from the given settings, with paths relative to `folder`."""
     (folder / "ubp.toml").write_text(settings, "utf-8")

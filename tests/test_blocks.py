@@ -64,7 +64,7 @@ def vectors(published, tmp_path_factory):
                 .cast(pl.String)
                 .to_list()
             )
-            added.append(pl.DataFrame({"client_id": BOT, "timestamp": times + times[:1] * 25_000, "sku": 3}))
+            added.append(pl.DataFrame({"client_id": BOT, "timestamp": times + times[:1] * 25_000, "sku": 4}))
             added.append(
                 pl.DataFrame({"client_id": [ONCE, NOVEL], "timestamp": "2024-03-01 10:00:00", "sku": [3, 777_777]})
             )
@@ -155,6 +155,13 @@ def test_the_extra_blocks_recommend_better_than_popularity(published):
     ndcg = dict(scores.select("method", "ndcg").rows())
     assert all(ndcg[name] > ndcg["popularity"] for name in EXTRA_ENCODERS), ndcg
     assert "has no model 'pizza'" in published.ubp("recommend", "--model", "pizza", expect=1).err
+
+
+def test_a_retrain_that_turns_blocks_on_or_off_stays_in_the_space(published, tmp_path):
+    without = published.copy(tmp_path / "shop").build(stack={"extra_blocks": []})
+    without.ensure(["alignment"])
+    assert 0 < published.json("model/alignment/comparison")["drift"] < 0.3
+    assert 0 < without.record("alignment")["metadata"]["drift"] < 0.3
 
 
 def test_the_multitask_model_has_its_eight_tasks(published):

@@ -40,6 +40,10 @@ def test_a_mistake_gets_one_message(text, message):
     assert message in ubp("run", expect=1).err
 
 
+def test_a_default_is_stored_as_the_same_value_given_would_be():
+    assert repr(Config().model_dump()) == repr(Config().changed().model_dump())
+
+
 def test_every_setting_is_documented():
     page = (ROOT / "docs/settings.md").read_text("utf-8")
     schema = Config.model_json_schema()

@@ -163,7 +163,7 @@ def test_ids_come_back_exactly(client_ids, suffix):
         file, rows = Path(name, f"a.{suffix}"), [[client_id, *ROWS[0][1:]] for client_id in client_ids]
         lines = "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in rows)
         file.write_text(as_csv([HEADER, *rows]) if suffix == "csv" else lines, "utf-8")
-        found = pl.Series([row[0] for row in read(file)])
+        found = pl.Series("client_id", [row[0] for row in read(file)])
         write_entry(
             file.parent, [found.to_frame().with_columns(embedding=np.zeros((len(found), 512)), has_history=True)]
         )

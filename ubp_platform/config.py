@@ -51,7 +51,7 @@ TableName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
 
 
 class Table(Section):
@@ -187,14 +187,14 @@ class Propensity(Training):
 
 class Pisa(Training):
     epochs: PositiveInt = 3
-    max_steps: PositiveInt = 300
+    max_steps: PositiveInt = 48
     batch_size: PositiveInt = 48
-    learning_rate: PositiveFloat = 1e-2
-    width: Annotated[int, Field(gt=0, multiple_of=8)] = 128
-    sessions: PositiveInt = 20
+    learning_rate: PositiveFloat = 1e-3
+    width: Annotated[int, Field(gt=0, multiple_of=8)] = 256
+    sessions: PositiveInt = 10
     max_session_products: PositiveInt = 16
     max_learned_ids: PositiveInt = 10_000
-    negatives: Literal["uniform", "popular"] = "uniform"
+    negatives: Literal["uniform", "popular"] = "popular"
     components: list[Literal["base_level", "spreading", "matching"]] = ["base_level", "spreading", "matching"]
 
 
@@ -206,7 +206,7 @@ class Buhs(Training):
     width: PositiveInt = 64
     max_learned_ids: PositiveInt = 10_000
     sampling: Literal["biased", "uniform"] = "biased"
-    temperature: PositiveFloat = 0.05
+    temperature: PositiveFloat = 0.3
     sample_size: PositiveInt = 15
     pooling: Literal["mean", "attention", "gru"] = "mean"
 
@@ -215,7 +215,7 @@ class Jepa4Rec(Training):
     epochs: PositiveInt = 10
     max_steps: PositiveInt = 200
     batch_size: PositiveInt = 64
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 7e-4
     model: str | None = None
     width: Annotated[int, Field(gt=0, multiple_of=8)] = 64
     layers: PositiveInt = 1
@@ -240,7 +240,7 @@ class Velf(Training):
     width: PositiveInt = 16
     max_learned_ids: PositiveInt = 20_000
     prior: Literal["learned", "fixed", "unregularised", "none"] = "learned"
-    alpha: NonNegativeFloat = 1e-3
+    alpha: NonNegativeFloat = 1e-2
     trust_after: NonNegativeFloat = 3
 
 

@@ -37,20 +37,21 @@ class Jepa4RecEncoder(Ranker):
         return TextEncoder(body, settings.products)
 
     def fit(self, data: Dataset, trainer: Trainer) -> None:
-        examples, count = self.examples(data, trainer.seed), data.config.jepa4rec.products
+        examples, settings = self.examples(data, trainer.seed), data.config.jepa4rec
 
         def pairs(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            histories = padded([examples.purchases.past(row).latest(count) for row in batch])
+            histories = padded([examples.purchases.past(row).latest(settings.products) for row in batch])
             return histories, examples.targets(batch, TARGETS, examples.generator(batch))
 
         bought = np.concatenate(
             [examples.purchases.future(row).items for row in np.r_[examples.rows, examples.validation_rows]]
         )
-        self.learn(data, trainer, pairs, np.unique(bought), examples.rows, examples.validation_rows)
+        self.learn(settings, data.items, trainer, pairs, np.unique(bought), examples.rows, examples.validation_rows)
 
     def learn(
         self,
-        data: Dataset,
+        settings: Jepa4Rec,
+        items: pl.DataFrame,
         trainer: Trainer,
         pairs: Pairs,
         catalogue: np.ndarray,
@@ -58,10 +59,9 @@ class Jepa4RecEncoder(Ranker):
         validation_rows: np.ndarray,
     ) -> None:
         """Pre-train, then fine-tune. `catalogue` is the sorted items that `pairs` can give as next."""
-        settings = data.config.jepa4rec
         described, weights = pretrained.download(settings.model) if settings.model else (None, None)
         self.spec = {"settings": settings.model_dump(), "pretrained": described}
-        self.network, sentences = trainer.create(self.build), self.sentences(data)
+        self.network, sentences = trainer.create(self.build), self.sentences(items)
         if weights:
             self.network.get_submodule("body.model").load_state_dict(weights)
 
@@ -85,7 +85,7 @@ class Jepa4RecEncoder(Ranker):
             fit_with_adam(trainer, tuning, load_targets, rows, validation_rows, settings)
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        purchases, sentences, count = Purchases(data, snapshots), self.sentences(data), self.settings.products
+        purchases, sentences, count = Purchases(data, snapshots), self.sentences(data.items), self.settings.products
 
         def load(rows: np.ndarray) -> tuple[np.ndarray]:
             return (sentences.of(padded([purchases.past(row).latest(count) for row in rows])),)
@@ -93,9 +93,9 @@ class Jepa4RecEncoder(Ranker):
         return self.apply(data, load, len(snapshots), size=128)
 
     def product_vectors(self, data: Dataset) -> np.ndarray:
-        sentences = self.sentences(data)
+        sentences = self.sentences(data.items)
         return self.for_every_item(data, self.network, lambda items: (sentences.of(items[:, None]),))
 
-    def sentences(self, data: Dataset) -> Sentences:
+    def sentences(self, items: pl.DataFrame) -> Sentences:
         tokenize = pretrained.tokenizer_of(self.spec["pretrained"]) if self.spec["pretrained"] else hashed_tokens
-        return Sentences(data.items, tokenize, self.settings.max_product_tokens)
+        return Sentences(items, tokenize, self.settings.max_product_tokens)

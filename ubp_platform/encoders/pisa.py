@@ -45,7 +45,9 @@ class PisaEncoder(Ranker):
         self.tables |= {"strengths": associated.data, "partners": associated.indices, "starts": associated.indptr}
         self.network = network = trainer.create(self.build)
         with torch.no_grad():
-            vectors = normalize(principal_axes(normalize(by_client.log1p()), settings.width, trainer.seed))
+            factors = normalize(principal_axes(normalize(by_client.log1p()), settings.width, trainer.seed))
+            # Half of each vector is random, or a product could not be told from those that sell beside it.
+            vectors = normalize(factors + normalize(network.products.weight.numpy(force=True)))
             vectors[UNKNOWN] = 1e-3
             network.products.weight.copy_(torch.from_numpy(vectors))
             counts = torch.from_numpy(by_session.sum(0))

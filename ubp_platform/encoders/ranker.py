@@ -42,7 +42,7 @@ class Examples:
 class Ranker(Encoder):
     """A product's score for a client is the dot product of their vectors."""
 
-    inputs = ITEM_INPUTS
+    inputs: tuple[str, ...] = ITEM_INPUTS
     training_inputs: tuple[str, ...] = ("training_snapshots",)
 
     @abstractmethod

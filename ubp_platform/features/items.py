@@ -92,8 +92,8 @@ class ItemVectors:
     def content(self, items: pl.DataFrame) -> np.ndarray:
         """Items by content width: the SVD vector of the product or URL, then the text vector. Unknown parts are 0."""
         places = self.locate(items)
-        svd = sum(self.spread(field, places) @ self.factors[field] for field in ("product", "url"))
-        return np.hstack([unit_rows(svd), self.text.encode(items["text"])])
+        product, url = (self.spread(field, places) @ self.factors[field] for field in ("product", "url"))
+        return np.hstack([unit_rows(product + url), self.text.encode(items["text"])])
 
     def spread(self, field: str, places: dict[str, np.ndarray]) -> sparse.csr_array:
         """Items by the field's vocabulary."""

@@ -54,5 +54,5 @@ def padded(lists: list[np.ndarray]) -> np.ndarray:
     """Arrays of one rank, stacked, each filled out with zeros to the size of the largest."""
     stacked = np.zeros((len(lists), *np.max([each.shape for each in lists], 0).clip(1)), lists[0].dtype)
     for row, each in enumerate(lists):
-        stacked[(row, *map(slice, each.shape))] = each
+        stacked[row][tuple(map(slice, each.shape))] = each
     return stacked

@@ -124,7 +124,7 @@ class Pretraining(nn.Module):
         momentum = MOMENTUM[0] + (MOMENTUM[1] - MOMENTUM[0]) * min(self.done.item() / self.steps, 1)
         for target, context in zip(self.target.parameters(), self.context.parameters(), strict=True):
             target.lerp_(context, 1 - momentum)
-        self.done += 1
+        self.done.add_(1)
 
 
 class FineTuning(nn.Module):
@@ -139,6 +139,6 @@ class FineTuning(nn.Module):
             if self.done % CATALOGUE_STEPS == 0:
                 with torch.no_grad():
                     self.vectors.copy_(torch.cat([self.context(texts) for texts in self.catalogue.split(1024)]))
-            self.done += 1
+            self.done.add_(1)
         logits = self.context(history) @ self.vectors.T / TEMPERATURE
         return {"next": -logits.log_softmax(1).gather(1, targets).mean()}

@@ -20,6 +20,7 @@ class PisaNetwork(nn.Module):
         self.positions = nn.Parameter(0.02 * torch.randn(sessions, width))
         self.layers = nn.ModuleList(TransformerLayer(width, 2, width) for _ in range(2))
         self.gate = nn.Linear(2 * width, 2)
+        self.gate.bias.data = torch.tensor([2.0, 0])  # until it has trained, the short term is noise
         self.negative_weights = nn.Buffer(torch.ones(products))
 
     def forward(self, products: Tensor, *activations: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Running the pipeline's own functions on a Ray cluster. They meet through the workspace, which every node mounts."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -72,7 +73,7 @@ def _connected(build: Build) -> Iterator[tuple[Any, Build]]:
     address, note = build.config.compute.ray_address, build.workspace.scratch / "mistake.txt"
     if not ray.is_initialized():
         try:
-            ray.init(address, logging_level="warning", runtime_env={"env_vars": NO_TELEMETRY})
+            ray.init(address, logging_level=logging.WARNING, runtime_env={"env_vars": NO_TELEMETRY})
         except (ConnectionError, ValueError) as error:
             raise UbpError(f"Cannot reach the Ray cluster at compute.ray_address, {address}: {error}") from error
     note.parent.mkdir(exist_ok=True)

@@ -16,6 +16,7 @@ from ubp_platform.networks.feeding import choose_device
 from ubp_platform.pipeline.block_steps import block_inputs
 from ubp_platform.pipeline.data_checks import OTHER_SHOP
 from ubp_platform.pipeline.evaluation_steps import HOLDOUT_TABLES
+from ubp_platform.pipeline.graph import open_build
 from ubp_platform.pipeline.stack_steps import final_vectors, load_stack, model_at, tables_at
 from ubp_platform.pipeline.step import Build, Check, Metadata, Step, Verdict
 from ubp_platform.profiles.versions import Version, predecessor
@@ -66,7 +67,9 @@ def _align_to(build: Build, published: Version, folder: Path) -> dict[str, Any]:
     earlier = earlier.gather_every(len(earlier) // MAX_EXTRA_SNAPSHOTS + 1).select(holdout.snapshots.columns)
     snapshots = holdout.snapshots.vstack(earlier)
     try:
-        old_build = model_at(build, published.model)
+        # Extra blocks may have been turned on or off since.
+        config = build.config.changed(stack={"extra_blocks": published.manifest["settings"]["stack"]["extra_blocks"]})
+        old_build = model_at(open_build(build.workspace, config), published.model)
         old = final_vectors(old_build, tables_at(old_build.dataset(), snapshots))
     except UbpError as error:
         raise UbpError(

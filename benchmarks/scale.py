@@ -1,0 +1,62 @@
+"""Time and peak memory at the challenge's size, and at a tenth of it."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from benchmarks.generated import TABLES, generate
+from benchmarks.logs import Log
+from ubp_platform.files import remove
+
+
+def events_at(log: Log, scale: float) -> Path:
+    folder = log.folder / f"scale_{scale}"
+    if not (folder / "input/relevant_clients.npy").exists():
+        generate(folder, scale)
+    return folder
+
+
+def features(log: Log) -> dict[str, Any]:
+    """From the raw files to the 166 features as one process, beside one pass of DuckDB over the same files."""
+    figures = {}
+    for scale in (0.1, 1):
+        folder = events_at(log, scale)
+        one_pass = np.median([_one_pass_seconds(folder) for _ in range(3 if scale < 1 else 1)])
+        remove(log.folder / "workspace")
+        run = log.run("ubp", "run", "--data", folder, "--select", "aggregated_features")
+        figures[scale] = {"seconds": run.seconds, "gb": run.peak_gb, "one_pass_seconds": one_pass}
+    remove(log.folder / "workspace")
+    return figures | {"help_seconds": np.median([log.run("ubp", "--help").seconds for _ in range(5)])}
+
+
+def whole_run(log: Log) -> dict[str, Any]:
+    """A default run at scale 1; then a refresh that has only the model, and cleans and embeds everything again."""
+    folder = events_at(log, 1)
+    remove(log.folder / "workspace")
+    run = log.run("ubp", "run", "--data", folder)
+    remove(log.folder / "workspace/build")
+    refresh = log.run("ubp", "refresh", "--data", folder)
+    files = [file for file in (log.folder / "workspace").rglob("*") if file.is_file()]
+    return {
+        "run_seconds": run.seconds,
+        "run_gb": run.peak_gb,
+        "refresh_seconds": refresh.seconds,
+        "refresh_gb": refresh.peak_gb,
+        "vectors": len(np.load(log.folder / "workspace/published/current/client_ids.npy")),
+        "disk_gb": sum({file.stat().st_ino: file.stat().st_size for file in files}.values()) / 1e9,
+    }
+
+
+def _one_pass_seconds(folder: Path) -> float:
+    started = time.monotonic()
+    duckdb.execute(
+        """select sum(events), max(latest) from (
+            select count(*) as events, max(timestamp::timestamp) as latest
+            from read_parquet(?, union_by_name = true) group by client_id
+        )""",
+        [[str(folder / f"{name}.parquet") for name in TABLES]],
+    ).fetchall()
+    return time.monotonic() - started

@@ -1,0 +1,74 @@
+"""The first hold-out window, on which the extra blocks are scored with three seeds."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ubp_platform.encoders.registry import EXTRA_ENCODERS
+from ubp_platform.features import memory
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.purchases import Purchases
+from ubp_platform.networks.training import Trainer
+from ubp_platform.pipeline.step import Build
+from ubp_platform.profiles.ranking import Scorer, as_lists, top_products
+from ubp_platform.profiles.recommender import bought_next, purchases
+from ubp_platform.profiles.recommender_scores import K, next_buyers
+
+SEEDS = (0, 1, 2)
+Figures = dict[str, float]
+
+
+@dataclass
+class Window:
+    """The clients who had bought before the hold-out and bought in its first window."""
+
+    build: Build
+
+    def __post_init__(self) -> None:
+        self.data: Dataset = self.build.dataset()
+        self.cutoff, horizon_days = self.data.timeline.holdout_start, self.data.config.time.horizon_days
+        self.snapshots = next_buyers(self.data, self.cutoff, horizon_days)[1]
+        self.clients, self.purchases = self.snapshots["client_index"].to_numpy(), Purchases(self.data, self.snapshots)
+        self.had = purchases(self.data, self.clients, self.cutoff, np.inf).sign()
+        self.bought = bought_next(self.data, self.clients, self.cutoff, horizon_days)
+        self.novel = sparse.csr_array(self.bought - self.bought.multiply(self.had))
+
+    @cached_property
+    def next_baskets(self) -> sparse.csr_array:
+        futures = map(self.purchases.future, range(len(self.clients)))
+        baskets = [np.unique(each.items[memory.session_numbers(each.seconds) == 0]) for each in futures]
+        starts = np.cumsum([0, *map(len, baskets)])
+        return sparse.csr_array((np.ones(starts[-1]), np.concatenate(baskets), starts), self.bought.shape)
+
+    def lists(self, scorer: Scorer, repeats: bool, allowed: np.ndarray | None = None) -> np.ndarray:
+        allowed = self.data.is_product if allowed is None else allowed
+        return as_lists(
+            top_products(self.data, scorer, self.clients, self.cutoff, allowed, repeats, K), self.clients, K
+        )
+
+    def fitted(self, name: str, seed: int, **settings: Any) -> Any:
+        block, build = EXTRA_ENCODERS[name](), replace(self.build, config=self.build.config.changed(**{name: settings}))
+        block.fit(build.training_dataset(), Trainer(name, seed))
+        return block
+
+    def compare(
+        self, name: str, variants: dict[str, dict[str, Any]], score: Callable[["Window", Any], Figures]
+    ) -> dict[str, Any]:
+        def once(seed: int, settings: dict[str, Any]) -> Figures:
+            started = time.monotonic()
+            block = self.fitted(name, seed, **settings)
+            return {"seconds": time.monotonic() - started} | score(self, block)
+
+        return {variant: over_seeds([once(seed, settings) for seed in SEEDS]) for variant, settings in variants.items()}
+
+
+def over_seeds(runs: list[Figures]) -> dict[str, str]:
+    """The mean, and the standard deviation between seeds."""
+    return {
+        key: f"{np.mean(values := [run[key] for run in runs]):.4f} ± {np.std(values, ddof=1):.4f}" for key in runs[0]
+    }
