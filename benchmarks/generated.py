@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-import duckdb
 import numpy as np
+
+from ubp_platform.warehouse.engine import connect
 
 CLIENTS, RELEVANT_CLIENTS, PRODUCTS, PAGES = 18_900_000, 1_000_000, 1_200_000, 14_800_000
 TEXTS, CATEGORIES, DAYS = 50_000, 6_900, 141
@@ -47,7 +48,7 @@ def generate(folder: Path, scale: float) -> None:
                 {subject.format(pages=pages, texts=TEXTS, products=products)}
             from {numbers} as numbers(n)"""
     (folder / "input").mkdir(parents=True, exist_ok=True)
-    with duckdb.connect() as connection:
+    with connect() as connection:
         connection.execute(MACROS)
         for name, query in queries.items():
             connection.sql(query).write_parquet(str(folder / f"{name}.parquet"), row_group_size=2**20)

@@ -4,12 +4,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 
 from benchmarks.generated import TABLES, generate
 from benchmarks.logs import Log
 from ubp_platform.files import remove
+from ubp_platform.warehouse.engine import connect
 
 
 def events_at(log: Log, scale: float) -> Path:
@@ -52,7 +52,7 @@ def whole_run(log: Log) -> dict[str, Any]:
 
 def _one_pass_seconds(folder: Path) -> float:
     started = time.monotonic()
-    duckdb.execute(
+    connect().execute(
         """select sum(events), max(latest) from (
             select count(*) as events, max(timestamp::timestamp) as latest
             from read_parquet(?, union_by_name = true) group by client_id
