@@ -20,7 +20,7 @@ PLAN = {
     scale.whole_run: ["generated"],
     training_speed.training_speed: ["generated", "complete_journey"],
     extra_blocks.pisa: ["complete_journey"],
-    extra_blocks.buhs: REAL,
+    extra_blocks.buhs: ["online_retail"],
     extra_blocks.jepa4rec: ["online_retail"],
     extra_blocks.zero_shot: ["online_retail"],
     next_product.leave_one_out: ["online_retail"],

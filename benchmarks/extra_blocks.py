@@ -21,7 +21,8 @@ from ubp_platform.profiles.ranking import Scorer, block_scorer
 from ubp_platform.profiles.recommender import purchases
 from ubp_platform.stacking.stack import Stack, Tables
 
-RARE = 10  # purchases in training, at most
+RARE_PRODUCT = 10  # purchases in training, at most
+RARE_CLIENT = 4  # training examples, at most
 
 
 def pisa(log: Log) -> dict[str, Any]:
@@ -81,15 +82,25 @@ def score_buhs(window: Window, block: Any) -> Figures:
 
 def jepa4rec(log: Log) -> dict[str, Any]:
     variants = {"full": {}, "no L_map": {"mapping_loss": False}, "no pre-training": {"pretraining_steps": 0}}
-    return Window(log.build()).compare("jepa4rec", variants, score_jepa4rec)
+    window = Window(log.build())
+    untrained = window.fitted("jepa4rec", 0, pretraining_steps=1, fine_tune=False)
+    popularity = purchases(window.data, window.clients, window.cutoff, 28).sign().sum(0)
+    controls = {
+        "popularity": lambda chunk: np.tile(popularity, (len(chunk), 1)),
+        "chance": lambda chunk: np.random.default_rng(chunk).random((len(chunk), len(popularity))),
+    }
+    scores = {name: _by_text(window, scorer, untrained) for name, scorer in controls.items()}
+    return scores | window.compare("jepa4rec", variants, score_jepa4rec)
 
 
 def score_jepa4rec(window: Window, block: Any) -> Figures:
-    """`unseen` ranks only the products that training never saw, and that are on sale by the window's end."""
-    scorer = block_scorer(window.data, block, window.snapshots)
-    on_sale = (window.had + window.bought).sum(0) > 0
-    is_unseen = on_sale & (block.training_counts(window.data) == 0)
-    overall = ranking_scores(window.lists(scorer, True, on_sale), window.bought)
+    return _by_text(window, block_scorer(window.data, block, window.snapshots), block)
+
+
+def _by_text(window: Window, scorer: Scorer, block: Any) -> Figures:
+    """`unseen` ranks only the products that the block's training never saw."""
+    is_unseen = window.data.is_product & (block.training_counts(window.data) == 0)
+    overall = ranking_scores(window.lists(scorer, True), window.bought)
     unseen = ranking_scores(window.lists(scorer, True, is_unseen), sparse.csr_array(window.bought.multiply(is_unseen)))
     return {key: overall[key] for key in ("ndcg", "recall", "mrr")} | {"unseen": unseen["ndcg"]}
 
@@ -117,7 +128,7 @@ def score_velf(window: Window, block: Any) -> Figures:
     data, rng, bought = window.data, np.random.default_rng(0), window.bought.tocoo()
     clients, products = block.embed(data, window.snapshots), block.product_vectors(data)
     client_counts = block.network.clients.counts.numpy()[block.client_ids(window.snapshots)]
-    counts, on_sale = block.training_counts(data), (window.had + window.bought).sum(0) > 0
+    counts, on_sale = block.training_counts(data), data.is_product
 
     def auc(in_clients: np.ndarray, in_products: np.ndarray) -> float:
         inside = in_clients[bought.row] & in_products[bought.col]
@@ -129,9 +140,9 @@ def score_velf(window: Window, block: Any) -> Figures:
     return {
         "all": auc(everyone, on_sale),
         "new_clients": auc(client_counts == 0, on_sale),
-        "rare_clients": auc((client_counts > 0) & (client_counts <= 5 * RARE), on_sale),
+        "rare_clients": auc((client_counts > 0) & (client_counts <= RARE_CLIENT), on_sale),
         "new_products": auc(everyone, on_sale & (counts == 0)),
-        "rare_products": auc(everyone, on_sale & (counts > 0) & (counts <= RARE)),
+        "rare_products": auc(everyone, on_sale & (counts > 0) & (counts <= RARE_PRODUCT)),
     }
 
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.logs import Log
 from benchmarks.scale import events_at
-from ubp_platform.config import load_config
+from ubp_platform.config import Contrastive, load_config
 from ubp_platform.encoders.contrastive import ContrastiveEncoder
 from ubp_platform.networks import layers
 from ubp_platform.networks.batch import Tokens
@@ -20,7 +20,8 @@ from ubp_platform.networks.training import Budget, Trainer
 from ubp_platform.pipeline.graph import open_build
 from ubp_platform.workspace import Workspace
 
-STEPS, ROUNDS = 30, 3
+STEPS, ROUNDS = 20, 3
+EVENTS_READ = Contrastive().max_events_per_token
 
 
 def training_speed(log: Log) -> dict[str, Any]:
@@ -54,7 +55,7 @@ class _Stopwatch(Trainer):
                         loss = sum(losses(*inputs).values())
                     loss.backward()
                     optimizer.step()
-                    events += sum(tokens.log_size.exp().sum().item() for tokens in inputs[:2])
+                    events += sum(tokens.log_size.exp().clamp(max=EVENTS_READ).sum().item() for tokens in inputs[:2])
                     working += time.monotonic() - arrived
             seconds = time.monotonic() - started
             return {"events_a_second": events / seconds, "waiting": 1 - working / seconds}

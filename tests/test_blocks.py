@@ -1,17 +1,18 @@
 """The contract that every block, and the stack, must keep."""
 
+import json
 from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
-from support import HOLDOUT_START
+from support import HOLDOUT_START, same_vectors
 
 import ubp_platform
 from ubp_platform.config import Config, load_config
 from ubp_platform.encoders.contrastive import ContrastiveEncoder
 from ubp_platform.encoders.registry import ENCODERS, EXTRA_ENCODERS, all_blocks, trained_blocks
-from ubp_platform.files import read_json
+from ubp_platform.files import read_json, remove
 from ubp_platform.networks.training import Trainer
 from ubp_platform.pipeline.stack_steps import final_vectors, tables_at
 from ubp_platform.warehouse.models import load_models
@@ -162,6 +163,17 @@ def test_a_retrain_that_turns_blocks_on_or_off_stays_in_the_space(published, tmp
     without.ensure(["alignment"])
     assert 0 < published.json("model/alignment/comparison")["drift"] < 0.3
     assert 0 < without.record("alignment")["metadata"]["drift"] < 0.3
+
+
+@pytest.mark.parametrize("named", [["buhs"], list(EXTRA_ENCODERS)])
+def test_a_refresh_keeps_the_published_blocks_whatever_is_named_since(shop, named, monkeypatch):
+    if len(named) > 1:
+        shop.ubp("rollback")  # to the version with no extra block
+    before = shop.vectors()
+    monkeypatch.setenv("UBP_STACK__EXTRA_BLOCKS", json.dumps(named))
+    remove(shop.workspace / "build/pisa_embedding")
+    shop.ubp("refresh")
+    assert same_vectors(shop.vectors(), before)
 
 
 def test_the_multitask_model_has_its_eight_tasks(published):

@@ -1,17 +1,22 @@
 """The formulas of the four extra blocks, on cases worked out on paper. Their contract is in test_blocks.py."""
 
 import math
+import shutil
 
 import numpy as np
 import polars as pl
 import pytest
 import torch
 from scipy import sparse
+from support import built
 
 from ubp_platform.encoders.buhs import biased_sample
 from ubp_platform.encoders.jepa4rec import Jepa4RecEncoder
+from ubp_platform.encoders.velf import VelfEncoder
+from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.metrics import ranking_scores, repeat_scores
 from ubp_platform.features import memory
+from ubp_platform.features.purchases import Bought
 from ubp_platform.features.sentences import NAME, VALUE, Sentences, hashed_tokens
 from ubp_platform.networks.buhs import BuhsNetwork
 from ubp_platform.networks.jepa4rec import Pretraining, SmallBody, TextEncoder, in_batch_loss, masked
@@ -64,6 +69,30 @@ def test_only_the_gru_reads_the_order_of_the_sample(pooling, minds_order):
     assert (
         torch.allclose(network.pooled(client, sample), network.pooled(client, sample.flip(1)), atol=1e-6) != minds_order
     )
+
+
+def test_the_basket_that_only_partly_fits_is_thinned_evenly():
+    bought = Bought(np.array([7, 1, 2, 3, 4, 5, 6, 7, 9]), np.array([0, 5, 5, 5, 5, 5, 5, 8, 8]))
+    assert bought.latest(5).tolist() == [9, 7, 6, 4, 2]
+
+
+def test_jepa4rec_refuses_products_with_no_text(log, tmp_path):
+    shutil.copytree(log, "log", ignore=shutil.ignore_patterns("product_properties.parquet"))
+    with pytest.raises(UbpError, match="names and categories"):
+        built(tmp_path, 'source.challenge = "log"\nstack.extra_blocks = ["jepa4rec"]', "jepa4rec_model")
+
+
+def test_velf_reads_only_the_named_columns_of_the_clients_table(log, tmp_path):
+    ids = np.load(log / "input/relevant_clients.npy")
+    pl.DataFrame({"id": ids, "region": ids % 2, "status": ids % 3}).write_csv("clients.csv")
+    source = f"[source]\nchallenge = '{log}'\nclients = {{path = 'clients.csv', client_id = 'id'}}\n"
+    velf = "[stack]\nextra_blocks = ['velf']\n[velf]\nmax_steps = 1\nattributes = "
+    build = built(tmp_path, f"{source}{velf}['region']", "training_snapshots", "item_vectors", "stg_clients")
+    block = VelfEncoder()
+    block.fit(build.dataset(), Trainer("test"))
+    assert {name: sorted(values) for name, values in block.spec["values"].items()} == {"region": ["0", "1"]}
+    with pytest.raises(UbpError, match="names 'age'"):
+        built(tmp_path, f"{source}{velf}['age']", "velf_model")
 
 
 def test_a_product_is_a_sentence_of_names_and_values():

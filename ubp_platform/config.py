@@ -242,6 +242,7 @@ class Velf(Training):
     prior: Literal["learned", "fixed", "unregularised", "none"] = "learned"
     alpha: NonNegativeFloat = 1e-2
     trust_after: NonNegativeFloat = 3
+    attributes: list[str] = []
 
 
 class Stack(Training):

@@ -10,6 +10,7 @@ import torch
 from ubp_platform.config import Jepa4Rec
 from ubp_platform.encoders import pretrained
 from ubp_platform.encoders.ranker import Ranker, fit_with_adam
+from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases, padded
 from ubp_platform.features.sentences import HASHED_TOKENS, Sentences, hashed_tokens
@@ -37,6 +38,8 @@ class Jepa4RecEncoder(Ranker):
         return TextEncoder(body, settings.products)
 
     def fit(self, data: Dataset, trainer: Trainer) -> None:
+        if not any(data.items.filter(data.is_product).select("text", "category").count().row(0)):
+            raise UbpError("jepa4rec knows products by their names and categories, and this log has neither.")
         examples, settings = self.examples(data, trainer.seed), data.config.jepa4rec
 
         def pairs(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ import torch
 from ubp_platform.config import Velf
 from ubp_platform.encoders.base import ITEM_INPUTS
 from ubp_platform.encoders.ranker import Ranker, fit_with_adam
+from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import FIELDS, positions
 from ubp_platform.features.linear import indicator
@@ -41,7 +42,8 @@ class VelfEncoder(Ranker):
         settings, examples = data.config.velf, self.examples(data, trainer.seed)
         trained = examples.snapshots[examples.latest_rows]
         self.tables["clients"] = np.unique(_digests(trained["client_id"]))
-        self.spec = {"settings": settings.model_dump(), "values": _common_values(_listed(data, trained))}
+        listed = _listed(data, trained, settings.attributes)
+        self.spec = {"settings": settings.model_dump(), "values": _common_values(listed)}
         clients, products = self._clients(data, examples.snapshots, examples.purchases), self._products(data)
         self.spec["shape"] = {
             "clients": len(self.tables["clients"]) + 1,
@@ -53,7 +55,7 @@ class VelfEncoder(Ranker):
         self.network = network = trainer.create(self.build)
         bought = [examples.purchases.future(row).items for row in examples.rows]
         for side, ids in (
-            (network.clients, np.repeat(clients[0][examples.rows], list(map(len, bought)))),
+            (network.clients, clients[0][examples.rows]),
             (network.products, products[0][np.concatenate(bought)]),
         ):
             side.counts.copy_(torch.from_numpy(np.bincount(ids[ids > 0], minlength=len(side.counts))))
@@ -91,15 +93,13 @@ class VelfEncoder(Ranker):
         )
         for row in range(len(snapshots)):
             if len((first := purchases.first(row)).items):
-                items, times = first.items[:FIRST_PURCHASES], np.r_[first.seconds, purchases.past(row).seconds][[0, -1]]
+                items = first.items[first.seconds <= first.seconds[:FIRST_PURCHASES][-1]]  # whole baskets
+                times = np.r_[first.seconds, purchases.past(row).seconds][[0, -1]]
                 traits[row] = data.item_content[items].sum(0) / len(items) ** 0.5
                 context[row] = np.log1p((purchases.cutoff[row] - times) / SECONDS_PER_DAY) / 4
-        listed = _listed(data, snapshots)
+        listed = _listed(data, snapshots, list(self.spec["values"]))
         flags = [
-            indicator(
-                positions(listed.get_column(name, default=pl.Series([None] * len(listed), dtype=pl.String)), values),
-                len(values),
-            ).toarray()
+            indicator(positions(listed[name], values), len(values)).toarray()
             for name, values in self.spec["values"].items()
         ]
         return [self.client_ids(snapshots), np.hstack([traits, *flags]), context]
@@ -117,9 +117,12 @@ def _digests(client_ids: pl.Series) -> np.ndarray:
     )
 
 
-def _listed(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
-    table = data.warehouse.read("stg_clients").unique("client_id", keep="last", maintain_order=True)
-    return snapshots.select("client_id").join(table, "client_id", "left", maintain_order="left")
+def _listed(data: Dataset, snapshots: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+    table, ids = data.warehouse.scan("stg_clients"), snapshots.lazy().select("client_id")
+    if missing := [name for name in columns if name not in table.collect_schema()]:
+        raise UbpError(f"velf.attributes names '{missing[0]}', but [source.clients] has no such column.")
+    table = table.select("client_id", *columns).unique("client_id", keep="last", maintain_order=True)
+    return ids.join(table, "client_id", "left", maintain_order="left").collect()
 
 
 def _common_values(listed: pl.DataFrame) -> dict[str, list[str]]:

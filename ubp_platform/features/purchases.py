@@ -19,9 +19,14 @@ class Bought(NamedTuple):
     seconds: np.ndarray
 
     def latest(self, count: int) -> np.ndarray:
-        """The latest distinct items, newest first."""
-        newest_first = self.items[::-1]
-        return newest_first[np.sort(np.unique(newest_first, return_index=True)[1])[:count]]
+        """The latest distinct items, newest first. The basket that only partly fits is thinned evenly."""
+        places = np.sort(np.unique(self.items[::-1], return_index=True)[1])
+        items, seconds = self.items[::-1][places], self.seconds[::-1][places]
+        if len(items) <= count:
+            return items
+        whole, basket = items[seconds > seconds[count - 1]], items[seconds == seconds[count - 1]]
+        room = count - len(whole)
+        return np.r_[whole, basket[np.arange(room) * len(basket) // room]]
 
 
 class Purchases:

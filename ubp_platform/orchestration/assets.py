@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from ubp_platform.errors import UbpError, explained
-from ubp_platform.pipeline.step import Build, Metadata, Step
+from ubp_platform.pipeline.step import Build, Metadata, Step, Verdict
 from ubp_platform.schema import FINAL
 
 
@@ -26,12 +26,15 @@ def step_asset(step: Step) -> dg.AssetsDefinition:
     )
     def materialize(context: dg.AssetExecutionContext) -> Iterator[Any]:
         build = _reporting(context.resources.build, context.log)
-        with plain_failure():
-            metadata = build.run(step.name)
-            verdicts = [(check, check.judge(build)) for check in step.checks]
-        context.log.info(
-            f"{step.name}: " + ("still valid" if metadata["reused"] else f"built in {metadata['seconds']} s")
-        )
+        if step.name in build.steps:
+            with plain_failure():
+                metadata = _run(build, step)
+                verdicts = [(check, check.judge(build)) for check in step.checks]
+            outcome = "still valid" if metadata["reused"] else f"built in {metadata['seconds']} s"
+        else:
+            outcome = "left out until a retrain, since the published model does not have it"
+            metadata, verdicts = {"skipped": True}, [(check, Verdict(True, outcome)) for check in step.checks]
+        context.log.info(f"{step.name}: {outcome}")
         yield dg.MaterializeResult(metadata=_shown(metadata))
         for check, verdict in verdicts:
             if not verdict.passed and not check.blocking:
@@ -58,7 +61,7 @@ def final_asset(step: Step, run_upstream: Callable[[dg.DagsterInstance], None]) 
     def publish(context: dg.OpExecutionContext) -> dg.Output[None]:
         build = _reporting(context.resources.build, context.log)
         with plain_failure():
-            metadata = build.run(step.name)
+            metadata = _run(build, step)
         context.log.info(f"Published version {metadata['version']} at {build.workspace.current}")
         return dg.Output(None, metadata=_shown(metadata))
 
@@ -72,6 +75,12 @@ def final_asset(step: Step, run_upstream: Callable[[dg.DagsterInstance], None]) 
         group_name=step.group,
         descriptions_by_output_name={"result": step.description},
     )
+
+
+def _run(build: Build, step: Step) -> Metadata:
+    """A published model may read a block that has been turned off since, and so is no asset."""
+    build.ensure(set(build.steps[step.name].deps) - set(step.deps))
+    return build.run(step.name)
 
 
 def failure_message(events: Any) -> str:

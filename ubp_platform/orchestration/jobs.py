@@ -41,7 +41,10 @@ def make_definitions(
                 wait = SCHEDULED_LOCK_WAIT_SECONDS if is_scheduled else settings.compute.lock_wait_seconds
                 held.enter_context(workspace.locked(wait))
                 published = predecessor(workspace, settings) if context.run.job_name == REFRESH else None
-                opened = open_build(workspace, settings, published.model if published else None, goals)
+                if published:
+                    opened = open_build(workspace, published.with_its_blocks(settings), published.model)
+                else:
+                    opened = open_build(workspace, settings, goals=goals)
                 if context.run.job_name != UPSTREAM:
                     held.enter_context(_marked_as_running(workspace, context))
             if context.run.job_name == REFRESH and not published:  # a first refresh trains the model

@@ -42,7 +42,7 @@ def run_pool(build: Build, load: Callable[[Build], Callable[[int], None]]) -> No
         ray.data.DataContext.get_current().enable_progress_bars = False
         pool = ray.data.ActorPoolStrategy(size=min(compute.ray_workers, len(shards)))
         numbers = ray.data.range(len(shards), override_num_blocks=len(shards)).materialize()
-        numbers.map(Embed, compute=pool, num_cpus=1, num_gpus=int(compute.device == "cuda")).materialize()
+        numbers.map(Embed, compute=pool, num_cpus=1, num_gpus=int(_uses_gpus(ray, build))).materialize()
 
 
 def run_training(build: Build, train: Callable[[Build], None]) -> None:
@@ -54,10 +54,15 @@ def run_training(build: Build, train: Callable[[Build], None]) -> None:
         storage = build.workspace.scratch / "ray"
         TorchTrainer(
             lambda: _noting_mistakes(sent, partial(train, sent)),
-            scaling_config=ray.train.ScalingConfig(num_workers=compute.ray_workers, use_gpu=compute.device == "cuda"),
+            scaling_config=ray.train.ScalingConfig(num_workers=compute.ray_workers, use_gpu=_uses_gpus(ray, build)),
             run_config=ray.train.RunConfig(storage_path=str(storage), failure_config=ray.train.FailureConfig(RETRIES)),
         ).fit()
         remove(storage)
+
+
+def _uses_gpus(ray: Any, build: Build) -> bool:
+    device = build.config.compute.device
+    return device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources())
 
 
 @contextmanager

@@ -67,9 +67,7 @@ def _align_to(build: Build, published: Version, folder: Path) -> dict[str, Any]:
     earlier = earlier.gather_every(len(earlier) // MAX_EXTRA_SNAPSHOTS + 1).select(holdout.snapshots.columns)
     snapshots = holdout.snapshots.vstack(earlier)
     try:
-        # Extra blocks may have been turned on or off since.
-        config = build.config.changed(stack={"extra_blocks": published.manifest["settings"]["stack"]["extra_blocks"]})
-        old_build = model_at(open_build(build.workspace, config), published.model)
+        old_build = model_at(open_build(build.workspace, published.with_its_blocks(build.config)), published.model)
         old = final_vectors(old_build, tables_at(old_build.dataset(), snapshots))
     except UbpError as error:
         raise UbpError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import date
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -10,17 +11,25 @@ from ubp_platform.encoders.ranker import Ranker
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.profiles.recommender import chunks, purchases, top_columns
 
+EMBEDDED_AT_ONCE = 25_000
+
 Scorer = Callable[[np.ndarray], np.ndarray]  # from clients to their scores for every item
 
 
 def block_scorer(data: Dataset, block: Ranker, snapshots: pl.DataFrame) -> Scorer:
+    """Clients are embedded a part at a time, so ask for them in order."""
     snapshots = snapshots.sort("client_index")
-    known, clients, products = (
-        snapshots["client_index"].to_numpy(),
-        block.embed(data, snapshots),
-        block.product_vectors(data),
-    )
-    return lambda chunk: clients[np.searchsorted(known, chunk)] @ products.T
+    known, products = snapshots["client_index"].to_numpy(), block.product_vectors(data)
+
+    @lru_cache(1)
+    def vectors(part: int) -> np.ndarray:
+        return block.embed(data, snapshots.slice(part * EMBEDDED_AT_ONCE, EMBEDDED_AT_ONCE))
+
+    def score(chunk: np.ndarray) -> np.ndarray:
+        places = zip(*np.divmod(np.searchsorted(known, chunk), EMBEDDED_AT_ONCE), strict=True)
+        return np.asarray(np.stack([vectors(part)[row] for part, row in places]) @ products.T)
+
+    return score
 
 
 def top_products(
@@ -28,7 +37,7 @@ def top_products(
 ) -> pl.DataFrame:
     """`client_index`, `rank`, `item_index` and `score`. Ties fall without regard to what is then bought."""
     parts = []
-    for chunk in chunks(clients, len(allowed)):
+    for chunk in chunks(np.sort(clients), len(allowed)):
         barred = ~allowed if repeats else ~allowed | (purchases(data, chunk, cutoff, np.inf) > 0).toarray()
         scores = np.where(barred, -np.inf, scorer(chunk))
         items = top_columns(scores, k)

@@ -37,6 +37,11 @@ class Version:
     def model(self) -> Path:
         return self.folder / "model"
 
+    def with_its_blocks(self, config: Config) -> Config:
+        """A model runs with the blocks that it was trained with, whichever have been turned on or off since."""
+        stack = self.manifest["settings"]["stack"]
+        return config.changed(stack={key: stack[key] for key in ("extra_blocks", "without_blocks")})
+
     @property
     def tables(self) -> dict[str, Path]:
         """Its tables about clients, by the names that they have in the warehouse."""
