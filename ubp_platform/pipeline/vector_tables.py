@@ -22,7 +22,9 @@ def write_shards(build: Build, name: str, folder: Path, load: Callable[[Build], 
 
         def write(shard: int) -> None:
             if len(snapshots := build.warehouse.read("snapshots", shard)):
-                snapshots.select(KEYS).hstack(embed(shard, snapshots)).write_parquet(folder / shard_file(shard))
+                rows = snapshots.select(KEYS).hstack(embed(shard, snapshots))
+                # Vectors hardly compress, and in small row groups they are read many times faster.
+                rows.write_parquet(folder / shard_file(shard), compression="lz4", statistics=False, row_group_size=8192)
 
         return write
 
