@@ -53,13 +53,11 @@ def quality(log: Log) -> dict[str, Any]:
 
 
 def stability(log: Log) -> dict[str, Any]:
-    """A model with another seed and a week less data is published, and then today's takes over from it."""
+    """A model is published five weeks before the log ends. One with another seed and a week more data takes over."""
     side, as_of = log.folder / "earlier", log.build().dataset().timeline.as_of
     remove(side)
-    log.run("ubp", "run", "--workspace", side, "--as-of", as_of - timedelta(7), UBP_SEED="1")
-    remove(side / "build")
-    shutil.copytree(log.folder / "workspace/build", side / "build")  # today's training need not be repeated
-    log.run("ubp", "run", "--workspace", side)
+    log.run("ubp", "run", "--workspace", side, "--as-of", as_of - timedelta(35))
+    log.run("ubp", "run", "--workspace", side, "--as-of", as_of - timedelta(28), UBP_SEED="1")
     return dict(read_json(side / "published/current/model/alignment/comparison.json"))
 
 

@@ -14,7 +14,7 @@ from ubp_platform.pipeline.fitting import train
 from ubp_platform.pipeline.step import Build, Metadata, Step
 from ubp_platform.pipeline.vector_tables import Embed, checked, shard_rows, write_shards
 from ubp_platform.schema import EMBEDDING_WIDTH
-from ubp_platform.stacking.alignment import load_rotation
+from ubp_platform.stacking.alignment import load_alignment
 from ubp_platform.stacking.stack import Stack, Tables
 
 
@@ -65,7 +65,7 @@ def load_stack(build: Build) -> Stack:
 
 
 def final_vectors(build: Build, tables: Tables) -> np.ndarray:
-    return np.asarray(load_stack(build).embed(tables) @ load_rotation(build.locate("alignment")))
+    return np.asarray(load_stack(build).embed(tables) @ load_alignment(build.locate("alignment")))
 
 
 def model_at(build: Build, model: Path) -> Build:

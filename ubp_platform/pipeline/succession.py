@@ -21,7 +21,7 @@ from ubp_platform.pipeline.stack_steps import final_vectors, load_stack, model_a
 from ubp_platform.pipeline.step import Build, Check, Metadata, Step, Verdict
 from ubp_platform.profiles.versions import Version, predecessor
 from ubp_platform.schema import EMBEDDING_WIDTH
-from ubp_platform.stacking.alignment import downstream_scores, fit_rotation, movement, save_rotation
+from ubp_platform.stacking.alignment import downstream_scores, fit_alignment, movement, save_alignment
 
 MAX_EXTRA_SNAPSHOTS = 6_000
 COMPARISON_FILE = "comparison.json"
@@ -31,7 +31,7 @@ def alignment_step(blocks: dict[str, Block]) -> Step:
     return Step(
         "alignment",
         "models",
-        "The rotation that keeps a retrained model's vectors in the published space.",
+        "The linear map that keeps a retrained model's vectors in the published space.",
         _align,
         deps=("stack_model", "training_snapshots", *HOLDOUT_TABLES, *block_inputs(blocks)),
         outside=lambda build: (published := _aligned_to(build)) and published.manifest["model_version"],
@@ -50,7 +50,7 @@ def _aligned_to(build: Build) -> Version | None:
 def _align(build: Build, folder: Path) -> Metadata:
     published = _aligned_to(build)
     if not published:
-        save_rotation(np.eye(EMBEDDING_WIDTH), folder)
+        save_alignment(np.eye(EMBEDDING_WIDTH), folder)
         write_json(folder / COMPARISON_FILE, {})
     elif build.with_model(published.model).record("stack_model")["digest"] == build.record("stack_model")["digest"]:
         shutil.copytree(
@@ -75,10 +75,10 @@ def _align_to(build: Build, published: Version, folder: Path) -> dict[str, Any]:
             "To start a new space, run once with UBP_PUBLISH__ALIGN=false, and refit the models built on the vectors."
         ) from error
     new = load_stack(build).embed(tables_at(data, snapshots))
-    rotation = fit_rotation(new, old)
-    save_rotation(rotation, folder)
+    matrix = fit_alignment(new, old)
+    save_alignment(matrix, folder)
 
-    old, new = old[: len(holdout.snapshots)], new[: len(holdout.snapshots)] @ rotation
+    old, new = old[: len(holdout.snapshots)], new[: len(holdout.snapshots)] @ matrix
     comparison: dict[str, Any] = {"published_model": published.manifest["model_version"], **movement(old, new)}
     for task in holdout.tasks:
         if task.name == "churn" and 0 < task.fitted.mean() < 1:

@@ -1,7 +1,4 @@
-"""Keeping a retrained model's vectors in the published space, and measuring how well that went.
-
-The alignment is a rotation. It loses nothing and distorts nothing, so it can be repeated week after week.
-"""
+"""Keeping a retrained model's vectors in the published space, and measuring how well that went."""
 
 from pathlib import Path
 
@@ -12,21 +9,29 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
+PULL_TO_ROTATION = 0.01  # a variance: that of a vector's weakest directions
 NEIGHBOURS = 10
 MAX_NEIGHBOUR_CLIENTS = 5_000
 
 
-def fit_rotation(new: np.ndarray, published: np.ndarray) -> np.ndarray:
-    """Both are the vectors of the same clients at the same dates."""
-    return np.asarray(orthogonal_procrustes(new.astype(np.float64), published.astype(np.float64))[0], np.float32)
+def fit_alignment(new: np.ndarray, published: np.ndarray) -> np.ndarray:
+    """The linear map between the vectors of the same clients at the same dates: least squares, pulled to a rotation.
+
+    A rotation alone would put the new model's own noise where a downstream model has learned to read the old one's.
+    Least squares alone would drop whatever the published model did not know.
+    """
+    new, published = new.astype(np.float64), published.astype(np.float64)
+    rotation, pull = orthogonal_procrustes(new, published)[0], PULL_TO_ROTATION * len(new)
+    fitted = np.linalg.solve(new.T @ new + pull * np.eye(len(rotation)), new.T @ published + pull * rotation)
+    return fitted.astype(np.float32)
 
 
-def save_rotation(rotation: np.ndarray, folder: Path) -> None:
-    save_file({"rotation": np.ascontiguousarray(rotation, np.float32)}, folder / "rotation.safetensors")
+def save_alignment(matrix: np.ndarray, folder: Path) -> None:
+    save_file({"matrix": np.ascontiguousarray(matrix, np.float32)}, folder / "alignment.safetensors")
 
 
-def load_rotation(folder: Path) -> np.ndarray:
-    return load_file(folder / "rotation.safetensors")["rotation"]
+def load_alignment(folder: Path) -> np.ndarray:
+    return load_file(folder / "alignment.safetensors")["matrix"]
 
 
 def downstream_scores(published: np.ndarray, new: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
