@@ -19,6 +19,7 @@ class PropensityNetwork(nn.Module):
         super().__init__()
         self.standardise_activity, self.standardise_tastes = Standardise(activity), Standardise(tastes)
         self.context = nn.Sequential(nn.Linear(activity, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH))
+        self.dropout = nn.Dropout(0.2)  # without it, the network leans on the last few days, which soon mislead
         self.own = nn.Linear(2 * channels, WIDTH)
         self.popularity = nn.Linear(1, WIDTH)
         self.label = nn.Parameter(torch.zeros(labels, WIDTH))
@@ -32,7 +33,7 @@ class PropensityNetwork(nn.Module):
         nn.init.normal_(taste_out.weight, std=0.015)
 
     def forward(self, habits: Tensor, activity: Tensor, tastes: Tensor) -> Tensor:
-        context = self.context(self.standardise_activity(activity))
+        context = self.dropout(self.context(self.dropout(self.standardise_activity(activity))))
         label = self.label + self.popularity(self.base_logits[:, None] / 3)
         baskets = habits.float().expm1()
         shares = 2 * (baskets / (baskets[:, :1] + 0.5)).sqrt()  # of the client's baskets, those that held the label
