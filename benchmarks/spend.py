@@ -32,7 +32,8 @@ def _bg_nbd(activity: pl.DataFrame, horizon_days: int) -> np.ndarray:
         for name in ("active_days", "days_since_first", "days_since_last", "amount")
     )
     history, mean_value = (days - 1, (first - last) / 7, first / 7), np.maximum(amount / days, 0.01)
-    visits = BetaGeoFitter(penalizer_coef=1e-3).fit(*history)
+    # Where few customers drop out, the logarithms of two parameters run to minus infinity unless they are bounded.
+    visits = BetaGeoFitter(penalizer_coef=1e-3).fit(*history, bounds=[(-7, 7)] * 4)
     value = GammaGammaFitter(penalizer_coef=1e-4).fit(days[days > 1], mean_value[days > 1])
     expected_visits = visits.conditional_expected_number_of_purchases_up_to_time(horizon_days / 7, *history)
     return np.asarray(np.nan_to_num(expected_visits) * value.conditional_expected_average_profit(days, mean_value))
