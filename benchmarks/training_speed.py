@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader
 
 from benchmarks.logs import Log
 from benchmarks.scale import events_at
-from ubp_platform.config import Contrastive, load_config
+from ubp_platform.config import Contrastive
+from ubp_platform.config_loader import load_config
 from ubp_platform.encoders.contrastive import ContrastiveEncoder
 from ubp_platform.networks import layers
 from ubp_platform.networks.batch import Tokens

@@ -9,7 +9,8 @@ import pytest
 from support import HOLDOUT_START, same_vectors
 
 import ubp_platform
-from ubp_platform.config import Config, load_config
+from ubp_platform.config import Config
+from ubp_platform.config_loader import load_config
 from ubp_platform.encoders.contrastive import ContrastiveEncoder
 from ubp_platform.encoders.registry import ENCODERS, EXTRA_ENCODERS, all_blocks, trained_blocks
 from ubp_platform.files import read_json, remove

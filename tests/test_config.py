@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from support import ROOT, ubp
 
-from ubp_platform.config import Config, load_config
+from ubp_platform.config import Config
+from ubp_platform.config_loader import load_config
 
 
 def test_the_environment_beats_the_file_and_the_file_the_preset(monkeypatch):

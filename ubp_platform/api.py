@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ubp_platform.config import OwnTask, Table, load_config
+from ubp_platform.config import OwnTask, Table
+from ubp_platform.config_loader import load_config
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.profiles.versions import require_current
 from ubp_platform.schema import FINAL, PREDICTED_TASKS
