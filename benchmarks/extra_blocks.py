@@ -9,17 +9,17 @@ from scipy import sparse
 
 from benchmarks.logs import Log, prepare
 from benchmarks.window import SEEDS, Figures, Window, over_seeds
-from ubp_platform.encoders.base import Block
-from ubp_platform.encoders.registry import EXTRA_ENCODERS, trained_blocks
+from ubp_platform.models.block import Block
+from ubp_platform.models.registry import EXTRA_ENCODERS, trained_blocks
 from ubp_platform.evaluation.metrics import auroc, ranking_scores, repeat_scores
 from ubp_platform.evaluation.probes import quick_protocol
 from ubp_platform.evaluation.tasks import Holdout
-from ubp_platform.features import memory
-from ubp_platform.networks.training import Trainer
+from ubp_platform.models.pisa import memory
+from ubp_platform.models.training import Trainer
 from ubp_platform.pipeline.stack_steps import stack_tables, tables_at
-from ubp_platform.profiles.ranking import Scorer, block_scorer
-from ubp_platform.profiles.recommender import purchases
-from ubp_platform.stacking.stack import Stack, Tables
+from ubp_platform.serving.ranking import Scorer, block_scorer
+from ubp_platform.serving.recommender import purchases
+from ubp_platform.models.stack.stack import Stack, Tables
 
 RARE_PRODUCT = 10  # purchases in training, at most
 RARE_CLIENT = 4  # training examples, at most

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from ubp_platform.config_loader import load_config
+from ubp_platform.config.loader import load_config
 from ubp_platform.pipeline.graph import open_build
 from ubp_platform.pipeline.step import Build
 from ubp_platform.workspace import Workspace

@@ -16,7 +16,7 @@ from ubp_platform.evaluation.probes import quick_protocol
 from ubp_platform.evaluation.tasks import Holdout
 from ubp_platform.files import read_json, remove, write_json
 from ubp_platform.pipeline.evaluation_steps import evaluation
-from ubp_platform.profiles.entries import write_entry
+from ubp_platform.store.entries import write_entry
 
 
 def speed(log: Log) -> dict[str, Any]:

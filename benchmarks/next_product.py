@@ -8,11 +8,11 @@ import torch
 
 from benchmarks.logs import Log
 from benchmarks.window import SEEDS, Figures, over_seeds
-from ubp_platform.config import Jepa4Rec
-from ubp_platform.encoders.jepa4rec import Jepa4RecEncoder
+from ubp_platform.config.models import Jepa4Rec
+from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
 from ubp_platform.features.purchases import padded
-from ubp_platform.networks.feeding import in_batches
-from ubp_platform.networks.training import Trainer
+from ubp_platform.models.loading import in_batches
+from ubp_platform.models.training import Trainer
 
 CORE, K = 5, 10
 

@@ -8,8 +8,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
-from ubp_platform.profiles.recommender import purchases
-from ubp_platform.profiles.recommender_scores import fit_als
+from ubp_platform.serving.recommender import purchases
+from ubp_platform.serving.recommender_scores import fit_als
 
 
 def counts_and_svd(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:

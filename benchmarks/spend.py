@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from lifetimes import BetaGeoFitter, GammaGammaFitter
 
-from ubp_platform.config import OwnTask
+from ubp_platform.config.source import OwnTask
 from ubp_platform.evaluation.metrics import value_scores
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.profiles.examples import examples, own_past
+from ubp_platform.serving.examples import examples, own_past
 
 
 def classic_scores(data: Dataset, tested_from: date, horizon_days: int) -> dict[str, dict[str, float]]:

@@ -11,13 +11,13 @@ from torch.utils.data import DataLoader
 
 from benchmarks.logs import Log
 from benchmarks.scale import events_at
-from ubp_platform.config import Contrastive
-from ubp_platform.config_loader import load_config
-from ubp_platform.encoders.contrastive import ContrastiveEncoder
-from ubp_platform.networks import layers
-from ubp_platform.networks.batch import Tokens
-from ubp_platform.networks.feeding import Load, fed, precision, split
-from ubp_platform.networks.training import Budget, Trainer
+from ubp_platform.config.models import Contrastive
+from ubp_platform.config.loader import load_config
+from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.models import layers
+from ubp_platform.models.batch import Tokens
+from ubp_platform.models.loading import Load, prefetch, precision, split
+from ubp_platform.models.training import Budget, Trainer
 from ubp_platform.pipeline.graph import open_build
 from ubp_platform.workspace import Workspace
 
@@ -62,8 +62,8 @@ class _Stopwatch(Trainer):
             return {"events_a_second": events / seconds, "waiting": 1 - working / seconds}
 
         ways = {
-            "ours": lambda: timed(fed(load, batches, self.device), budget.width, layers.LENGTH_GROUPS),
-            "padded float32": lambda: timed(fed(load, batches, self.device), 0, 1),
+            "ours": lambda: timed(prefetch(load, batches, self.device), budget.width, layers.LENGTH_GROUPS),
+            "padded float32": lambda: timed(prefetch(load, batches, self.device), 0, 1),
             "padded float32, plain Dataset": lambda: timed(
                 DataLoader(_OneByOne(load), batch_sampler=batches, collate_fn=_collated), 0, 1
             ),

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ubp_platform.encoders.registry import EXTRA_ENCODERS
-from ubp_platform.features import memory
+from ubp_platform.models.registry import EXTRA_ENCODERS
+from ubp_platform.models.pisa import memory
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases
-from ubp_platform.networks.training import Trainer
+from ubp_platform.models.training import Trainer
 from ubp_platform.pipeline.step import Build
-from ubp_platform.profiles.ranking import Scorer, as_lists, top_products
-from ubp_platform.profiles.recommender import bought_next, purchases
-from ubp_platform.profiles.recommender_scores import K, next_buyers
+from ubp_platform.serving.ranking import Scorer, as_lists, top_products
+from ubp_platform.serving.recommender import bought_next, purchases
+from ubp_platform.serving.recommender_scores import K, next_buyers
 
 SEEDS = (0, 1, 2)
 Figures = dict[str, float]

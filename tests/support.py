@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.cli.main import main
-from ubp_platform.config_loader import load_config
+from ubp_platform.config.loader import load_config
 from ubp_platform.pipeline.graph import open_build
 from ubp_platform.schema import CHALLENGE_TABLES
 from ubp_platform.workspace import Workspace

@@ -1,7 +1,7 @@
 import numpy as np
 from scipy.stats import ortho_group
 
-from ubp_platform.stacking.alignment import fit_alignment
+from ubp_platform.models.alignment import fit_alignment
 
 
 def test_what_two_models_share_is_matched_and_the_rest_fades_but_stays():

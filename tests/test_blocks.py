@@ -10,11 +10,11 @@ from support import HOLDOUT_START, same_vectors
 
 import ubp_platform
 from ubp_platform.config import Config
-from ubp_platform.config_loader import load_config
-from ubp_platform.encoders.contrastive import ContrastiveEncoder
-from ubp_platform.encoders.registry import ENCODERS, EXTRA_ENCODERS, all_blocks, trained_blocks
+from ubp_platform.config.loader import load_config
+from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.models.registry import ENCODERS, EXTRA_ENCODERS, all_blocks, trained_blocks
 from ubp_platform.files import read_json, remove
-from ubp_platform.networks.training import Trainer
+from ubp_platform.models.training import Trainer
 from ubp_platform.pipeline.stack_steps import final_vectors, tables_at
 from ubp_platform.warehouse.models import load_models
 

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT, ubp
 
 from ubp_platform.config import Config
-from ubp_platform.config_loader import load_config
+from ubp_platform.config.loader import load_config
 
 
 def test_the_environment_beats_the_file_and_the_file_the_preset(monkeypatch):

@@ -10,19 +10,19 @@ import torch
 from scipy import sparse
 from support import built
 
-from ubp_platform.encoders.buhs import biased_sample
-from ubp_platform.encoders.jepa4rec import Jepa4RecEncoder
-from ubp_platform.encoders.velf import VelfEncoder
+from ubp_platform.models.buhs.encoder import biased_sample
+from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
+from ubp_platform.models.velf.encoder import VelfEncoder
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.metrics import ranking_scores, repeat_scores
-from ubp_platform.features import memory
+from ubp_platform.models.pisa import memory
 from ubp_platform.features.purchases import Bought
-from ubp_platform.features.sentences import NAME, VALUE, Sentences, hashed_tokens
-from ubp_platform.networks.buhs import BuhsNetwork
-from ubp_platform.networks.jepa4rec import Pretraining, SmallBody, TextEncoder, in_batch_loss, masked
-from ubp_platform.networks.pisa import PisaNetwork
-from ubp_platform.networks.training import Trainer
-from ubp_platform.networks.velf import GaussianIds, gaussian_kl
+from ubp_platform.models.jepa4rec.sentences import NAME, VALUE, Sentences, hashed_tokens
+from ubp_platform.models.buhs.network import BuhsNetwork
+from ubp_platform.models.jepa4rec.network import Pretraining, SmallBody, TextEncoder, in_batch_loss, masked
+from ubp_platform.models.pisa.network import PisaNetwork
+from ubp_platform.models.training import Trainer
+from ubp_platform.models.velf.network import GaussianIds, gaussian_kl
 
 DAY = 86_400
 

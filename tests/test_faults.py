@@ -15,7 +15,7 @@ import pytest
 from support import LOG_END, Shop, same_vectors
 
 from ubp_platform.errors import UbpError
-from ubp_platform.pipeline.presenting import present
+from ubp_platform.store.warehouse_export import present
 from ubp_platform.schema import FINAL
 from ubp_platform.workspace import Workspace
 

@@ -6,11 +6,11 @@ import torch
 from schedulefree import RAdamScheduleFree
 
 from ubp_platform.errors import UbpError
-from ubp_platform.networks.conditioning import Conditioner
-from ubp_platform.networks.contrastive import nt_xent
-from ubp_platform.networks.layers import piecewise_linear
-from ubp_platform.networks.multitask import ExtractionLevel
-from ubp_platform.networks.training import Budget, Trainer
+from ubp_platform.models.pca import PcaProjection
+from ubp_platform.models.contrastive.network import nt_xent
+from ubp_platform.models.layers import piecewise_linear
+from ubp_platform.models.multitask.network import ExtractionLevel
+from ubp_platform.models.training import Budget, Trainer
 
 
 def test_piecewise_linear_time():
@@ -38,7 +38,7 @@ def test_a_task_reads_its_own_and_the_shared_experts_and_the_shared_gate_reads_a
 
 def test_the_conditioner_keeps_distances_in_proportion():
     values = torch.randn(200, 6, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 7) + 50
-    conditioner = Conditioner(6, 16)
+    conditioner = PcaProjection(6, 16)
     conditioner.fit(values)
     ratios = torch.pdist(conditioner(values)) / torch.pdist(values)
     assert ratios.std() < 1e-3 * ratios.mean()

@@ -13,7 +13,7 @@ import pytest
 from support import LOG_END, PUBLISHED_AS_OF, Shop, same_vectors
 
 import ubp_platform
-from ubp_platform.config_loader import load_config
+from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
 from ubp_platform.orchestration.jobs import PLAIN_LOGS, make_definitions

@@ -19,7 +19,7 @@ from support import built, ubp
 
 from ubp_platform.errors import UbpError
 from ubp_platform.pipeline.data_checks import summary
-from ubp_platform.profiles.entries import write_entry
+from ubp_platform.store.entries import write_entry
 
 HEADER = ["Customer ID", "When", "SKU", "Name", "Qty", "Price"]
 ROWS = [

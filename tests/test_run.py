@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import HOLDOUT_START, PUBLISHED_AS_OF, SCORED_START, same_vectors, ubp
 
-from ubp_platform.config_loader import load_config
+from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.probes import challenge_protocol
 from ubp_platform.evaluation.tasks import Task

@@ -6,7 +6,7 @@ import polars as pl
 from support import features, same_vectors
 
 import ubp_platform
-from ubp_platform.pipeline.presenting import present
+from ubp_platform.store.warehouse_export import present
 from ubp_platform.schema import FINAL
 from ubp_platform.warehouse import engine
 

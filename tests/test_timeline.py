@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ubp_platform.config import Time
+from ubp_platform.config.models import Time
 from ubp_platform.errors import UbpError
 from ubp_platform.timeline import Timeline, days_between, utc_text
 

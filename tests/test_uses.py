@@ -78,7 +78,7 @@ def test_the_users_ids_blocks_models_and_event_types_all_arrive(own, orders):
 
 
 def test_a_feature_table_is_read_as_of_each_date(own):
-    from ubp_platform.encoders.named import FileFeatures
+    from ubp_platform.models.named import FileFeatures
 
     data = own.build().dataset()
     client = data.warehouse.read("clients").head(1)

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ubp_platform.config import OwnTask, Table
-from ubp_platform.config_loader import load_config
+from ubp_platform.config.loader import load_config
+from ubp_platform.config.source import OwnTask, Table
 from ubp_platform.errors import UbpError, UbpWarning
-from ubp_platform.profiles.versions import require_current
 from ubp_platform.schema import FINAL, PREDICTED_TASKS
+from ubp_platform.store.versions import require_current
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
-    from ubp_platform.pipeline.serving import Server
-    from ubp_platform.profiles.explanation import Explanation
+    from ubp_platform.serving.explanation import Explanation
+    from ubp_platform.serving.server import Server
 
 Id = str | int
 
@@ -85,7 +85,7 @@ class Profiles:
 
     def audience(self, seeds: Iterable[Id], size: int = 1_000, exclude: Iterable[Id] = ()) -> Audience:
         """The clients most like any of the seeds. Seeds, excluded clients and those with no history are left out."""
-        from ubp_platform.profiles.neighbours import best, likeness
+        from ubp_platform.serving.neighbours import best, likeness
 
         wanted = list(dict.fromkeys(_texts(seeds)))
         is_seed, has_history = self._ids.is_in(wanted).to_numpy(), self._clients["has_history"].to_numpy()
@@ -101,7 +101,7 @@ class Profiles:
         )
 
     def segments(self, count: int = 6) -> Segments:
-        from ubp_platform.profiles.segments import cluster, describe, named_features
+        from ubp_platform.serving.segments import cluster, describe, named_features
 
         if _positive(count) > len(self._ids):
             raise UbpError(f"There are only {len(self._ids):,} clients to put in {count:,} segments.")
@@ -133,7 +133,7 @@ class Profiles:
             return server.recommendation_scores()
 
     def explain(self, client_id: Id) -> "Explanation":
-        from ubp_platform.profiles.explanation import explain
+        from ubp_platform.serving.explanation import explain
 
         client = self._clients["client_id"][self._rows([client_id])]
         predictions = {
@@ -180,7 +180,7 @@ class Profiles:
 
     @contextmanager
     def _serving(self) -> Iterator["Server"]:
-        from ubp_platform.pipeline.serving import Server
+        from ubp_platform.serving.server import Server
 
         config = load_config(self._config_file)
         with self._workspace.locked(config.compute.lock_wait_seconds):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ubp_platform.config_loader import load_config
+from ubp_platform.config.loader import load_config
 from ubp_platform.orchestration.jobs import make_definitions
 from ubp_platform.workspace import Workspace
 

@@ -3,8 +3,8 @@
 Times are the shop's wall-clock times, and every boundary is a midnight. History is strictly before a cut-off;
 its labels run from it for one horizon.
 
-    | encoder cut-offs ... | gap | stack cut-offs ... | labels || probe window | scored window |
-                                                        holdout_start                    holdout_end <= as_of
+    | training cut-offs, and their labels || probe window | scored window |
+                                       holdout_start    scored_start    holdout_end <= as_of
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from itertools import pairwise
 from statistics import median
 from zoneinfo import ZoneInfo
 
-from ubp_platform.config import Time
+from ubp_platform.config.models import Time
 from ubp_platform.errors import UbpError
 
 DAY = timedelta(days=1)
@@ -29,10 +29,12 @@ class Timeline:
     holdout_start: date
     scored_start: date
     holdout_end: date
-    fit_end: date
 
     @classmethod
-    def of(cls, rows_by_day: dict[date, int], purchase_days: list[date], time: Time, refit: bool) -> "Timeline":
+    def of(
+        cls, rows_by_day: dict[date, int], purchase_days: list[date], time: Time, may_shorten: bool = True
+    ) -> "Timeline":
+        """With `may_shorten`, a log that can be trained on but has no room for the hold-out gets shorter windows."""
         first_day, last_day = _span_without_strays(rows_by_day)
         as_of = time.as_of or last_day + DAY
         if not first_day < as_of <= last_day + DAY:
@@ -40,20 +42,24 @@ class Timeline:
                 f"The as-of date {as_of} is outside the data: choose one from {first_day + DAY} to {last_day + DAY}."
             )
         end = max((day + DAY for day in purchase_days if first_day <= day < as_of), default=as_of)
-        horizon = time.horizon_days * DAY
-        start = end - 2 * horizon
-        return cls(first_day, last_day, as_of, start, start + horizon, end, fit_end=end if refit else start)
+        room, window = (end - first_day).days - MIN_HISTORY_DAYS, time.horizon_days
+        if may_shorten and room >= 2 * window:
+            window = max(1, min(window, room // 4))
+        return cls(first_day, last_day, as_of, end - 2 * window * DAY, end - window * DAY, end)
 
-    def training_cutoffs(self, time: Time) -> tuple[list[date], list[date]]:
+    @property
+    def backtest_horizon_days(self) -> int:
+        return (self.holdout_end - self.scored_start).days
+
+    def training_cutoffs(self, until: date, time: Time) -> tuple[list[date], list[date]]:
         """The encoders' cut-offs and, later, the stack's. No label window of the one overlaps one of the other."""
         horizon, step = time.horizon_days * DAY, time.cutoff_every_days * DAY
-        earliest, latest = self.first_day + MIN_HISTORY_DAYS * DAY, self.fit_end - horizon
+        earliest, latest = self.first_day + MIN_HISTORY_DAYS * DAY, until - horizon
         if latest - horizon < earliest:
-            needed = MIN_HISTORY_DAYS + 2 * time.horizon_days + (self.holdout_end - self.fit_end).days
             raise UbpError(
                 f"Too little history: purchases end {(self.holdout_end - self.first_day).days} days after the first "
-                f"event, and training and evaluating needs {needed}. Export more, or lower time.horizon_days "
-                f"(now {time.horizon_days}; a run needs four horizons and {MIN_HISTORY_DAYS} days)."
+                f"event, and training needs {MIN_HISTORY_DAYS + 2 * time.horizon_days}. Export more, or lower "
+                f"time.horizon_days (now {time.horizon_days}; a run needs two horizons and {MIN_HISTORY_DAYS} days)."
             )
         room = (latest - horizon - earliest) // step + 2
         stack = [latest - index * step for index in range(min(time.stack_cutoffs, room // 2))]

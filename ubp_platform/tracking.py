@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from ubp_platform.config import Tracking
+from ubp_platform.config.operations import Tracking
 from ubp_platform.files import replacing
 from ubp_platform.workspace import Workspace
 

@@ -2,7 +2,7 @@
 {{ model(group='fitted', fitted=true) }}
 select url
 from {{ ref('events') }}
-where product_id is null and url is not null and occurred_at < (select fit_end from {{ ref('timeline') }})
+where product_id is null and url is not null and occurred_at < (select holdout_start from {{ ref('timeline') }})
 group by url
 order by count(*) desc, url
 limit {{ config.features.max_vocabulary }}

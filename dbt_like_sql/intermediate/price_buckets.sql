@@ -7,7 +7,7 @@ select range::integer as price_bucket, range::decimal(18, 4) as lowest_price fro
 with percentiles as (
     select quantile_disc(price, [{% for bucket in range(100) %}{{ bucket / 100 }}, {% endfor %}]) as prices
     from {{ ref('products') }}, {{ ref('timeline') }}
-    where first_seen_at < fit_end
+    where first_seen_at < holdout_start
 )
 
 select min(position - 1)::integer as price_bucket, lowest_price

@@ -2,6 +2,6 @@
 select client_id
 from {{ ref('client_totals') }}
 anti join {{ ref('stg_requested_clients') }} using (client_id)
-where first_event_at < (select fit_end from {{ ref('timeline') }}) and exists (from {{ ref('stg_requested_clients') }})
+where first_event_at < (select holdout_start from {{ ref('timeline') }}) and exists (from {{ ref('stg_requested_clients') }})
 order by hash(client_id, {{ config.seed }}), client_id
 limit {{ config.features.max_examples }}

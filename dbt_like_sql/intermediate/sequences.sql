@@ -4,7 +4,8 @@ select
     client.client_index::integer as client_index,
     epoch_ms(event.occurred_at) // 1000 as second,
     event.event_type,
-    coalesce(product.item_index, page.item_index, search.item_index, 0) as item_index
+    coalesce(product.item_index, page.item_index, search.item_index, 0) as item_index,
+    coalesce(event.amount, 0)::float as amount
 from {{ ref('events') }} as event
 join {{ ref('clients') }} as client using (client_id)
 left join {{ ref('items') }} as product on product.product_id = event.product_id

@@ -1,7 +1,7 @@
 -- The ten most visited pages, and the ten top categories of each product event, before the hold-out.
 {{ model(group='fitted', fitted=true) }}
 with fitted as not materialized (
-    from {{ ref('events') }} where occurred_at < (select fit_end from {{ ref('timeline') }})
+    from {{ ref('events') }} where occurred_at < (select holdout_start from {{ ref('timeline') }})
 ),
 
 pages as (

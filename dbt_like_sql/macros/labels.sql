@@ -1,30 +1,3 @@
-{# What each snapshot's client did in the horizon after its cut-off. Only positives have a row. #}
-{% macro labels(snapshots, candidates, events, products, horizon_days) %}
-with future as (
-    select distinct snapshot.client_id, snapshot.cutoff, event.event_type, event.product_id
-    from {{ snapshots }} as snapshot
-    join {{ events }} as event
-        on event.client_id = snapshot.client_id
-        and event.occurred_at >= snapshot.cutoff
-        and event.occurred_at < snapshot.cutoff + {{ horizon_days }}
-    where event.event_type in ('purchase', 'cart')
-),
-
-touched as (
-    select future.client_id, future.cutoff, future.event_type, {{ attributes() }}
-    from future
-    left join {{ products }} as product using (product_id)
-)
-
-select distinct client_id, cutoff, event_type, 'any' as task, 0 as position
-from future
-union all
-select distinct touched.client_id, touched.cutoff, touched.event_type, candidate.task, candidate.position
-from touched
-join {{ candidates }} as candidate using (attribute, label)
-order by all
-{% endmacro %}
-
 {# A product's row becomes three: one for each attribute that a task can be about. #}
 {% macro attributes() %}
 unnest(['product', 'category', 'price']) as attribute,

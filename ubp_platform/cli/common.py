@@ -26,7 +26,7 @@ WORKSPACE = Path("workspace")
 
 
 def settings(file: Path | None, data: Path | None = None, as_of: datetime | None = None) -> "Config":
-    from ubp_platform.config_loader import load_config
+    from ubp_platform.config.loader import load_config
 
     overrides: dict[str, Any] = {"source": {"challenge": data.resolve()}} if data else {}
     return load_config(file, overrides | ({"time": {"as_of": as_of.date()}} if as_of else {}))

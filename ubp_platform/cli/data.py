@@ -27,7 +27,7 @@ def init(
     """Look at your export, and write the settings for it."""
     from pydantic import ValidationError
 
-    from ubp_platform.config import Table
+    from ubp_platform.config.source import Table
     from ubp_platform.sources.proposal import propose
 
     target = config or Path("ubp.toml")

@@ -30,7 +30,7 @@ def ui(
     """Serve Dagster and MLflow on this machine only, until Ctrl-C. The schedules run while it is up."""
     from urllib.parse import urlsplit
 
-    from ubp_platform.dagster_defaults import MODULE, prepare_home
+    from ubp_platform.defs.exact_command import MODULE, prepare_home
     from ubp_platform.sources.layouts import layout
     from ubp_platform.tracking import OFFLINE, Tracker
 
@@ -69,7 +69,7 @@ def ui(
 @app.command()
 def versions(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
     """List the published versions that are kept."""
-    from ubp_platform.profiles.versions import all_versions, require_current
+    from ubp_platform.store.versions import all_versions, require_current
 
     current = require_current(opened(workspace))
     rows = [

@@ -73,7 +73,7 @@ def evaluate(
     from ubp_platform.evaluation.contest import read_entry, score_entry
     from ubp_platform.evaluation.tasks import Holdout
     from ubp_platform.files import read_json
-    from ubp_platform.networks.feeding import choose_device
+    from ubp_platform.models.loading import choose_device
     from ubp_platform.orchestration.launch import launch
     from ubp_platform.pipeline.graph import open_build
     from ubp_platform.workspace import Workspace
@@ -161,7 +161,7 @@ def _print_scores(workspace: "Workspace") -> None:
 
 
 def _print_published(workspace: "Workspace") -> None:
-    from ubp_platform.profiles.versions import require_current
+    from ubp_platform.store.versions import require_current
 
     manifest = require_current(workspace).manifest
     typer.echo(

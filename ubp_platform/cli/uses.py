@@ -125,7 +125,7 @@ def recommend(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Give the top products for each customer, from the whole catalogue."""
-    from ubp_platform.config import Table
+    from ubp_platform.config.source import Table
     from ubp_platform.sources.lists import read_in_stock
 
     profiles = _open(workspace, config, out, in_stock, exclude)
@@ -168,7 +168,7 @@ def _open(workspace: Path, config: Path | None, out: Path | None, *inputs: Path 
 def _ids(file: Path | None, role: str) -> list[str]:
     if file is None:
         return []
-    from ubp_platform.config import Table
+    from ubp_platform.config.source import Table
     from ubp_platform.sources.lists import read_ids
 
     return read_ids(Table(path=file), role)

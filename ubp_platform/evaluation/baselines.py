@@ -25,13 +25,13 @@ def rfm(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
 def recency_only(features: np.ndarray, task: Task) -> np.ndarray:
     days = features[task.rows, :1]
     silence = np.where(days > 0, days, np.inf)  # 0 stands for never
-    return np.broadcast_to(silence if task.popularity is None else -silence, task.scored.shape)
+    return np.broadcast_to(silence if task.popularity is None else -silence, task.test_labels.shape)
 
 
 def rfm_lightgbm(features: np.ndarray, task: Task, seed: int) -> np.ndarray:
     """One model for a whole task, over client and label pairs, fitted to the same window as the probe."""
-    clients, labels = task.fitted.shape
-    pairs = np.column_stack([features[task.rows].repeat(labels, 0), np.tile(task.fitted.mean(0), clients)])
+    clients, labels = task.train_labels.shape
+    pairs = np.column_stack([features[task.rows].repeat(labels, 0), np.tile(task.train_labels.mean(0), clients)])
     sample = np.random.default_rng(seed).permutation(len(pairs))[:MAX_PAIRS]
-    trees = fit_trees(pairs[sample], task.fitted.ravel()[sample], seed, rounds=40, num_leaves=8)
+    trees = fit_trees(pairs[sample], task.train_labels.ravel()[sample], seed, rounds=40, num_leaves=8)
     return predict_trees(trees, pairs).reshape(clients, labels)

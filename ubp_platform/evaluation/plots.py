@@ -26,7 +26,7 @@ def mean_scores(means: dict[str, dict[str, float]], titles: list[str], colours: 
 def loss_curves(curves: dict[str, list[dict[str, float]]]) -> str:
     figure, panels = _panels(len(curves))
     for axes, (title, points) in zip(panels, curves.items(), strict=True):
-        for series, colour, label in (("training", BASELINE, "training"), ("validation", OURS, "inner window")):
+        for series, colour, label in (("training", BASELINE, "training"), ("validation", OURS, "validation window")):
             axes.plot(
                 [point["step"] for point in points],
                 [point[series] for point in points],

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from ubp_platform.evaluation.metrics import auroc, challenge_scores
 from ubp_platform.evaluation.tasks import Task
-from ubp_platform.networks.feeding import in_batches
-from ubp_platform.networks.layers import ResidualNetwork, start_at_base_rates
+from ubp_platform.models.layers import ResidualNetwork, start_at_base_rates
+from ubp_platform.models.loading import in_batches
 
 BATCH_SIZE = 128
 MAX_CHALLENGE_WIDTH = 2048
@@ -31,17 +31,17 @@ CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, warm=False)
 
 def quick_logits(vectors: np.ndarray, task: Task, device: torch.device) -> np.ndarray:
     """The probe's last epoch: choosing the best would let the scored window pick the model."""
-    *_, predict = _epochs(vectors[task.rows], task.fitted, QUICK, device)
+    *_, predict = _epochs(vectors[task.rows], task.train_labels, QUICK, device)
     return predict()
 
 
 def quick_protocol(vectors: np.ndarray, task: Task, device: torch.device) -> dict[str, float]:
-    return {"auroc": auroc(quick_logits(vectors, task, device), task.scored)}
+    return {"auroc": auroc(quick_logits(vectors, task, device), task.test_labels)}
 
 
 def challenge_protocol(vectors: np.ndarray, task: Task, device: torch.device) -> dict[str, float]:
-    epochs = _epochs(vectors[task.rows], task.fitted, CHALLENGE, device)
-    results = [challenge_scores(predict(), task.scored, task.popularity) for predict in epochs]
+    epochs = _epochs(vectors[task.rows], task.train_labels, CHALLENGE, device)
+    results = [challenge_scores(predict(), task.test_labels, task.popularity) for predict in epochs]
     return max(results, key=lambda result: result["score"])
 
 

@@ -21,7 +21,7 @@ from ubp_platform.evaluation.metrics import (
 from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.tasks import Holdout, Task
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.networks.feeding import choose_device
+from ubp_platform.models.loading import choose_device
 from ubp_platform.schema import FINAL
 
 BASELINES = ("recency_only", "rfm_lightgbm")
@@ -50,7 +50,7 @@ def evaluate(
     for name, scorer in scorers.items():
         report(f"evaluation: {name}")
         predicted = list(holdout.each(scorer))
-        samples = [resampled_aurocs(logits, task.scored, counts[task.rows]) for task, logits in predicted]
+        samples = [resampled_aurocs(logits, task.test_labels, counts[task.rows]) for task, logits in predicted]
         scores[name] = {
             task.name: _task_score(logits, task) | _interval(sample)
             for (task, logits), sample in zip(predicted, samples, strict=True)
@@ -85,9 +85,9 @@ def lead_over(new: np.ndarray, old: np.ndarray, holdout: Holdout, device: torch.
     counts, leads, samples = _resampling(len(new), seed), [], []
     for task in holdout.tasks:
         ours, theirs = quick_logits(new, task, device), quick_logits(old, task, device)
-        leads.append(auroc(ours, task.scored) - auroc(theirs, task.scored))
+        leads.append(auroc(ours, task.test_labels) - auroc(theirs, task.test_labels))
         samples.append(
-            np.subtract(*(resampled_aurocs(each, task.scored, counts[task.rows]) for each in (ours, theirs)))
+            np.subtract(*(resampled_aurocs(each, task.test_labels, counts[task.rows]) for each in (ours, theirs)))
         )
     return {"auroc": float(np.mean(leads))} | _interval(np.nanmean(samples, 0))
 
@@ -104,10 +104,10 @@ def mean_auroc(tasks: dict[str, dict[str, float]]) -> float:
 def churn_predictions(logits: np.ndarray, holdout: Holdout) -> dict[str, Any] | None:
     """What `ubp predict churn` would have said at the start of the hold-out, against the horizon that followed."""
     for task in holdout.tasks:
-        if task.name == "churn" and 0 < task.fitted.mean() < 1:
-            predicted, happened = expit(-logits[task.rows, 0]), task.fitted[:, 0]
+        if task.name == "churn" and 0 < task.train_labels.mean() < 1:
+            predicted, happened = expit(-logits[task.rows, 0]), task.train_labels[:, 0]
             return {
-                "auroc": auroc(predicted[:, None], task.fitted),
+                "auroc": auroc(predicted[:, None], task.train_labels),
                 "calibration_error": expected_calibration_error(predicted, happened),
                 "bins": calibration_bins(predicted, happened),
             }
@@ -115,7 +115,7 @@ def churn_predictions(logits: np.ndarray, holdout: Holdout) -> dict[str, Any] | 
 
 
 def _task_score(logits: np.ndarray, task: Task) -> dict[str, float]:
-    each = label_aurocs(logits, task.scored)
+    each = label_aurocs(logits, task.test_labels)
     return {"auroc": float(np.nanmean(each)), "labels": len(each), "labels_left_out": int(np.isnan(each).sum())}
 
 
@@ -133,7 +133,9 @@ def _segments(activity: pl.DataFrame) -> dict[str, np.ndarray]:
 def _mean_within(members: np.ndarray, predicted: list[tuple[Task, np.ndarray]]) -> float | None:
     if members.sum() < MIN_SEGMENT:
         return None
-    each = np.array([auroc(logits[members[task.rows]], task.scored[members[task.rows]]) for task, logits in predicted])
+    each = np.array(
+        [auroc(logits[members[task.rows]], task.test_labels[members[task.rows]]) for task, logits in predicted]
+    )
     return float(np.nanmean(each)) if np.isfinite(each).any() else None
 
 

@@ -67,9 +67,9 @@ class Holdout:
                 task = Task(
                     name, rows, ~labels.matrix(windows[0], "any")[rows], ~labels.matrix(windows[1], "any")[rows]
                 )
-            if name in _TOO_FEW and task.scored.shape[1] < 2:
+            if name in _TOO_FEW and task.test_labels.shape[1] < 2:
                 skipped[name] = _TOO_FEW[name]
-            elif not (task.scored.any(0) & ~task.scored.all(0)).any():
+            elif not (task.test_labels.any(0) & ~task.test_labels.all(0)).any():
                 skipped[name] = "every client has the same labels in the second hold-out window"
             else:
                 tasks.append(task)

@@ -1,4 +1,4 @@
-"""The behaviour features: activity, tastes and habits at any cut-off."""
+"""The behaviour features: activity, SVD factors and label history at any cut-off."""
 
 import numpy as np
 import polars as pl
@@ -6,13 +6,13 @@ import polars.selectors as cs
 from sklearn.preprocessing import normalize
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.habits import label_matrix
 from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import SVD_HALF_LIFE_DAYS
+from ubp_platform.features.label_history import label_matrix
 
-TASTE_COLUMNS = cs.matches(r"_factor_\d+$")
-HABIT_COLUMNS = cs.starts_with("purchases_of_top_")
-TASTES = {"purchase": ("product", "category", "price"), "cart": ("product",), "view": ("product", "url")}
+FACTOR_COLUMNS = cs.matches(r"_factor_\d+$")
+LABEL_HISTORY_COLUMNS = cs.starts_with("purchases_of_top_")
+FACTOR_FIELDS = {"purchase": ("product", "category", "price"), "cart": ("product",), "view": ("product", "url")}
 
 
 def behaviour_features(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
@@ -22,24 +22,24 @@ def behaviour_features(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         activity = data.sql_features("activity_features", snapshots)
         seen = tuple(f"{event_type}_" for event_type in data.item_vectors.event_types)
         activity = activity.select(name for name in activity.columns if name.startswith(seen))
-        return activity.hstack(_tastes_and_habits(data, snapshots))
+        return activity.hstack(_factors_and_label_history(data, snapshots))
 
     return data.remembered("behaviour_features", snapshots, compute)
 
 
-def _tastes_and_habits(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
-    """Tastes are the client's SVD factors. Habits are their own decayed purchases of each candidate label."""
+def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
+    """The client's SVD factors, then their own decayed purchases of each candidate label."""
     vectors = data.item_vectors
-    tastes = [
+    factored = [
         (event_type, field, vectors.spread(field, data.item_places))
-        for event_type, fields in TASTES.items()
+        for event_type, fields in FACTOR_FIELDS.items()
         for field in fields
         if event_type in vectors.event_types and len(vectors.vocabularies[field]) > 1
     ]
     names = [
-        f"{kind}_{field}_factor_{n + 1}" for kind, field, _ in tastes for n in range(vectors.factors[field].shape[1])
+        f"{kind}_{field}_factor_{n + 1}" for kind, field, _ in factored for n in range(vectors.factors[field].shape[1])
     ]
-    candidates = data.warehouse.read("candidates")
+    candidates = data.candidates
     labels = label_matrix(data, candidates)[:, 1:]
     names += [
         f"purchases_of_top_{attribute}_{rank + 1}" for attribute, rank in candidates["attribute", "position"].rows()
@@ -51,10 +51,10 @@ def _tastes_and_habits(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
             clients, cutoff = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])[0]
             counts = {
                 kind: data.history.decayed_counts(clients, cutoff, SVD_HALF_LIFE_DAYS, len(data.items), kind)
-                for kind in {"purchase", *(kind for kind, _, _ in tastes)}
+                for kind in {"purchase", *(kind for kind, _, _ in factored)}
             }
             parts = [
-                normalize((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in tastes
+                normalize((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in factored
             ]
             values[chunk["index"].to_numpy()] = np.hstack([*parts, (counts["purchase"] @ labels).toarray()])
     return pl.DataFrame(values, names, orient="row")

@@ -1,9 +1,9 @@
-"""Everything that a block can read: the warehouse's tables, and the arrays made from them."""
+"""Everything that a block can read: the events as tables and arrays, seen through a model's vocabulary."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,6 @@ from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.features.history import History
 from ubp_platform.features.items import ItemVectors, describe_items
-from ubp_platform.features.labels import Labels
 from ubp_platform.schema import KEYS
 from ubp_platform.timeline import Timeline
 from ubp_platform.warehouse.engine import Warehouse
@@ -23,20 +22,19 @@ class Dataset:
     """A *snapshot* is a client at a cut-off: a row of `client_id`, `client_index` and `cutoff`."""
 
     warehouse: Warehouse
+    config: Config
+    item_vectors: ItemVectors = field(init=False)  # these two are the vocabulary's, which sets them
+    candidates: pl.DataFrame = field(init=False)
     precomputed: dict[str, pl.DataFrame] = field(default_factory=dict)
     _latest: dict[str, tuple[pl.DataFrame, pl.DataFrame]] = field(default_factory=dict)
 
     @property
-    def config(self) -> Config:
-        return self.warehouse.config
-
-    @cached_property
     def timeline(self) -> Timeline:
-        return Timeline(**self.warehouse.read("timeline").row(0, named=True))
+        return self.warehouse.timeline
 
     @cached_property
     def history(self) -> History:
-        return History.open(self.warehouse.locate("history"))
+        return History.open(self.warehouse.derive("history", partial(History.write, self.warehouse)))
 
     @cached_property
     def items(self) -> pl.DataFrame:
@@ -47,10 +45,6 @@ class Dataset:
         return self.items["product"].is_not_null().to_numpy()
 
     @cached_property
-    def item_vectors(self) -> ItemVectors:
-        return ItemVectors.load(self.warehouse.locate("item_vectors"))
-
-    @cached_property
     def item_content(self) -> np.ndarray:
         return self.item_vectors.content(self.items)
 
@@ -59,19 +53,12 @@ class Dataset:
         return self.item_vectors.locate(self.items)
 
     @cached_property
-    def training_labels(self) -> Labels:
-        return Labels(self.warehouse.read("training_labels"), self.warehouse.read("candidates"))
-
-    @cached_property
     def clients(self) -> pl.DataFrame:
         """In the order of their ids, so that a sample of them does not depend on the shards."""
         return self.warehouse.read("clients").sort("client_id")
 
     def seen_before(self, cutoff: date) -> np.ndarray:
         return self.clients.filter(pl.col("first_event_at") < cutoff)["client_index"].to_numpy()
-
-    def training_snapshots(self, role: str) -> pl.DataFrame:
-        return self.warehouse.read("training_snapshots").filter(role=role)
 
     def snapshots_at(self, clients: pl.DataFrame, cutoff: date) -> pl.DataFrame:
         return clients.with_columns(cutoff=pl.lit(cutoff))
@@ -87,9 +74,9 @@ class Dataset:
 
     def remembered(self, name: str, snapshots: pl.DataFrame, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """Several blocks read the same features of the same snapshots in a row, so the latest are kept."""
-        if name in self.precomputed:
-            return aligned(self.precomputed[name], snapshots, name)
         keys = snapshots.select(KEYS)
+        if name in self.precomputed and keys.join(self.precomputed[name].select(KEYS), KEYS, "anti").is_empty():
+            return aligned(self.precomputed[name], snapshots, name)
         if name not in self._latest or not self._latest[name][0].equals(keys):
             self._latest[name] = keys, compute()
         return self._latest[name][1]

@@ -1,6 +1,5 @@
 """Every client's events as sorted, memory-mapped arrays. History at any cut-off is a slice of them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +10,12 @@ from scipy import sparse
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json, write_json
 from ubp_platform.timeline import SECONDS_PER_DAY
+from ubp_platform.warehouse.engine import Warehouse
 
 # A key holds the client in its high bits and the second, shifted to be positive, in its low ones.
 _TIME_BITS = 34
 _TIME_SHIFT = 1 << 32
-_ARRAYS = {"key": "<i8", "kind": "<i4", "item": "<i4", "basket_start": "<i8"}
+_ARRAYS = {"key": "<i8", "kind": "<i4", "item": "<i4", "amount": "<f4", "basket_start": "<i8"}
 _EVENTS_PER_CHUNK, _ROWS_PER_CHUNK = 4_000_000, 16_000
 
 
@@ -37,24 +37,26 @@ class History:
     key: np.ndarray
     kind: np.ndarray
     item: np.ndarray
+    amount: np.ndarray  # of money; 0 where it is not known
     basket_start: np.ndarray  # the first event of each run with one client, time and kind; then the number of events
     event_types: list[str]
 
     @staticmethod
-    def write(shards: Iterable[pl.DataFrame], event_types: list[str], folder: Path) -> None:
+    def write(warehouse: Warehouse, folder: Path) -> None:
         """Each shard's sequences are appended in turn, which keeps the keys in order."""
-        written = 0
+        written, event_types = 0, warehouse.read("event_counts")["event_type"].unique().sort().to_list()
 
         def append(name: str, values: np.ndarray) -> None:
             with (folder / f"{name}.bin").open("ab") as file:
                 file.write(values.astype(_ARRAYS[name]).data)
 
-        for rows in filter(len, shards):
+        for rows in filter(len, (warehouse.read("sequences", shard) for shard in warehouse.shards)):
             key = _key(rows["client_index"].to_numpy(), rows["second"].to_numpy())
             kind = rows["event_type"].cast(pl.Enum(event_types)).to_physical().to_numpy()
             append("key", key)
             append("kind", kind)
             append("item", rows["item_index"].to_numpy())
+            append("amount", rows["amount"].to_numpy())
             append(
                 "basket_start", written + np.flatnonzero(np.r_[True, (key[1:] != key[:-1]) | (kind[1:] != kind[:-1])])
             )

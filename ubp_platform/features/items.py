@@ -1,4 +1,4 @@
-"""What is learned about products, pages and queries before the hold-out, and its application to today's items."""
+"""What is learned about products, pages and queries in a fit, and its application to today's items."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ from scipy import sparse
 from ubp_platform.config import Config
 from ubp_platform.features.history import History
 from ubp_platform.features.linear import indicator, principal_axes, unit_rows
-from ubp_platform.features.text import TextEncoder
+from ubp_platform.features.text import SentenceModel, TextEncoder
 from ubp_platform.files import read_json, write_json
 
 FIELDS = ("product", "url", "category", "price")
@@ -76,14 +76,17 @@ class ItemVectors:
                 "event_types": self.event_types,
                 "fields": self.vocabularies,
                 "text": self.text.vocabulary,
-                "text_model": self.text.model,
             },
         )
+        if self.text.model:
+            self.text.model.save(folder / "text_model")
 
     @classmethod
     def load(cls, folder: Path) -> "ItemVectors":
         vectors, words = load_file(folder / "vectors.safetensors"), read_json(folder / "vocabularies.json")
-        text = TextEncoder(words["text"], vectors.pop("text"), words["text_model"])
+        # Format 1 kept only the text model's name.
+        model = str(folder / "text_model") if (folder / "text_model").exists() else words.get("text_model")
+        text = TextEncoder(words["text"], vectors.pop("text"), SentenceModel(model) if model else None)
         return cls(words["event_types"], words["fields"], vectors, text)
 
     def locate(self, items: pl.DataFrame) -> dict[str, np.ndarray]:

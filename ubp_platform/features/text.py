@@ -6,11 +6,12 @@ position has a table of its own. The table is an SVD of TF-IDF. A sentence-trans
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from ubp_platform.errors import UbpError
 from ubp_platform.features.linear import principal_axes, unit_rows
@@ -28,50 +29,59 @@ def tokens(text: str) -> list[str]:
 
 
 @dataclass(frozen=True)
+class SentenceModel:
+    """A sentence-transformers model, loaded on first use from a folder or by its name."""
+
+    source: str
+
+    @cached_property
+    def network(self) -> Any:
+        try:
+            from sentence_transformers import SentenceTransformer
+        except ImportError as error:
+            raise UbpError('features.text_model needs the text extra: pip install ".[text]"') from error
+        try:
+            return SentenceTransformer(self.source)
+        except OSError as error:
+            raise UbpError(f"Cannot load features.text_model '{self.source}': {error}") from error
+
+    def encode(self, texts: list[str]) -> np.ndarray:
+        return np.asarray(self.network.encode(texts, normalize_embeddings=True))
+
+    def save(self, folder: Path) -> None:
+        self.network.save(str(folder), create_model_card=False)
+
+
+@dataclass(frozen=True)
 class TextEncoder:
     vocabulary: list[str]
     table: np.ndarray  # tokens, or the model's dimensions, by width
-    model: str | None
+    model: SentenceModel | None
 
     @classmethod
-    def fit(cls, texts: pl.Series, width: int, model: str | None, seed: int) -> "TextEncoder":
+    def fit(cls, texts: pl.Series, width: int, model_name: str | None, seed: int) -> "TextEncoder":
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
         texts = texts.drop_nulls().unique().sort()
         sample = texts.gather_every(len(texts) // MAX_FITTED_TEXTS + 1).to_list()
         if not any(map(tokens, sample)):
             return cls([], np.zeros((0, width), np.float32), None)
-        if model:
-            return cls([], principal_axes(_sentence_vectors(model, sample), width, seed), model)
-        counter = _counter(max_features=MAX_TOKENS)
-        counts = counter.fit_transform(sample)
-        rarity = np.log1p(len(sample) / np.ravel(counts.sum(0))).astype(np.float32)
-        lengths = np.sqrt(counts @ rarity**2).clip(1e-9)
-        axes = principal_axes(sparse.diags_array(1 / lengths) @ counts @ sparse.diags_array(rarity), width, seed)
-        return cls(counter.get_feature_names_out().tolist(), rarity[:, None] * axes, None)
+        if model_name:
+            model = SentenceModel(model_name)
+            return cls([], principal_axes(model.encode(sample), width, seed), model)
+        tfidf = TfidfVectorizer(analyzer=tokens, binary=True, dtype=np.float32, max_features=MAX_TOKENS)
+        axes = principal_axes(tfidf.fit_transform(sample), width, seed)
+        return cls(tfidf.get_feature_names_out().tolist(), (tfidf.idf_[:, None] * axes).astype(np.float32), None)
 
     def encode(self, texts: pl.Series) -> np.ndarray:
         """A unit vector for each text; zeros for a missing one."""
+        from sklearn.feature_extraction.text import CountVectorizer
+
         distinct = texts.drop_nulls().unique().sort().to_list()
         vectors = np.zeros((len(distinct) + 1, self.table.shape[1]), np.float32)
         if distinct and self.model:
-            vectors[1:] = _sentence_vectors(self.model, distinct) @ self.table
+            vectors[1:] = self.model.encode(distinct) @ self.table
         elif distinct and self.vocabulary:
-            counter = _counter(vocabulary=self.vocabulary)
+            counter = CountVectorizer(analyzer=tokens, binary=True, dtype=np.float32, vocabulary=self.vocabulary)
             vectors[1:] = counter.transform(distinct) @ self.table
         return unit_rows(vectors)[texts.rank("dense").fill_null(0).to_numpy()]
-
-
-def _counter(**vocabulary: Any) -> Any:
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    return CountVectorizer(analyzer=tokens, binary=True, dtype=np.float32, **vocabulary)
-
-
-def _sentence_vectors(model: str, texts: list[str]) -> np.ndarray:
-    try:
-        from sentence_transformers import SentenceTransformer
-    except ImportError as error:
-        raise UbpError('features.text_model needs the text extra: pip install ".[text]"') from error
-    try:
-        return np.asarray(SentenceTransformer(model).encode(texts, normalize_embeddings=True))
-    except OSError as error:
-        raise UbpError(f"Cannot load features.text_model '{model}': {error}") from error

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ubp_platform.config import EventTable, ProductTable, Source
+from ubp_platform.config.source import EventTable, ProductTable, Source
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import CHALLENGE_TABLES, PROPENSITY_TASKS, SIMULATED_MARK
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from ubp_platform.config import EventTable, Table
+from ubp_platform.config.source import EventTable, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.sources.mapping import as_text, cell_types, open_source
 from ubp_platform.sources.readers import find_files, open_rows, plain_name

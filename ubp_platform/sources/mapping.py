@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from ubp_platform.config import EventTable, Table
+from ubp_platform.config.source import EventTable, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.sources import notation
 from ubp_platform.sources.readers import file_format, open_rows, plain_name

@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from ubp_platform.config import Table
+from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError
 from ubp_platform.sources import notation
 from ubp_platform.sources.mapping import NUMBER_ROLES, as_text, cell_types, holds_real_numbers

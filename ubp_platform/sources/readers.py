@@ -20,7 +20,7 @@ import duckdb
 import fastexcel
 import polars as pl
 
-from ubp_platform.config import Table
+from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError
 from ubp_platform.warehouse.models import identifier, literal
 

@@ -2,23 +2,72 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import polars as pl
 
-from ubp_platform.config import ClientTable, FeatureTable, Table
+from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, Source, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.schema import EVENT_NAMES
-from ubp_platform.sources.layouts import layout, relevant_clients
+from ubp_platform.sources.layouts import challenge_lists, given_candidates, layout, relevant_clients
 from ubp_platform.sources.mapping import ID_ROLES, open_source
 from ubp_platform.sources.readers import find_files
 from ubp_platform.warehouse.engine import Warehouse, copy_to
 from ubp_platform.warehouse.models import identifier, render_text
 from ubp_platform.warehouse.tables import TABLE_FILE
+
+READERS_VERSION = "1"  # raise it when the same file would be read otherwise, so that it is cleaned again
+
+
+class Stage(NamedTuple):
+    description: str
+    tables: Sequence[Table | None]  # that it reads
+    write: Callable[[Warehouse, list[str], Path], dict[str, int] | None]  # given the forgotten clients and a folder
+
+
+def stages(source: Source) -> dict[str, Stage]:
+    """Each `stg_` table, and how it is written."""
+
+    def saved(read: Callable[[Warehouse, list[str]], pl.DataFrame]) -> Callable[[Warehouse, list[str], Path], None]:
+        return lambda warehouse, forgotten, folder: read(warehouse, forgotten).write_parquet(folder / TABLE_FILE)
+
+    def about_clients(description: str, table: ClientTable | None) -> Stage:
+        return Stage(
+            description, [table], saved(lambda warehouse, forgotten: read_clients(warehouse, table, forgotten))
+        )
+
+    return {
+        "stg_events": Stage(
+            "Each row of the source files: typed, and with the reason if it is no event.", [], stage_events
+        ),
+        "stg_products": Stage("The products table, if there is one.", [], stage_products),
+        "stg_clients": about_clients("The clients table, if there is one.", source.clients),
+        "stg_requested_clients": Stage(
+            "The clients to embed, if they are listed. Otherwise every client is embedded.",
+            [source.embed],
+            saved(read_requested_clients),
+        ),
+        "stg_candidates": Stage(
+            "The tasks' candidate lists, where a challenge folder gives them.",
+            [],
+            saved(lambda warehouse, _: given_candidates(warehouse.config.source)),
+        ),
+    } | {
+        f"stg_{name}": about_clients(f"The file of source.features.{name}.", table)
+        for name, table in source.features.items()
+    }
+
+
+def source_files(name: str, source: Source) -> list[Path]:
+    """The files that a `stg_` table is written from."""
+    logs = {"stg_events": layout(source).events, "stg_products": [layout(source).products]}
+    tables = logs.get(name) or stages(source)[name].tables
+    return [file for table in tables if table for file in find_files(table.path)] + challenge_lists(source)
 
 
 def file_stamp(file: Path) -> tuple[str, int, int]:
@@ -27,21 +76,21 @@ def file_stamp(file: Path) -> tuple[str, int, int]:
 
 
 def stage_events(
-    warehouse: Warehouse, forgotten: pl.DataFrame, folder: Path, previous: Path, code: str
+    warehouse: Warehouse, forgotten: list[str], folder: Path, tables: list[EventTable] | None = None
 ) -> dict[str, int]:
-    """Clean each file into a part of its own, taking over the parts in `previous` whose file is unchanged."""
+    """Clean each file into a part of its own, taking over the warehouse's parts whose file is unchanged."""
     source, sql = warehouse.config.source, warehouse.models["stg_events"].sql
-    tables = layout(source)
+    previous = warehouse.tables.get("stg_events")
     own = {_event_key(name): EVENT_NAMES.get(_event_key(to), to.lower()) for name, to in source.event_names.items()}
     names = pl.DataFrame(list((EVENT_NAMES | own).items()), ["name", "event_type"], orient="row")
     counts = {"files_cleaned": 0, "files_unchanged": 0}
-    for table in tables.events:
+    for table in tables or layout(source).events:
         for file in find_files(table.path):
-            key = digest(file_stamp(file), table.model_dump(), sql, own, source.timezone, forgotten.rows(), code)
+            key = digest(file_stamp(file), table.model_dump(), sql, own, source.timezone, forgotten, READERS_VERSION)
             part = folder / f"{key}.parquet"
             if part.exists():
                 raise UbpError(f"{file} is listed twice under [[source.events]].")
-            if (previous / part.name).exists():
+            if previous and (previous / part.name).exists():
                 shutil.copyfile(previous / part.name, part)
                 counts["files_unchanged"] += 1
                 continue
@@ -52,7 +101,7 @@ def stage_events(
     return counts
 
 
-def stage_products(warehouse: Warehouse, folder: Path) -> None:
+def stage_products(warehouse: Warehouse, forgotten: list[str], folder: Path) -> None:
     tables = layout(warehouse.config.source)
     sql = warehouse.models["stg_products"].sql
     if not tables.products:
@@ -69,14 +118,14 @@ def stage_products(warehouse: Warehouse, folder: Path) -> None:
             copy_to(connection, sql, folder / f"{index}.parquet")
 
 
-def read_requested_clients(warehouse: Warehouse, forgotten: pl.DataFrame) -> pl.DataFrame:
+def read_requested_clients(warehouse: Warehouse, forgotten: list[str]) -> pl.DataFrame:
     relevant = relevant_clients(warehouse.config.source)
     if relevant is None:
         return read_clients(warehouse, warehouse.config.source.embed, forgotten).select("client_id")
     return relevant.filter(~is_forgotten(pl.col("client_id"), forgotten))
 
 
-def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: pl.DataFrame) -> pl.DataFrame:
+def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: list[str]) -> pl.DataFrame:
     """A table about clients, with its other columns as text. A feature table's are numbers, with `known_at`."""
     if table is None:
         id_type = pl.Int64 if layout(warehouse.config.source).id_type == "bigint" else pl.String
@@ -95,8 +144,8 @@ def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: pl.
     )
 
 
-def is_forgotten(ids: pl.Expr, forgotten: pl.DataFrame) -> pl.Expr:
-    return ids.cast(pl.String).is_in(forgotten["client_id"].to_list())
+def is_forgotten(ids: pl.Expr, forgotten: list[str]) -> pl.Expr:
+    return ids.cast(pl.String).is_in(forgotten)
 
 
 def _features(connection: duckdb.DuckDBPyConnection, file: Path, table: FeatureTable, names: list[str]) -> pl.DataFrame:
@@ -125,12 +174,12 @@ def _features(connection: duckdb.DuckDBPyConnection, file: Path, table: FeatureT
 
 @contextmanager
 def _source(
-    warehouse: Warehouse, file: Path, table: Table, forgotten: pl.DataFrame | None = None, other_columns: bool = False
+    warehouse: Warehouse, file: Path, table: Table, forgotten: list[str] | None = None, other_columns: bool = False
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, list[str]]]:
     id_type = layout(warehouse.config.source).id_type
     with warehouse.connect() as connection, open_source(connection, file, table, id_type, other_columns) as others:
         if forgotten is not None:
-            ids = connection.from_arrow(forgotten.to_arrow())
+            ids = connection.from_arrow(pl.DataFrame({"client_id": forgotten}, {"client_id": pl.String}).to_arrow())
             ids.select(f"try_cast(client_id as {id_type}) as client_id").create("forgotten")
         yield connection, others
 

@@ -1,9 +1,11 @@
-"""Running SQL. Each query has a connection of its own."""
+"""The warehouse: a shop's events, and the tables that SQL models derive from them."""
 
 import glob
+import shutil
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
@@ -13,11 +15,10 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
-from ubp_platform.files import remove, replacing
-from ubp_platform.warehouse.models import SqlModel, identifier, literal, load_models
+from ubp_platform.files import remove
+from ubp_platform.timeline import Timeline
+from ubp_platform.warehouse.models import SqlModel, downstream, identifier, literal
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of, shard_file
-
-MAX_COPIED_BYTES = 200_000_000
 
 
 def connect(zone: str = "UTC", **options: str) -> duckdb.DuckDBPyConnection:
@@ -39,23 +40,62 @@ def copy_to(connection: duckdb.DuckDBPyConnection, sql: str, file: Path, options
     connection.sql(f"copy (\n{sql}\n) to {literal(file)} (format parquet, {encodings}{options})")
 
 
-@dataclass
+@dataclass(eq=False)
 class Warehouse:
+    """A table is a folder in `tables`. A model's table that is not there is derived when it is first read."""
+
     config: Config
-    locate: Callable[[str], Path]
-    spill: Path
+    models: dict[str, SqlModel]
+    tables: dict[str, Path]
+    scratch: Path
+    source: "Warehouse | None" = None  # that this one was made from, and whose temporary tables it may read
 
     @cached_property
-    def models(self) -> dict[str, SqlModel]:
-        return load_models(self.config)
+    def timeline(self) -> Timeline:
+        row = self.read("timeline").row(0, named=True)
+        return Timeline(**{name: row[name] for name in Timeline.__dataclass_fields__})
 
-    @property
+    @cached_property
     def shards(self) -> range:
         return range(self.read("sharding")["shards"].item())
 
+    def locate(self, name: str) -> Path:
+        if name not in self.tables:
+            if name not in self.models or name.startswith("stg_"):
+                raise UbpError(f"The workspace lacks the table {name}. `ubp refresh` builds it.")
+            self.derive(name, lambda folder: self._write_whole(name, folder))
+        return self.tables[name]
+
+    def derive(self, name: str, write: Callable[[Path], object]) -> Path:
+        """The table's folder. If there is none, `write` fills one that lasts as long as this warehouse."""
+        if name not in self.tables:
+            folder = self.scratch / f"{name}.{uuid4().hex}"
+            folder.mkdir(parents=True)
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            write(folder)
+            self.tables[name] = folder
+        return self.tables[name]
+
+    def replacing(self, tables: dict[str, pl.DataFrame], models: dict[str, SqlModel] | None = None) -> "Warehouse":
+        """The same warehouse with other rows or other SQL for some tables. What follows from those is derived anew."""
+        models = models or {}
+        new_rows = {
+            name for name, rows in tables.items() if name not in self.tables or not self.read(name).equals(rows)
+        }
+        new_sql = {name for name, model in models.items() if model != self.models.get(name)}
+        stale = downstream(new_rows | new_sql, self.models | models)
+        kept = {name: folder for name, folder in self.tables.items() if name not in stale}
+        changed = replace(self, models=self.models | models, tables=kept, source=self)
+        for name, rows in tables.items():
+            changed.add(name, rows)
+        return changed
+
+    def add(self, name: str, rows: pl.DataFrame) -> None:
+        self.derive(name, lambda folder: rows.write_parquet(folder / TABLE_FILE))
+
     def connect(self) -> duckdb.DuckDBPyConnection:
-        self.spill.mkdir(parents=True, exist_ok=True)
-        limit, spill = f"{self.config.compute.memory_gb}GB", self.spill / uuid4().hex  # workers share the workspace
+        self.scratch.mkdir(parents=True, exist_ok=True)
+        limit, spill = f"{self.config.compute.memory_gb}GB", self.scratch / uuid4().hex  # workers share the workspace
         return connect(self.config.source.timezone, memory_limit=limit, temp_directory=str(spill))
 
     def scan(self, table: str, shard: int | None = None) -> pl.LazyFrame:
@@ -64,43 +104,36 @@ class Warehouse:
     def read(self, table: str, shard: int | None = None) -> pl.DataFrame:
         return self.scan(table, shard).collect()
 
+    def run(self, name: str, shard: int | None = None, **given: pl.DataFrame) -> pl.DataFrame:
+        """A model's rows, when the `given` frames stand in for some of the tables that it reads."""
+        model = self.models[name]
+        with self._opened(model, tuple(ref for ref in model.refs if ref not in given), shard) as connection:
+            for ref, rows in given.items():
+                connection.from_arrow(rows.to_arrow()).create(ref)
+            return connection.sql(model.sql).pl()
+
     def query(self, name: str, snapshots: pl.DataFrame) -> pl.DataFrame:
         """Run a model on other snapshots than today's: this is how features are had at any cut-off."""
-        model, parts = self.models[name], []
-        by_shard: dict[int | None, pl.DataFrame] = {None: snapshots}
-        if model.shards == "each" and len(snapshots):
-            with self._opened(model, with_refs=False) as connection:
-                placed = connection.from_arrow(snapshots.to_arrow()).select("*, shard_of(client_id) as shard").pl()
-            by_shard = {shard: rows.drop("shard") for (shard,), rows in placed.group_by("shard")}
-        for shard, rows in by_shard.items():
-            with self._opened(model, shard) as connection:
-                connection.sql("drop view snapshots")
-                connection.from_arrow(rows.to_arrow()).create("snapshots")
-                parts.append(connection.sql(model.sql).pl())
-        return pl.concat(parts)
+        model = self.models[name]
+        if model.shards != "each" or len(self.shards) == 1 or snapshots.is_empty():
+            return self.run(name, snapshots=snapshots)
+        with self._opened(model, refs=()) as connection:
+            placed = connection.from_arrow(snapshots.to_arrow()).select("*, shard_of(client_id) as shard").pl()
+        return pl.concat(
+            self.run(name, shard, snapshots=rows.drop("shard")) for (shard,), rows in placed.group_by("shard")
+        )
 
     def write(self, name: str, folder: Path, shard: int | None = None) -> None:
         model = self.models[name]
-        with self._opened(model, shard) as connection:
+        with self._opened(model, model.refs, shard) as connection:
             if model.shards == "split":
                 self._split(connection, model.sql, folder)
             else:
                 copy_to(connection, model.sql, folder / (TABLE_FILE if shard is None else shard_file(shard)))
 
-    def present(self, tables: dict[str, Path], database: Path) -> None:
-        """Show tables in one file for analysts. It is replaced whole, so an open reader is never in the way.
-
-        Copies work wherever the file is taken, but those of a large log would cost minutes, so it gets views.
-        """
-        size = sum(file.stat().st_size for table in tables.values() for file in files_of(table))
-        kind = "table" if size <= MAX_COPIED_BYTES else "view"
-        with replacing(database) as draft, self.connect() as connection:
-            remove(draft.with_name(f"{draft.name}.wal"))  # of a run that was killed here
-            connection.sql(f"attach {literal(draft)} as presented")
-            for table, path in tables.items():
-                connection.sql(f"create {kind} presented.{identifier(table)} as {scan(files_of(path))}")
-            connection.sql("detach presented")
-            remove(database.with_name(f"{database.name}.wal"))  # it belongs to the file being replaced
+    def _write_whole(self, name: str, folder: Path) -> None:
+        for shard in self.shards if self.models[name].shards == "each" else [None]:
+            self.write(name, folder, shard)
 
     def _split(self, connection: duckdb.DuckDBPyConnection, sql: str, folder: Path) -> None:
         if len(self.shards) == 1:
@@ -117,15 +150,17 @@ class Warehouse:
 
     @contextmanager
     def _opened(
-        self, model: SqlModel, shard: int | None = None, with_refs: bool = True
+        self, model: SqlModel, refs: tuple[str, ...], shard: int | None = None
     ) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Each query has a connection of its own."""
+        files = {ref: files_of(self.locate(ref), shard) for ref in refs}
         try:
             with self.connect() as connection:
                 if model.shards:
                     connection.sql(f"create macro shard_of(id) as hash(id) % {len(self.shards)}")
                     connection.sql(f"create macro this_shard() as {shard or 0}")
-                for ref in model.refs if with_refs else ():
-                    connection.sql(f"create view {identifier(ref)} as {scan(files_of(self.locate(ref), shard))}")
+                for ref in refs:
+                    connection.sql(f"create view {identifier(ref)} as {scan(files[ref])}")
                 yield connection
         except duckdb.Error as error:
             raise UbpError(f"The SQL model {model.name} failed: {error}") from error

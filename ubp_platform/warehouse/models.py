@@ -13,6 +13,7 @@ from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 
 BUILT_IN = Path(str(files("dbt_like_sql")))
+HISTORY_REFS = ("sequences", "event_counts")  # of the one derived table that is arrays, and not SQL
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class SqlModel:
     group: str
     fitted: bool
     shards: Literal["split", "each"] | None  # whether its rows are split into shards, or it runs once for each
+    is_own: bool = False  # whether it is the user's
 
 
 def load_models(config: Config) -> dict[str, SqlModel]:
@@ -95,4 +97,22 @@ def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | No
         group=options.get("group", "warehouse"),
         fitted=options.get("fitted", False),
         shards=options.get("shards"),
+        is_own=not path.is_relative_to(BUILT_IN),
     )
+
+
+def downstream(names: set[str], models: dict[str, SqlModel]) -> set[str]:
+    """These tables, and all that are derived from them."""
+    refs = {name: model.refs for name, model in models.items()} | {"history": HISTORY_REFS}
+    found = set(names)
+    while more := {name for name in refs.keys() - found if found.intersection(refs[name])}:
+        found |= more
+    return found
+
+
+def upstream(names: set[str], models: dict[str, SqlModel]) -> set[str]:
+    """These tables, and all that they are derived from."""
+    found = set(names)
+    while more := {ref for name in found & models.keys() for ref in models[name].refs} - found:
+        found |= more
+    return found

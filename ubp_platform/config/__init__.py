@@ -1,0 +1,78 @@
+"""Every setting, with its default and its bounds."""
+
+import codecs
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import available_timezones
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    model_validator,
+)
+
+from ubp_platform.config.base import Section
+from ubp_platform.config.models import (
+    Buhs,
+    Contrastive,
+    Features,
+    Jepa4Rec,
+    Multitask,
+    Pisa,
+    Propensity,
+    Stack,
+    Time,
+    Velf,
+)
+from ubp_platform.config.operations import Checks, Compute, Publish, Schedule, Tracking
+from ubp_platform.config.source import OwnTask, Source, Sql
+
+
+class Config(Section):
+    preset: Literal["cpu", "paper"] = "cpu"
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    refit: bool = True
+    source: Source = Source()
+    time: Time = Time()
+    features: Features = Features()
+    contrastive: Contrastive = Contrastive()
+    multitask: Multitask = Multitask()
+    propensity: Propensity = Propensity()
+    pisa: Pisa = Pisa()
+    buhs: Buhs = Buhs()
+    jepa4rec: Jepa4Rec = Jepa4Rec()
+    velf: Velf = Velf()
+    stack: Stack = Stack()
+    checks: Checks = Checks()
+    schedule: Schedule = Schedule()
+    publish: Publish = Publish()
+    tracking: Tracking = Tracking()
+    compute: Compute = Compute()
+    sql: Sql = Sql()
+    tasks: dict[str, OwnTask] = {}
+
+    def paths(self) -> list[Path]:
+        """Where the user's tables are: files, folders and globs."""
+        source = self.source
+        tables = [*source.events, source.products, source.clients, source.embed, *source.features.values()]
+        return [table.path for table in (*tables, *(task.labels for task in self.tasks.values())) if table]
+
+    def changed(self, **sections: Any) -> "Config":
+        """A copy with some settings replaced, as in `changed(time={"horizon_days": 7})`."""
+        return Config.model_validate(merge(self.model_dump(), sections))
+
+
+def merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for key, value in above.items():
+        nested = isinstance(value, dict) and isinstance(below.get(key), dict)
+        merged[key] = merge(below[key], value) if nested else value
+    return merged

@@ -1,0 +1,120 @@
+"""The settings that say where the data is, and what to ask of it."""
+
+import codecs
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    model_validator,
+)
+
+from ubp_platform.config.base import Section, Share, TableName, UserPath, Zone
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        codecs.lookup(name)
+    except LookupError:
+        raise ValueError(f"'{name}' is not an encoding; use a name such as cp1252 or utf-16") from None
+    return name
+
+
+class Table(Section):
+    """Where a table is, and how its files are written. What is left unset is read off each file."""
+
+    path: UserPath
+    table: str | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["day_first", "month_first"] | None = None
+
+    def columns(self) -> dict[str, str]:
+        """The user's column for each of ours."""
+        named = self.model_dump(exclude={*Table.model_fields, "event_type"}, exclude_none=True)
+        return {role: column for role, column in named.items() if isinstance(column, str)}
+
+
+class EventTable(Table):
+    client_id: str
+    timestamp: str
+    time_of_day: str | None = None
+    event: str | None = None
+    event_type: str = "purchase"
+    product_id: str | None = None
+    category: str | None = None
+    name: str | None = None
+    price: str | None = None
+    amount: str | None = None
+    quantity: str | None = None
+    url: str | None = None
+    query: str | None = None
+
+
+class ProductTable(Table):
+    product_id: str
+    category: str | None = None
+    name: str | None = None
+    price: str | None = None
+
+
+class ClientTable(Table):
+    client_id: str
+
+
+class FeatureTable(ClientTable):
+    timestamp: str | None = None
+
+
+class Source(Section):
+    demo: Literal["complete_journey"] | None = None
+    challenge: UserPath | None = None
+    read_targets: bool = False
+    events: list[EventTable] = []
+    products: ProductTable | None = None
+    clients: ClientTable | None = None
+    embed: ClientTable | None = None
+    features: dict[TableName, FeatureTable] = {}
+    event_names: dict[str, str] = {}
+    timezone: Zone = "UTC"
+    duplicates: Literal["keep", "drop"] = "keep"
+    max_malformed_share: Share = 0.01
+
+    @model_validator(mode="after")
+    def _one_log(self) -> Self:
+        if sum(map(bool, (self.demo, self.challenge, self.events))) > 1:
+            raise ValueError("give only one of demo, challenge and [[source.events]]")
+        return self
+
+
+class Sql(Section):
+    folder: UserPath | None = None
+
+
+class OwnTask(Section):
+    """Either a file of labels, or what to count in the events."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    horizon_days: PositiveInt | None = None
+    labels: (
+        Annotated[Table, BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)] | None
+    ) = None
+    kind: Literal["binary", "multiclass", "numeric"] | None = None
+    who: Literal["buyers", "all"] = "buyers"
+    active_within_days: PositiveInt | None = None
+    event: str = "purchase"
+    products: list[str] = []
+    categories: list[str] = []
+    measure: Literal["any", "count", "amount"] = "any"
+
+    @model_validator(mode="after")
+    def _one_definition(self) -> Self:
+        declared = set(self.model_dump(exclude={"horizon_days", "labels", "kind"}, exclude_defaults=True))
+        if self.labels and declared:
+            raise ValueError(f"a task with a labels file takes no {', '.join(sorted(declared))}")
+        return self

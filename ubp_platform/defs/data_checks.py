@@ -1,0 +1,100 @@
+"""The checks that stand between the source files and any training or embedding."""
+
+from statistics import median
+from typing import Any
+
+import polars as pl
+
+from ubp_platform.files import read_json
+from ubp_platform.pipeline.step import Build, Check, Verdict
+from ubp_platform.schema import MALFORMED_REASONS
+from ubp_platform.store.versions import predecessor
+from ubp_platform.timeline import days_ago, local_time, same_span_in_earlier_weeks
+
+MIN_ROWS_TO_COMPARE = 100
+OTHER_SHOP = "If this is another shop's log, give it another --workspace."
+
+
+def summary(build: Build) -> dict[str, Any]:
+    result: dict[str, Any] = read_json(build.locate("data_quality") / "summary.json")
+    return result
+
+
+def _rows_reconcile(build: Build) -> Verdict:
+    found = summary(build)
+    read, kept, rejected = found["rows_read"], sum(found["events"].values()), sum(found["rejected"].values())
+    return Verdict(read == kept + rejected, f"{read:,} rows were read: {kept:,} kept and {rejected:,} rejected.")
+
+
+def _few_malformed(build: Build) -> Verdict:
+    found, limit = summary(build), build.config.source.max_malformed_share
+    malformed = sum(found["rejected"].get(reason, 0) for reason in MALFORMED_REASONS)
+    share = malformed / found["rows_read"]
+    headline = f"{malformed:,} rows ({share:.1%}) are malformed; source.max_malformed_share allows {limit:.1%}."
+    return Verdict(share <= limit, "\n".join([headline, *found["malformed_examples"]]))
+
+
+def _fresh(build: Build) -> Verdict:
+    config, last_day = build.config, build.dataset().timeline.last_day
+    if config.time.as_of:
+        return Verdict(True, "An as-of date is set, so the age of the export does not matter.")
+    age, limit = days_ago(last_day, config.source.timezone), config.checks.max_age_days
+    if limit and age > limit:
+        return Verdict(
+            False, f"The export is stale: it ends on {last_day}, {age} days ago, and checks.max_age_days is {limit}."
+        )
+    published = predecessor(build.workspace, config)
+    if published and str(build.dataset().timeline.as_of) < published.manifest["as_of"]:
+        return Verdict(
+            False,
+            f"The export is stale: it ends on {last_day}, and the published vectors are as of "
+            f"{published.manifest['as_of']}. To go back on purpose, use --as-of. {OTHER_SHOP}",
+        )
+    return Verdict(True, f"The export ends on {last_day}.")
+
+
+def _usual_volume(build: Build) -> Verdict:
+    config, published = build.config, predecessor(build.workspace, build.config)
+    if not published or config.time.as_of:
+        return Verdict(True, "There is no earlier export to compare with.")
+    found, before = summary(build), published.manifest["data"]
+    total, usual_total = (
+        sum(each["events"].values()) + each["rejected"].get("forgotten", 0) for each in (found, before)
+    )
+    if total < config.checks.min_volume_share * usual_total:
+        return Verdict(
+            False,
+            f"The export is far smaller than usual: {total:,} events, against {usual_total:,} last published. "
+            f"If that is right, lower checks.min_volume_share. {OTHER_SHOP}",
+        )
+    start, end = (local_time(each["last_event"], config.source.timezone) for each in (before, found))
+    spans = [(start, end), *same_span_in_earlier_weeks(start, end, weeks=4)]
+    counts = [
+        pl.col("occurred_at").is_between(*span, closed="right").sum().alias(str(n)) for n, span in enumerate(spans)
+    ]
+    events = build.warehouse.scan("events")
+    for name, rows in {"purchases": events.filter(event_type="purchase"), "events": events}.items():
+        new, *earlier = rows.select(counts).collect().row(0)
+        usual = median(earlier)
+        if usual >= MIN_ROWS_TO_COMPARE and new < config.checks.min_new_volume_share * usual:
+            return Verdict(
+                False,
+                f"The new part of the export is far smaller than usual: {new:,} {name} since {start}, against "
+                f"{usual:,.0f} at the same times of earlier weeks. "
+                "If that is right, lower checks.min_new_volume_share.",
+            )
+    return Verdict(True, f"{total:,} events, {new:,} of them since the published version.")
+
+
+def _nothing_odd(build: Build) -> Verdict:
+    warnings = summary(build)["warnings"]
+    return Verdict(not warnings, "\n".join(warnings) or "Nothing looks odd.")
+
+
+CHECKS = (
+    Check("rows_reconcile", "Rows read = rows kept + rows rejected.", _rows_reconcile),
+    Check("few_malformed", "Malformed rows stay under source.max_malformed_share.", _few_malformed),
+    Check("fresh", "The export is no older than allowed, nor than the published version.", _fresh),
+    Check("usual_volume", "The export, and its new part, are not far smaller than usual.", _usual_volume),
+    Check("nothing_odd", "No missing days, likely bots, stray dates or unmapped names.", _nothing_odd, blocking=False),
+)

@@ -1,1 +1,0 @@
-"""The blocks of the embedding, one module each, behind one interface."""

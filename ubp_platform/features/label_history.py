@@ -1,0 +1,53 @@
+"""A client's own history with each candidate label: the strongest single sign that they will buy it again."""
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.history import ranges, seconds_of
+from ubp_platform.features.items import positions
+from ubp_platform.features.linear import indicator
+from ubp_platform.timeline import SECONDS_PER_DAY
+
+HALF_LIVES_DAYS = {"purchase": (7, 28, 112, np.inf), "cart": (3, 28), "remove": (28,), "view": (3, 28)}
+
+
+def label_matrix(data: Dataset, candidates: pl.DataFrame) -> sparse.csr_array:
+    """Items by labels. Column 0 stands for any item; the candidates follow in their own order."""
+    columns = [sparse.csr_array(np.ones((len(data.items), 1), np.float32))]
+    for (_, attribute), labels in candidates.group_by("task", "attribute", maintain_order=True):
+        columns.append(indicator(positions(data.items[attribute], labels["label"].to_list()), len(labels)))
+    return sparse.hstack(columns, format="csr")
+
+
+def label_history(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> np.ndarray:
+    """Snapshots by labels by channels: for each event type and half-life, log(1 + decayed baskets with it)."""
+    history = data.history
+    channels = [(kind, days) for kind in data.item_vectors.event_types for days in HALF_LIVES_DAYS.get(kind, ())]
+    result = np.zeros((len(snapshots), labels.shape[1], len(channels)), np.float16)
+    for chunk in history.chunks(snapshots.with_row_index().sort("client_index")):
+        clients, cutoffs = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])
+        first = np.searchsorted(history.basket_start, history.position(clients))
+        lengths = np.searchsorted(history.basket_start, history.position(clients, cutoffs)) - first
+        baskets, column = np.unique(ranges(first, lengths), return_inverse=True)
+        starts = history.basket_start[baskets]
+        sizes = history.basket_start[baskets + 1] - starts
+        items = history.item[ranges(starts, sizes)]
+        contents = sparse.csr_array(
+            (np.ones(len(items), np.float32), items, _offsets(sizes)), (len(baskets), labels.shape[0])
+        )
+        holds = (contents @ labels).sign()
+        age_days = ((np.repeat(cutoffs, lengths) - history.second(starts)[column]) / SECONDS_PER_DAY).astype(np.float32)
+        for channel, (kind, days) in enumerate(channels):
+            weights = (
+                np.exp2(-age_days / np.float32(days))
+                * np.equal(history.event_types, kind)[history.kind[starts]][column]
+            )
+            decayed = sparse.csr_array((weights, column, _offsets(lengths)), (len(chunk), len(baskets)))
+            result[chunk["index"].to_numpy(), :, channel] = np.log1p((decayed @ holds).toarray())
+    return result
+
+
+def _offsets(lengths: np.ndarray) -> np.ndarray:
+    return np.r_[0, np.cumsum(lengths)]

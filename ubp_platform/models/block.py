@@ -1,0 +1,124 @@
+"""The interface of a block. Its assets, MLflow run, checks, report row and contract tests follow from it."""
+
+from abc import ABC, abstractmethod
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from safetensors import numpy as arrays
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from ubp_platform.config.models import SequenceModel, Training
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.linear import signed_log
+from ubp_platform.files import read_json, write_json
+from ubp_platform.models.layers import SequenceShape
+from ubp_platform.models.loading import Load, choose_device, in_batches
+from ubp_platform.models.splits import Examples
+from ubp_platform.models.tokens import Spans, Tokenizer
+from ubp_platform.models.training import Budget, Trainer
+
+
+class Block(ABC):
+    """Gives a vector for a client at a cut-off, from that client's events before it alone."""
+
+    name: str
+    description: str
+    is_scaled = False  # whether its vectors are already centred and scaled for a downstream model
+
+    @abstractmethod
+    def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
+        """A row for each snapshot, in order and without its keys."""
+
+    @abstractmethod
+    def vectors(self, table: pl.DataFrame) -> np.ndarray: ...
+
+    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+        return self.vectors(self.table(data, snapshots))
+
+    def kept(self, table: pl.DataFrame) -> list[np.ndarray]:
+        """Parts that should reach the final vector as they are, besides passing through the stack's merge."""
+        return []
+
+
+class FeatureBlock(Block):
+    """A block of named columns. Counts are heavy-tailed, so the vector holds their logarithms."""
+
+    def vectors(self, table: pl.DataFrame) -> np.ndarray:
+        return signed_log(table.cast(pl.Float32).fill_null(0).to_numpy(order="c"))
+
+
+class Encoder(Block):
+    """A block with a trained network. `spec` is all that is needed to build that network again."""
+
+    model_name: str
+    section: str
+    spec: dict[str, Any]
+    network: Any
+
+    def __init__(self) -> None:
+        self.tables: dict[str, np.ndarray] = {}  # what is fitted, but not by gradients
+
+    @abstractmethod
+    def build(self) -> nn.Module: ...
+
+    @abstractmethod
+    def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None: ...
+
+    def before(self, cutoff: date) -> "Encoder":
+        """The encoder with weights that saw no label from this cut-off on, for any of the stack's cut-offs."""
+        return self
+
+    @abstractmethod
+    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray: ...
+
+    def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame({"embedding": self.embed(data, snapshots)})
+
+    def vectors(self, table: pl.DataFrame) -> np.ndarray:
+        return table["embedding"].to_numpy(writable=True)
+
+    def apply(self, data: Dataset, load: Load, count: int, size: int = 512) -> np.ndarray:
+        device = choose_device(data.config.compute.device)
+        return in_batches(self.network.to(device), load, count, device, size)
+
+    def save(self, folder: Path) -> None:
+        save_network(folder, self.network, self.spec)
+        arrays.save_file(self.tables, folder / "tables.safetensors")
+
+    def load(self, folder: Path) -> None:
+        self.spec = read_json(folder / "spec.json")
+        self.tables = arrays.load_file(folder / "tables.safetensors")
+        self.network = load_weights(self.build(), folder)
+
+
+def save_network(folder: Path, network: nn.Module, spec: dict[str, Any]) -> None:
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
+    save_file(weights, folder / "weights.safetensors")
+    write_json(folder / "spec.json", spec)
+
+
+def load_weights(network: nn.Module, folder: Path) -> Any:
+    network.load_state_dict(load_file(folder / "weights.safetensors"))
+    return network.eval()
+
+
+def budget(settings: Training) -> Budget:
+    return Budget(settings.epochs, settings.max_steps, settings.batch_size, getattr(settings, "width", 0))
+
+
+def sequence_shape(tokenizer: Tokenizer, spans: Spans, settings: SequenceModel) -> dict[str, Any]:
+    shape = SequenceShape(
+        kinds=tokenizer.kinds,
+        ids=tokenizer.ids,
+        content_width=tokenizer.content.shape[1],
+        age_edges=tokenizer.age_edges(spans, settings.time_bins),
+        width=settings.width,
+        heads=settings.heads,
+        feed_forward=settings.feed_forward,
+        layers=settings.layers,
+    )
+    return vars(shape)

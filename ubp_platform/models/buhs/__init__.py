@@ -1,0 +1,1 @@
+"""BUHS, for the long tail."""

@@ -1,0 +1,26 @@
+"""How much each training client counts: a requested one fully, any other by how like the requested ones it is."""
+
+import numpy as np
+import polars as pl
+from sklearn.model_selection import StratifiedKFold
+
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.trees import fit_trees, predict_trees
+from ubp_platform.models.splits import Examples
+
+FOLDS = 3
+
+
+def client_weights(data: Dataset, examples: Examples) -> pl.DataFrame:
+    clients = examples.of("encoder").select("client_id", "client_index", "is_requested").unique().sort("client_id")
+    requested = clients["is_requested"].to_numpy()
+    likeness = np.full(len(clients), requested.mean())
+    if min(requested.sum(), (~requested).sum()) >= FOLDS:
+        features = data.sql_features("activity_features", data.snapshots_at(clients, examples.until)).to_numpy()
+        # Out of fold, or the classifier would remember that these very clients are not requested.
+        for fitted, held in StratifiedKFold(FOLDS, shuffle=True, random_state=data.config.seed).split(
+            features, requested
+        ):
+            trees = fit_trees(features[fitted], requested[fitted], data.config.seed)
+            likeness[held] = predict_trees(trees, features[held])
+    return clients.select("client_id", weight=np.where(requested, 1, likeness).astype(np.float32))

@@ -1,0 +1,1 @@
+"""JEPA4Rec, for new products."""

@@ -1,0 +1,68 @@
+"""Getting batches to a network, on its device and in its precision."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+from torch.utils.data import DataLoader, Dataset
+
+from ubp_platform.errors import UbpError
+
+Load = Callable[[np.ndarray], tuple[Any, ...]]  # from rows to a network's arguments, on the CPU
+MIN_BF16_WIDTH = 128  # a processor with bf16 is slower with it on narrower layers
+GPU_LOADERS = 2
+
+
+def choose_device(setting: str) -> torch.device:
+    if setting == "cuda" and not torch.cuda.is_available():
+        raise UbpError('compute.device is "cuda", but PyTorch finds no CUDA device.')
+    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def precision(device: torch.device, width: int) -> torch.autocast:
+    """bf16 where it is the faster."""
+    if device.type == "cuda":
+        return torch.autocast("cuda", torch.bfloat16, enabled=torch.cuda.is_bf16_supported(including_emulation=False))
+    return torch.autocast(
+        "cpu", torch.bfloat16, enabled=width >= MIN_BF16_WIDTH and torch.cpu._is_avx512_bf16_supported()
+    )
+
+
+class _Batches(Dataset[tuple[Any, ...]]):
+    def __init__(self, load: Load) -> None:
+        self.load = load
+
+    def __getitem__(self, rows: Any) -> tuple[Any, ...]:
+        return self.load(rows)
+
+
+def prefetch(load: Load, batches: Iterable[np.ndarray], device: torch.device) -> Iterator[tuple[Any, ...]]:
+    """For a GPU, forked processes load ahead, so `load` must not use Polars. A CPU has no core to spare for them."""
+    ahead: dict[str, Any] = {"num_workers": GPU_LOADERS, "multiprocessing_context": "fork", "pin_memory": True}
+    loader = DataLoader(
+        _Batches(load),
+        batch_size=None,
+        sampler=batches,
+        generator=torch.Generator(),  # or the loader would draw its seed from the network's generator
+        **(ahead if device.type == "cuda" else {}),
+    )
+    for batch in loader:
+        yield tree_map(lambda value: torch.as_tensor(value).to(device, non_blocking=True), batch)
+
+
+@torch.inference_mode()
+def in_batches(
+    network: Callable[..., Tensor], load: Load, count: int, device: torch.device, size: int = 512
+) -> np.ndarray:
+    """The network's output for rows 0 to `count`. It is float32 throughout, so that it is alike on any machine."""
+    return np.concatenate(
+        [network(*inputs).cpu().numpy() for inputs in prefetch(load, split(np.arange(count), size), device)]
+    )
+
+
+def split(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.array_split(rows, max(1, math.ceil(len(rows) / size)))

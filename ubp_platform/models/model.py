@@ -1,0 +1,140 @@
+"""A model is a value: `fit` makes one from events, and it reads nothing but itself and the events that it is given."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from ubp_platform.config import Config
+from ubp_platform.errors import UbpError
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.vocabulary import Vocabulary
+from ubp_platform.files import read_json, write_json
+from ubp_platform.models.alignment import Alignment
+from ubp_platform.models.block import Block, Encoder
+from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.models.loading import choose_device
+from ubp_platform.models.predictor.predictor import Predictor
+from ubp_platform.models.registry import all_blocks
+from ubp_platform.models.splits import Examples
+from ubp_platform.models.stack.stack import Stack
+from ubp_platform.models.training import Trainer
+from ubp_platform.schema import KEYS
+from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.models import load_models
+
+Tables = dict[str, pl.DataFrame]
+AsOf = date | pl.DataFrame  # a date for every requested client, or snapshots that each have their own
+
+
+class Merges(Protocol):
+    def embed(self, tables: Tables) -> np.ndarray: ...
+
+
+class Predicts(Protocol):
+    def predict(self, data: Dataset, snapshots: pl.DataFrame, task: str) -> pl.DataFrame: ...
+
+    def churn_effects(self, data: Dataset, snapshot: pl.DataFrame) -> pl.DataFrame: ...
+
+
+@dataclass(frozen=True)
+class Model:
+    settings: Config
+    fitted_until: date  # it has seen no event from this day on
+    vocabulary: Vocabulary
+    blocks: dict[str, Block]
+    stack: Merges
+    predictor: Predicts
+    alignment: Alignment = field(default_factory=Alignment.identity)
+    _datasets: dict[Warehouse, Dataset] = field(default_factory=dict, repr=False, compare=False)
+
+    def embed(self, events: Warehouse, as_of: AsOf) -> pl.DataFrame:
+        """`client_id`, `cutoff` and `embedding`. Each vector depends on that client's earlier events alone."""
+        snapshots = _snapshots(events, as_of)
+        vectors = self.alignment(self.stack.embed(self.block_tables(events, snapshots)))
+        return snapshots.select(*KEYS, embedding=vectors)
+
+    def predict(self, events: Warehouse, as_of: AsOf, task: str) -> pl.DataFrame:
+        """`client_id`, `label` and `probability` for the horizon from one date. Churn is of past buyers only."""
+        snapshots = _snapshots(events, as_of)
+        rows = self.predictor.predict(self.dataset(events), snapshots, task)
+        if task == "churn":
+            buyers = snapshots.lazy().select(KEYS).join(events.scan("clients"), "client_id")
+            buyers = buyers.filter(pl.col("first_purchase_at") < pl.col("cutoff")).collect()
+            return rows.join(buyers, "client_id", "semi", maintain_order="left")
+        return rows
+
+    def block_tables(self, events: Warehouse, snapshots: pl.DataFrame) -> Tables:
+        return {name: self.block_table(name, events, snapshots) for name in self.blocks}
+
+    def block_table(self, name: str, events: Warehouse, snapshots: pl.DataFrame) -> pl.DataFrame:
+        data = self.dataset(events)
+        return data.remembered(name, snapshots, lambda: self.blocks[name].table(data, snapshots))
+
+    def dataset(self, events: Warehouse) -> Dataset:
+        """The events as this model sees them. It is kept for the next call, which is often for the next shard."""
+        if events not in self._datasets:
+            settings = self.settings.model_copy(update={"compute": events.config.compute})
+            self._datasets.clear()
+            self._datasets[events] = self.vocabulary.dataset(events, settings)
+        return self._datasets[events]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Model":
+        """The folder has `model.json`, and a folder for each part under the name of the part's asset."""
+        described = read_json(folder / "model.json")
+        settings, vocabulary = Config.model_validate(described["settings"]), Vocabulary.load(folder / "vocabulary")
+        blocks = blocks_of(settings, vocabulary)
+        for block in blocks.values():
+            if isinstance(block, Encoder):
+                block.load(folder / block.model_name)
+        return cls(
+            settings,
+            date.fromisoformat(described["fitted_until"]),
+            vocabulary,
+            blocks,
+            Stack(blocks).load(folder / "stack_model"),
+            Predictor.load(folder / "predictor", network_of(blocks)),
+            Alignment.load(folder / "alignment"),
+        )
+
+
+def fit(events: Warehouse, until: date, settings: Config) -> Model:
+    """Train on the events before `until`. The assets call the same functions in the same order, one each."""
+    if until < events.timeline.holdout_start:
+        raise UbpError(f"These events' price buckets and top lists have seen {until}. Read them with that time.as_of.")
+    vocabulary, device = Vocabulary.fit(events, until, settings), choose_device(settings.compute.device)
+    data, blocks = vocabulary.dataset(events, settings), blocks_of(settings, vocabulary)
+    examples = Examples.draw(data, until)
+    data.precomputed = examples.precomputed()
+    for block in blocks.values():
+        if isinstance(block, Encoder):
+            block.fit(data, examples, Trainer(block.model_name, settings.seed, device))
+    stack = Stack(blocks)
+    stack.fit(data, examples, Trainer("stack_model", settings.seed, device))
+    return Model(settings, until, vocabulary, blocks, stack, Predictor.fit(data, until, network_of(blocks)))
+
+
+def describe(settings: Config, fitted_until: date, folder: Path) -> None:
+    """Write `model.json`. Settings that do not shape a model are left out, since some may hold a password."""
+    operations = {"checks", "schedule", "publish", "tracking", "compute", "sql", "tasks"}
+    stored = settings.model_dump(mode="json", exclude=operations)
+    write_json(folder / "model.json", {"fitted_until": fitted_until, "settings": stored})
+
+
+def blocks_of(settings: Config, vocabulary: Vocabulary) -> dict[str, Block]:
+    """The untrained blocks."""
+    return all_blocks(settings, load_models(settings.changed(sql={"folder": None})) | vocabulary.own_sql)
+
+
+def network_of(blocks: dict[str, Block]) -> ContrastiveEncoder | None:
+    """The block that scores (client, label) pairs for the predictor. A model of format 1 has none."""
+    block = blocks[ContrastiveEncoder.name]
+    return block if isinstance(block, ContrastiveEncoder) else None
+
+
+def _snapshots(events: Warehouse, as_of: AsOf) -> pl.DataFrame:
+    return as_of if isinstance(as_of, pl.DataFrame) else events.read("snapshots").with_columns(cutoff=as_of)

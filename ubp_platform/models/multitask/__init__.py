@@ -1,0 +1,1 @@
+"""The PLE multi-task model."""

@@ -1,0 +1,1 @@
+"""PISA, for repeat purchases."""

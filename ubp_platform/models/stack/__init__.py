@@ -1,0 +1,1 @@
+"""The stack, which merges the blocks."""

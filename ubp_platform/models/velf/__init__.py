@@ -1,0 +1,1 @@
+"""VELF, for new and rare clients and products."""

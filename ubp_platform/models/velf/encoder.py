@@ -1,0 +1,134 @@
+"""VELF, for new and rare clients and products."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from ubp_platform.config.models import Velf
+from ubp_platform.errors import UbpError
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.items import FIELDS, positions
+from ubp_platform.features.linear import indicator
+from ubp_platform.features.purchases import Purchases
+from ubp_platform.models.ranker import Ranker, fit_with_adam
+from ubp_platform.models.splits import Examples
+from ubp_platform.models.tokens import learned_ids
+from ubp_platform.models.training import Trainer
+from ubp_platform.models.velf.network import VelfNetwork
+from ubp_platform.timeline import SECONDS_PER_DAY
+
+FIRST_PURCHASES = 20
+PAIRS = 8  # bought products for each example, and as many others
+MIN_CLIENTS_PER_VALUE, MAX_VALUES = 10, 50  # of a column of the clients table
+ATTRIBUTES = [FIELDS.index("category"), FIELDS.index("price")]
+
+
+class VelfEncoder(Ranker):
+    """The one block that learns a vector for a client's id. The model holds digests of the ids, and not the ids."""
+
+    name, model_name, section = "velf_embedding", "velf_model", "velf"
+    description = "A Gaussian for each client and product, which falls back on its attributes where it is new or rare."
+    network: VelfNetwork
+
+    def build(self) -> VelfNetwork:
+        settings = Velf(**self.spec["settings"]).model_dump(include={"width", "prior", "trust_after", "alpha"})
+        return VelfNetwork(**self.spec["shape"], **settings)
+
+    def fit(self, data: Dataset, drawn: Examples, trainer: Trainer) -> None:
+        settings, examples = data.config.velf, self.examples(data, drawn, trainer.seed)
+        trained = examples.snapshots[examples.latest_rows]
+        self.tables["clients"] = np.unique(_digests(trained["client_id"]))
+        listed = _listed(data, trained, settings.attributes)
+        self.spec = {"settings": settings.model_dump(), "values": _common_values(listed)}
+        clients, products = self._clients(data, examples.snapshots, examples.purchases), self._products(data)
+        self.spec["shape"] = {
+            "clients": len(self.tables["clients"]) + 1,
+            "products": min(len(self.tables["counts"]), settings.max_learned_ids) + 1,
+            "traits": clients[1].shape[1],
+            "ids": learned_ids(data, settings.max_learned_ids)[1],
+            "text_width": products[2].shape[1],
+        }
+        self.network = network = trainer.create(self.build)
+        bought = [examples.purchases.future(row).items for row in examples.rows]
+        for side, ids in (
+            (network.clients, clients[0][examples.rows]),
+            (network.products, products[0][np.concatenate(bought)]),
+        ):
+            side.counts.copy_(torch.from_numpy(np.bincount(ids[ids > 0], minlength=len(side.counts))))
+        seen = np.unique(np.concatenate(bought))
+
+        def load(batch: np.ndarray) -> tuple[Any, ...]:
+            rng = examples.generator(batch)
+            items = np.hstack([examples.targets(batch, PAIRS, rng), rng.choice(seen, (len(batch), PAIRS))])
+            is_bought = np.tile(np.arange(2 * PAIRS) < PAIRS, (len(batch), 1))
+            return [each[batch] for each in clients], [each[items] for each in products], is_bought
+
+        fit_with_adam(trainer, network, load, examples.rows, examples.validation_rows, settings)
+
+    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+        clients = self._clients(data, snapshots, Purchases(data, snapshots))
+        return self.apply(data, lambda rows: tuple(each[rows] for each in clients), len(snapshots))
+
+    def product_vectors(self, data: Dataset) -> np.ndarray:
+        products = self._products(data)
+        return self.for_every_item(
+            data, self.network.product_vectors, lambda items: tuple(each[items] for each in products)
+        )
+
+    def client_ids(self, snapshots: pl.DataFrame) -> np.ndarray:
+        """From 1, and 0 for a client that training never saw."""
+        known, digests = self.tables["clients"], _digests(snapshots["client_id"])
+        places = np.searchsorted(known, digests) % len(known)
+        return np.where(known[places] == digests, places + 1, 0)
+
+    def _clients(self, data: Dataset, snapshots: pl.DataFrame, purchases: Purchases) -> list[np.ndarray]:
+        """Ids; attributes, from their first purchases and the clients table; and context: how long and how lately."""
+        traits, context = (
+            np.zeros((len(snapshots), data.item_content.shape[1]), np.float32),
+            np.zeros((len(snapshots), 2), np.float32),
+        )
+        for row in range(len(snapshots)):
+            if len((first := purchases.first(row)).items):
+                items = first.items[first.seconds <= first.seconds[:FIRST_PURCHASES][-1]]  # whole baskets
+                times = np.r_[first.seconds, purchases.past(row).seconds][[0, -1]]
+                traits[row] = data.item_content[items].sum(0) / len(items) ** 0.5
+                context[row] = np.log1p((purchases.cutoff[row] - times) / SECONDS_PER_DAY) / 4
+        listed = _listed(data, snapshots, list(self.spec["values"]))
+        flags = [
+            indicator(positions(listed[name], values), len(values)).toarray()
+            for name, values in self.spec["values"].items()
+        ]
+        return [self.client_ids(snapshots), np.hstack([traits, *flags]), context]
+
+    def _products(self, data: Dataset) -> list[np.ndarray]:
+        """Ids; the learned ids of their category and price; and their text vectors."""
+        limit = self.spec["settings"]["max_learned_ids"]
+        text = data.item_content[:, -data.item_vectors.text.table.shape[1] :]
+        return [self.product_ids(data, limit), learned_ids(data, limit)[0][:, ATTRIBUTES], text]
+
+
+def _digests(client_ids: pl.Series) -> np.ndarray:
+    return np.frombuffer(
+        b"".join(hashlib.blake2b(str(each).encode(), digest_size=8).digest() for each in client_ids), "<i8"
+    )
+
+
+def _listed(data: Dataset, snapshots: pl.DataFrame, columns: list[str]) -> pl.DataFrame:
+    table, ids = data.warehouse.scan("stg_clients"), snapshots.lazy().select("client_id")
+    if missing := [name for name in columns if name not in table.collect_schema()]:
+        raise UbpError(f"velf.attributes names '{missing[0]}', but [source.clients] has no such column.")
+    table = table.select("client_id", *columns).unique("client_id", keep="last", maintain_order=True)
+    return ids.join(table, "client_id", "left", maintain_order="left").collect()
+
+
+def _common_values(listed: pl.DataFrame) -> dict[str, list[str]]:
+    """Rare values, such as names and addresses, say nothing and must not reach the model."""
+    values = {}
+    for column in listed.drop("client_id"):
+        counted = column.rename("value").drop_nulls().value_counts().sort("count", "value", descending=True)
+        if common := counted.filter(pl.col("count") >= MIN_CLIENTS_PER_VALUE)["value"].head(MAX_VALUES).to_list():
+            values[column.name] = common
+    return values

@@ -1,1 +1,0 @@
-"""The networks and their training loop. They import only torch, NumPy, safetensors and schedulefree."""

@@ -1,1 +1,0 @@
-"""The steps as Dagster assets, checks, jobs and schedules."""

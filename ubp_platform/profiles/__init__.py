@@ -1,1 +1,0 @@
-"""Published versions, and what can be done with them."""

@@ -1,0 +1,1 @@
+"""Putting a published version to work."""

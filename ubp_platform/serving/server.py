@@ -1,0 +1,135 @@
+"""A published model, run on the warehouse as it stands: what own tasks and recommendations are built on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+import polars as pl
+
+from ubp_platform.config.source import OwnTask
+from ubp_platform.errors import UbpError
+from ubp_platform.files import digest, read_json, replacing, write_json
+from ubp_platform.models.model import Model
+from ubp_platform.models.ranker import Ranker
+from ubp_platform.models.registry import EXTRA_ENCODERS
+from ubp_platform.serving.examples import eligible
+from ubp_platform.serving.heads import Head
+from ubp_platform.serving.ranking import block_scorer, top_products
+from ubp_platform.serving.recommender import Market, Recommender
+from ubp_platform.serving.recommender_scores import score_recommender
+from ubp_platform.sources.readers import find_files
+from ubp_platform.sources.staging import file_stamp
+from ubp_platform.warehouse.engine import Warehouse
+
+HEADS_VERSION = "2"  # raise it when the same inputs would give another head
+
+
+@dataclass
+class Server:
+    events: Warehouse
+    model: Model
+    backtest_model: Model | None  # fitted without the hold-out
+    manifest: dict[str, Any]
+    heads: Path  # where what is fitted on demand is kept
+    events_digest: str
+
+    def __post_init__(self) -> None:
+        self.data = self.model.dataset(self.events)
+        self.as_of = date.fromisoformat(self.manifest["as_of"])
+
+    def snapshots(self, client_ids: pl.Series) -> pl.DataFrame:
+        clients = self.data.warehouse.read("clients").select("client_id", "client_index")
+        if clients["client_id"].dtype != client_ids.dtype or not client_ids.is_in(clients["client_id"].implode()).all():
+            raise UbpError(
+                "The warehouse lacks clients that the published version has. `ubp refresh` brings them in step."
+            )
+        return self.data.snapshots_at(
+            client_ids.to_frame().join(clients, "client_id", maintain_order="left"), self.as_of
+        )
+
+    def head(self, name: str, task: OwnTask) -> Head:
+        if task.measure == "amount" and (
+            self.data.config.source.challenge or not self.data.warehouse.read("client_days")["amount"].count()
+        ):
+            raise UbpError("Spend needs real prices or amounts, and this log has none. Price buckets will not do.")
+
+        def embed(snapshots: pl.DataFrame) -> np.ndarray:
+            return self.model.embed(self.events, snapshots)["embedding"].to_numpy()
+
+        files = list(map(file_stamp, find_files(task.labels.path))) if task.labels else []
+        inputs = [task.model_dump(), files, self.events_digest]
+        return Head.load(
+            self._kept(name, inputs, lambda folder: Head.fit(self.data, task, embed, self.manifest).save(folder))
+        )
+
+    def predict(self, name: str, task: OwnTask, client_ids: pl.Series, vectors: np.ndarray) -> pl.DataFrame:
+        snapshots = eligible(self.data, task, self.snapshots(client_ids).with_row_index())
+        return self.head(name, task).predict(self.data, task, snapshots, vectors[snapshots["index"].to_numpy()])
+
+    def recommend(
+        self,
+        client_ids: pl.Series,
+        k: int,
+        repeats: bool,
+        in_stock: list[str] | None,
+        exclude: list[str],
+        model: str | None,
+    ) -> pl.DataFrame:
+        market, products, snapshots = (
+            Market(self.data, self.as_of),
+            self.data.items["product"],
+            self.snapshots(client_ids),
+        )
+        offered = market.is_known if in_stock is None else products.is_in(in_stock).fill_null(False).to_numpy()
+        allowed = offered & self.data.is_product & ~products.is_in(exclude).fill_null(False).to_numpy()
+        if not self.data.is_product.any():
+            raise UbpError("There is nothing to recommend, since the log names no product.")
+        if not allowed.any():
+            raise UbpError("No product is left to recommend. Do the ids in the in-stock list match those in the data?")
+        clients = snapshots["client_index"].to_numpy()
+        if model is None:
+            ranked = self._recommender().recommend(market, clients, allowed, repeats, k)
+        elif block := self._rankers().get(model):
+            scorer = block_scorer(self.data, block, snapshots)
+            ranked = top_products(self.data, scorer, clients, self.as_of, allowed, repeats, k)
+        else:
+            raise UbpError(
+                f"The published version has no model '{model}'. Name one of {', '.join(EXTRA_ENCODERS)} in "
+                "stack.extra_blocks, and `ubp run` trains it."
+            )
+        names = self.data.warehouse.read("items").join(self.data.warehouse.read("products"), "product_id")
+        ranked = ranked.join(snapshots, "client_index").join(names.cast({"item_index": pl.Int64}), "item_index")
+        return ranked.select("client_id", "rank", "product_id", "name", "score").sort("client_id", "rank")
+
+    def recommendation_scores(self) -> pl.DataFrame:
+        start = self.data.timeline.holdout_start
+        if str(start) < self.manifest["fitted_until"]:
+            raise UbpError(f"The model was fitted on events after {start}, so there is no hold-out to score it on.")
+        return score_recommender(self.data, self._recommender(), self._rankers(), start, self.manifest["horizon_days"])
+
+    def _rankers(self) -> dict[str, Ranker]:
+        return {block.section: block for block in self.model.blocks.values() if isinstance(block, Ranker)}
+
+    def _recommender(self) -> Recommender:
+        def fit(folder: Path) -> None:
+            fitted = Recommender.fit(
+                self.data, date.fromisoformat(self.manifest["fitted_until"]), self.manifest["horizon_days"]
+            )
+            write_json(folder / "trees.json", fitted.trees.model_to_string())
+
+        return Recommender(lightgbm.Booster(model_str=read_json(self._kept("_recommender", [], fit) / "trees.json")))
+
+    def _kept(self, name: str, inputs: list[object], fit: Callable[[Path], None]) -> Path:
+        """The folder of a head, which is fitted again whenever the model or its own inputs have changed."""
+        folder = self.heads / (name if name.isidentifier() and len(name) < 100 else digest(name))
+        stamp = {"model_version": self.manifest["model_version"], "inputs": digest(inputs, HEADS_VERSION)}
+        if not folder.exists() or read_json(folder / "fitted_on.json") != stamp:
+            with replacing(folder) as draft:
+                draft.mkdir()
+                fit(draft)
+                write_json(draft / "fitted_on.json", stamp)
+        return folder

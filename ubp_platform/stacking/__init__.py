@@ -1,1 +1,0 @@
-"""Merging the blocks into one vector."""

@@ -1,0 +1,1 @@
+"""What a workspace keeps: versions, the cache and the analysts' database."""
