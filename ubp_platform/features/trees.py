@@ -1,7 +1,12 @@
 """LightGBM, set up once."""
 
+import sys
+
 import lightgbm
 import numpy as np
+
+# 0 is OpenMP's own choice. On macOS, LightGBM's threads and PyTorch's are reported to crash one process.
+THREADS = 1 if sys.platform == "darwin" else 0
 
 
 def fit_trees(
@@ -11,6 +16,8 @@ def fit_trees(
     objective: str = "binary",
     rounds: int = 60,
     weights: np.ndarray | None = None,
+    offsets: np.ndarray | None = None,
+    names: list[str] | None = None,
     **options: float,
 ) -> lightgbm.Booster:
     parameters = {
@@ -18,15 +25,17 @@ def fit_trees(
         "num_leaves": 15,
         "min_data_in_leaf": 50,
         "max_bin": 63,
+        "bin_construct_sample_cnt": 30_000,
         "lambda_l2": 10,
         "seed": seed,
         "deterministic": True,
         "force_col_wise": True,
-        "num_threads": 1,  # its threads and PyTorch's are reported to crash one process on macOS
+        "num_threads": THREADS,
         "verbosity": -1,
     }
-    return lightgbm.train(parameters | options, lightgbm.Dataset(features, targets, weight=weights), rounds)
+    examples = lightgbm.Dataset(features, targets, weight=weights, init_score=offsets, feature_name=names or "auto")
+    return lightgbm.train(parameters | options, examples, rounds)
 
 
-def predict_trees(trees: lightgbm.Booster, features: np.ndarray) -> np.ndarray:
-    return np.asarray(trees.predict(features, num_threads=1))
+def predict_trees(trees: lightgbm.Booster, features: np.ndarray, raw: bool = False) -> np.ndarray:
+    return np.asarray(trees.predict(features, raw_score=raw, num_threads=THREADS))

@@ -1,0 +1,105 @@
+"""How many clients will buy each label, from its sales so far."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, logit
+
+from ubp_platform.models.predictor.learner import Learner, joined, recency_weights, taken
+from ubp_platform.models.predictor.past import Features, ratio, rhythm
+from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.models.predictor.visits import PURCHASE
+
+CUTOFFS, LABELS_PER_CUTOFF = 16, 1_000
+WITHDRAWN_ODDS = 1e-3  # before a silence is heard; each sale that it lacks multiplies them by e
+TREES = {"rounds": 80, "learning_rate": 0.12, "num_leaves": 8, "min_data_in_leaf": 10, "max_delta_step": 1.5}
+
+
+class Sales:
+    """The sample's purchases of some labels. `members` is items by labels."""
+
+    def __init__(self, shop: Shop, members: sparse.csr_array) -> None:
+        self.shop, self.members = shop, members
+        self.visits = visits = shop.visits.where(shop.visits.kind == PURCHASE)
+        by_day = sparse.csr_array(
+            (np.ones(len(visits.day), np.float32), (visits.day.clip(0), np.arange(len(visits.day)))),
+            (shop.today, len(visits.day)),
+        )
+        self.daily = by_day @ (visits.items @ members).sign()  # days by labels: buyers
+        self.daily_buyers = by_day.sum(1)
+
+    def buyers(self, start: int, end: int) -> tuple[np.ndarray, int]:
+        """How many clients bought each label on these days, and how many bought anything."""
+        bought = self.visits.bought(start, end)
+        return (bought @ self.members).sign().sum(0), np.count_nonzero(np.diff(bought.indptr))
+
+    def trend(self, cutoff: int, horizon_days: int) -> tuple[Features, np.ndarray]:
+        """Features of each label; and a first guess at the logit of its share of the next window's buyers."""
+        daily, everyone, ages = self.daily[:cutoff], self.daily_buyers[:cutoff], cutoff - np.arange(cutoff)
+        days = daily.tocsc()
+        sold = rhythm(ages[days.indices].astype(np.float32), days.indptr[:-1], np.diff(days.indptr))
+        first, last = (sold[f"days_since_{end}"].clip(0, cutoff).astype(int) for end in ("first", "last"))
+        shares, counts = {}, {}
+        for half_life in (2, 7, 28, 112):
+            weights = np.exp2(-ages / half_life)
+            exposure = np.r_[0, (weights * everyone)[::-1].cumsum()]  # the shop's orders up to each age
+            counts[half_life] = weights @ daily
+            shares[half_life] = (counts[half_life] + 0.02) / (exposure[np.where(first > 0, first, cutoff)] + 1)
+        # The sales that are missing since the last one, at the rate that held until then.
+        rate = np.nan_to_num(ratio(counts[112], exposure[first] - exposure[(last - 1).clip(0)] + 1))
+        missing = rate * np.r_[0, everyone[::-1].cumsum()][(last - 1).clip(0)] * (sold["days"] > 1)
+        on_sale = expit(-np.log(WITHDRAWN_ODDS) - missing)
+        orders_per_buyer = (everyone[-horizon_days:].sum() + 1) / (self.buyers(cutoff - horizon_days, cutoff)[1] + 1)
+        guess = -np.expm1(-(shares[7] + shares[28]) / 2 * orders_per_buyer) * on_sale.clip(1e-3)
+        features = {f"trend_{days}d": shares[days] / shares[28] for days in (2, 7, 112)}
+        features |= {
+            "guess": guess,
+            "sales_28d": counts[28],
+            "missing_sales": missing,
+            "days_since_first": np.where(first < cutoff - 7, first, np.nan),  # unless it was there from the start
+            "days_since_last": sold["days_since_last"],
+            "gap_variation": sold["gap_variation"],
+            "items": self.members.sum(0),
+        }
+        return features, logit(guess.clip(1e-9, 0.99))
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A label's level is its share of the window's buyers, which trees forecast, times the shop's rate of buying."""
+
+    learner: Learner
+
+    @classmethod
+    def fit(cls, shop: Shop, members: sparse.csr_array, horizon_days: int) -> "Demand":
+        sales, rng, parts = Sales(shop, members), np.random.default_rng(shop.data.config.seed), []
+        # Cut-offs fall on every weekday, since a refresh does, and a product's life may be counted in weeks.
+        for cutoff in shop.cutoffs(horizon_days, CUTOFFS, step_days=6):
+            (features, guess), (buyers, everyone) = (
+                sales.trend(cutoff, horizon_days),
+                sales.buyers(cutoff, cutoff + horizon_days),
+            )
+            chosen = draw(features["sales_28d"], LABELS_PER_CUTOFF, rng)
+            window = {"buyers": everyone + 1e-3, "age": shop.today - cutoff}
+            columns = features | {"offset": guess, "share": buyers / window["buyers"]}
+            parts.append(taken(columns | {name: np.full(len(guess), value) for name, value in window.items()}, chosen))
+        rows = joined([*parts, taken(columns | {"buyers": guess * 0 + 1e-3, "age": guess * 0 + 1e3}, np.arange(1))])
+        options = {"offsets": rows.pop("offset"), "weights": rows.pop("buyers") * recency_weights(rows.pop("age"))}
+        shares = rows.pop("share")
+        return cls(Learner.fit(rows, shares, shop.data.config.seed, objective="cross_entropy", **options, **TREES))
+
+    def logits(self, shop: Shop, members: sparse.csr_array, horizon_days: int) -> np.ndarray:
+        """For each label, the logit of the share of today's clients who will buy it in the next horizon."""
+        sales, start = Sales(shop, members), shop.calendar.level_cutoff(horizon_days)
+        features, guess = sales.trend(shop.today, horizon_days)
+        known = np.unique(shop.visits.client[shop.visits.day < start])
+        again = np.count_nonzero(np.diff(shop.visits.bought(start, start + horizon_days).indptr)[known])
+        rate = (again + 0.5) / (len(known) + 1)
+        return np.asarray(logit((rate * expit(guess + self.learner.score(features))).clip(1e-12)))
+
+
+def draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to `count` places without replacement, by their weights, and none whose weight is 0."""
+    places = np.flatnonzero(weights)
+    return np.sort(places[np.argsort(rng.exponential(size=len(places)) / weights[places])[:count]])

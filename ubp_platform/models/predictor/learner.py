@@ -1,0 +1,67 @@
+"""Boosted trees on named features, and the correction that brings their level up to date."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import lightgbm
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from ubp_platform.features.trees import fit_trees, predict_trees
+from ubp_platform.files import read_json, write_json
+from ubp_platform.models.predictor.past import Features
+
+AGE_HALF_LIFE_DAYS = 70  # of an example's weight
+LEVEL_PRIOR = 4  # how firmly a level's correction is held at 0, where few clients speak for another
+# For a few thousand clients, each seen at many cut-offs: slow learning, and each tree on a few of the features.
+CLIENT_TREES = {"rounds": 150, "learning_rate": 0.05, "num_leaves": 16, "feature_fraction": 0.35, "lambda_l2": 30}
+
+
+@dataclass(frozen=True)
+class Learner:
+    trees: lightgbm.Booster
+
+    @classmethod
+    def fit(cls, features: Features, targets: np.ndarray, seed: int, **options: Any) -> "Learner":
+        names = [name for name, values in features.items() if _varies(values)] or list(features)
+        options.setdefault("min_data_in_leaf", int(np.clip(len(targets) // 100, 5, 100)))
+        return cls(fit_trees(_matrix(features, names), targets, seed, names=names, **options))
+
+    def score(self, features: Features) -> np.ndarray:
+        """Before the link function, and without the offsets that it was fitted with."""
+        return predict_trees(self.trees, _matrix(features, self.trees.feature_name()), raw=True)
+
+    def save(self, file: Path) -> None:
+        write_json(file, self.trees.model_to_string())
+
+    @classmethod
+    def load(cls, file: Path) -> "Learner":
+        return cls(lightgbm.Booster(model_str=read_json(file)))
+
+
+def joined(parts: list[Features]) -> Features:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def taken(features: Features, rows: np.ndarray) -> Features:
+    return {name: values[rows] for name, values in features.items()}
+
+
+def recency_weights(age_days: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp2((age_days.min() - age_days) / AGE_HALF_LIFE_DAYS))
+
+
+def logit_shift(logits: np.ndarray, outcomes: np.ndarray) -> float:
+    """What to add to the logits, so that they foretell as many of the outcomes as there were."""
+    return float(brentq(lambda shift: expit(logits + shift).sum() - outcomes.sum() + LEVEL_PRIOR * shift, -1e5, 1e5))
+
+
+def _varies(values: np.ndarray) -> bool:
+    values = np.nan_to_num(values, nan=-1)
+    return bool(values.min() < values.max())
+
+
+def _matrix(features: Features, names: list[str]) -> np.ndarray:
+    return np.array([features[name] for name in names], np.float32).T
