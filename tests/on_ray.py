@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -17,14 +18,12 @@ import ray
 from support import Shop
 
 from ubp_platform.errors import UbpError
-from ubp_platform.files import remove
-from ubp_platform.schema import FINAL
 
 SET_FLAGS, UP = 0x8914, 1
 
 
 def kill_a_worker_in_training(checkpoints, outcome):
-    while not any(checkpoints.glob("*.safetensors")):
+    while not any(checkpoints.rglob("[0-9]*.safetensors")):
         time.sleep(0.02)
     ours = psutil.Process().children(recursive=True)
     worker = next(process for process in ours if "RayTrainWorker" in " ".join(process.cmdline()[:1]))
@@ -38,8 +37,11 @@ shop, outcome = Shop(Path(sys.argv[1])), {}
 with tempfile.TemporaryDirectory() as scratch:
     ray.init("local", num_cpus=3, include_dashboard=False, _temp_dir=scratch, object_store_memory=100_000_000)
     compute = {"engine": "ray", "ray_address": "auto", "shards": 2, "memory_gb": 0.5, "checkpoint_seconds": 0}
-    remove(shop.workspace / "build")
-    shop.build(refresh=True, compute=compute).ensure([FINAL])
+    shop.configure("[compute]\nshards = 2")
+    shop.build(refresh=True).ensure(["history", "model"])
+    # One asset of each kind: an SQL model as tasks, and a block on a pool of workers.
+    shop.build(refresh=True, compute=compute).ensure(["aggregated_features", "contrastive_embedding"])
+    shutil.copytree(shop.workspace / "build", "on_ray")
 
     Path("sql").mkdir()
     Path("sql/sequences.sql").write_text("select no_such_column from {{ ref('events') }}")
@@ -48,12 +50,12 @@ with tempfile.TemporaryDirectory() as scratch:
     except UbpError as error:
         outcome["mistake"] = str(error)
 
-    shop.config.write_text(shop.config.read_text() + "\n[compute]\nshards = 2\n")
+    shop.build().ensure(["backtest_examples"])
     build = shop.build(compute=compute)
     watcher = threading.Thread(
-        target=kill_a_worker_in_training, args=(build.checkpoints("contrastive_model"), outcome), daemon=True
+        target=kill_a_worker_in_training, args=(shop.workspace / "scratch/checkpoints", outcome), daemon=True
     )
     watcher.start()
-    build.ensure(["contrastive_model"])
+    build.ensure(["backtest_contrastive_model"])
     ray.shutdown()
 Path("outcome.json").write_text(json.dumps(outcome))

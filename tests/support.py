@@ -1,23 +1,31 @@
 import contextlib
 import io
 import json
+import logging
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import dagster as dg
 import numpy as np
 import polars as pl
 
 from ubp_platform.cli.main import main
 from ubp_platform.config.loader import load_config
-from ubp_platform.pipeline.graph import open_build
-from ubp_platform.schema import CHALLENGE_TABLES
+from ubp_platform.defs.project import all_assets, needed_by, with_upstream
+from ubp_platform.defs.published import publish_checked
+from ubp_platform.defs.resources import Run
+from ubp_platform.progress import log
+from ubp_platform.schema import CHALLENGE_TABLES, FINAL
+from ubp_platform.store.opening import open_model
+from ubp_platform.tracking import _client
 from ubp_platform.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
 TINY = Path(__file__).with_name("tiny.toml")
 # The simulated log runs from 2024-01-01 for 105 days. The shared workspace is published a week before its end.
 PUBLISHED_AS_OF, LOG_END = "2024-04-08", "2024-04-15"
+HANG_SECONDS = 3_600  # a time limit is only for a hang: no machine is this slow
 HOLDOUT_START, SCORED_START = "2024-03-11", "2024-03-25"
 
 
@@ -38,6 +46,38 @@ def ubp(*arguments, expect=0):
     assert code == expect, out.getvalue() + err.getvalue()
     assert "Stack Trace" not in err.getvalue(), err.getvalue()
     return Result(code, out.getvalue(), err.getvalue())
+
+
+@contextlib.contextmanager
+def messages():
+    """A list that fills with what the platform says."""
+    said, handler = [], logging.Handler(logging.INFO)
+    handler.emit = lambda record: said.append(record.getMessage())
+    log.addHandler(handler)
+    try:
+        yield said
+    finally:
+        log.removeHandler(handler)
+
+
+class Build:
+    """The product's own assets, materialized one after the other. Dagster and MLflow would double each test's time."""
+
+    def __init__(self, workspace, settings, refresh=False, tracked=False):
+        self.run = Run(Workspace(workspace), settings, all_assets(settings), wants_refresh=refresh)
+        self.run.tracker.is_down = not tracked
+        self.assets, self.warehouse, self.record = needed_by(self.run), self.run.events, self.run.cache.record
+
+    def ensure(self, names):
+        """Returns the assets that had to be built."""
+        wanted = self.assets if FINAL in names else with_upstream(names, self.assets)
+        built = {name for name in wanted if not self.assets[name].materialize(self.run)["reused"]}
+        if FINAL in names:
+            publish_checked(self.run, self.assets.values())
+        return built
+
+    def verdicts(self, name):
+        return {check.name: check.judge(self.run) for check in self.assets[name].checks}
 
 
 @dataclass
@@ -76,9 +116,14 @@ class Shop:
     def ubp(self, *arguments, expect=0):
         return ubp(*arguments, "--config", self.config, "--workspace", self.workspace, expect=expect)
 
-    def build(self, refresh=False, **settings):
-        model = self.current.resolve() / "model" if refresh else None
-        return open_build(Workspace(self.workspace), load_config(self.config).changed(**settings), model)
+    def build(self, refresh=False, tracked=False, **settings):
+        return Build(self.workspace, load_config(self.config).changed(**settings), refresh, tracked)
+
+    def model(self, part=""):
+        return open_model(self.current / "model" / part, self.json("manifest"), load_config(self.config))
+
+    def configure(self, text):
+        self.config.write_text(self.config.read_text() + "\n" + text)
 
     def json(self, name):
         return json.loads((self.current / f"{name}.json").read_text())
@@ -93,6 +138,25 @@ class Shop:
         return dict(zip(ids.tolist(), vectors, strict=True))
 
 
+def mlflow_of(shop):
+    return _client(f"sqlite:///{shop.workspace}/mlflow.db")
+
+
+def champion(shop):
+    return mlflow_of(shop).get_model_version_by_alias("ubp", "champion").tags["model_version"]
+
+
+def shown(shop, name):
+    """The metadata on an asset's page in the Dagster UI."""
+    with dg.DagsterInstance.from_config(str(shop.workspace / "dagster")) as instance:
+        metadata = instance.get_latest_materialization_event(dg.AssetKey(name)).asset_materialization.metadata
+    return {key: entry.value for key, entry in metadata.items()}
+
+
+def as_dict(table):
+    return dict(zip(table["client_id"].to_list(), map(np.asarray, table["embedding"].to_list()), strict=True))
+
+
 def same_vectors(one, other, tolerance=0.0):
     return one.keys() == other.keys() and all(np.abs(one[key] - other[key]).max() <= tolerance for key in one)
 
@@ -105,7 +169,7 @@ def features(shop):
 def built(folder, settings, *names):
     """Build some assets from the given settings, with paths relative to `folder`."""
     (folder / "ubp.toml").write_text(settings, "utf-8")
-    build = open_build(Workspace(folder / "workspace"), load_config(folder / "ubp.toml"))
+    build = Build(folder / "workspace", load_config(folder / "ubp.toml"))
     build.ensure(names)
     return build
 

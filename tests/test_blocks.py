@@ -11,37 +11,35 @@ from support import HOLDOUT_START, same_vectors
 import ubp_platform
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
-from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
-from ubp_platform.models.registry import ENCODERS, EXTRA_ENCODERS, all_blocks, trained_blocks
+from ubp_platform.defs.fits import BACKTEST
 from ubp_platform.files import read_json, remove
+from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.models.contrastive.relevance import client_weights
+from ubp_platform.models.names import EXTRA_METHODS, block_names
+from ubp_platform.models.registry import ENCODERS
 from ubp_platform.models.training import Trainer
-from ubp_platform.pipeline.stack_steps import final_vectors, tables_at
-from ubp_platform.warehouse.models import load_models
+from ubp_platform.sources.events import read_events
 
-EVERY_ENCODER = [*ENCODERS, *EXTRA_ENCODERS.values()]
-WITH_EXTRAS = Config(stack={"extra_blocks": list(EXTRA_ENCODERS)})
-NAMES = [*all_blocks(WITH_EXTRAS, load_models(WITH_EXTRAS)), "final_embedding"]
+WITH_EXTRAS = Config(stack={"extra_blocks": list(EXTRA_METHODS)})
+NAMES = [*block_names(WITH_EXTRAS, ()), "final_embedding"]
 NOBODY, ONCE, BOT, TWIN, NOVEL = 9001, 9002, 9003, 9004, 9005
 CUTOFF = date.fromisoformat(HOLDOUT_START)
 
 
-def embed(build, client_ids, cutoff=CUTOFF):
-    data = build.dataset()
-    clients = pl.DataFrame({"client_id": client_ids}).join(
-        build.warehouse.read("clients"), "client_id", maintain_order="left"
-    )
-    tables = tables_at(data, data.snapshots_at(clients, cutoff))
-    vectors = {name: block.vectors(tables[name]) for name, block in trained_blocks(data).items()}
-    return vectors | {"final_embedding": final_vectors(build, tables)}
+def embed(model, events, client_ids):
+    clients = pl.DataFrame({"client_id": client_ids}).join(events.read("clients"), "client_id", maintain_order="left")
+    snapshots = clients.with_columns(cutoff=CUTOFF)
+    vectors = {name: model.blocks[name].vectors(rows) for name, rows in model.block_tables(events, snapshots).items()}
+    return vectors | {"final_embedding": model.embed(events, snapshots)["embedding"].to_numpy()}
 
 
 @pytest.fixture(scope="module")
 def published(published, tmp_path_factory):
     """The shared shop, retrained with every extra block named in its settings."""
     shop = published.copy(tmp_path_factory.mktemp("extras") / "shop")
-    named = f"[stack]\nextra_blocks = {list(EXTRA_ENCODERS)}"
+    named = f"[stack]\nextra_blocks = {list(EXTRA_METHODS)}"
     shop.config.write_text(shop.config.read_text().replace("[stack]", named))
-    shop.ubp("run")
+    shop.build(tracked=True).ensure(["final_embedding"])
     return shop
 
 
@@ -74,13 +72,13 @@ def vectors(published, tmp_path_factory):
 
     odd.edit(change)
     odd.request(NOBODY, ONCE, BOT, TWIN, NOVEL)
-    build = odd.build(refresh=True)
-    build.ensure(["stacked_embedding"])
+    model, whole = published.model(), published.build().warehouse
+    changed = read_events(load_config(odd.config), odd.folder / "scratch")
     return {
-        "known": embed(published.build(), known),
-        "alone": embed(published.build(), known[7:8]),
-        "truncated": embed(build, known),
-        "odd": embed(build, [NOBODY, ONCE, BOT, NOVEL, TWIN]),
+        "known": embed(model, whole, known),
+        "alone": embed(model, whole, known[7:8]),
+        "truncated": embed(model, changed, known),
+        "odd": embed(model, changed, [NOBODY, ONCE, BOT, NOVEL, TWIN]),
     }
 
 
@@ -104,16 +102,11 @@ class TestEveryBlock:
         assert published.json("scores")[name]["propensity_category"]["auroc"] > 0.62
 
 
-@pytest.mark.parametrize("model", [*(encoder.model_name for encoder in EVERY_ENCODER), "stack_model"])
-def test_each_network_learns(published, model):
-    curve = read_json(published.current / "model" / model / "curve.json")
-    assert min(point["validation"] for point in curve) < 0.99 * curve[0]["validation"]
-
-
-@pytest.mark.parametrize("encoder", EVERY_ENCODER)
-def test_a_saved_encoder_loads_as_it_was(published, encoder, tmp_path):
-    data, fitted, loaded = published.build(**{encoder.section: {"max_steps": 3}}).dataset(), encoder(), encoder()
-    fitted.fit(data, Trainer("test"))
+@pytest.mark.parametrize("method", ENCODERS)
+def test_a_saved_encoder_loads_as_it_was(published, method, tmp_path):
+    data, examples = BACKTEST.examples(published.build(**{method: {"max_steps": 3}}).run)
+    fitted, loaded = ENCODERS[method](), ENCODERS[method]()
+    fitted.fit(data, examples, Trainer("test"))
     fitted.save(tmp_path)
     loaded.load(tmp_path)
     snapshots = data.warehouse.read("snapshots")
@@ -129,19 +122,15 @@ def test_nothing_fitted_sees_the_holdout(fresh, published):
             pl.when(held).then(pl.col("client_id") - 40).otherwise("client_id").alias("client_id"),
         )
 
-    def digests(build):
-        return {
-            name: build.record(name)["digest"] for name in build.upstream(["stack_model"]) if build.steps[name].fitted
-        }
-
+    parts = [f"backtest_{part}" for part in BACKTEST.parts(WITH_EXTRAS) if part != "alignment"]
     fresh.edit(change)
-    build = fresh.build()
-    build.ensure(["stack_model"])
-    assert build.record("sequences")["digest"] != published.build().record("sequences")["digest"]
-    assert digests(build) == digests(published.build()) and len(digests(build)) == 13
+    build, before = fresh.build(), published.build()
+    build.ensure(parts)
+    assert build.record("sequences").content != before.record("sequences").content
+    assert [name for name in parts if build.record(name).content != before.record(name).content] == []
 
 
-@pytest.mark.parametrize("name", EXTRA_ENCODERS)
+@pytest.mark.parametrize("name", EXTRA_METHODS)
 def test_an_extra_block_is_tracked_reported_and_recommends(published, name):
     assert f"{name}_model" in published.json("manifest")["mlflow_run_ids"]
     assert f"{name}:" in (published.current / "report.html").read_text().lower()
@@ -155,18 +144,18 @@ def test_an_extra_block_is_tracked_reported_and_recommends(published, name):
 def test_the_extra_blocks_recommend_better_than_popularity(published):
     scores = ubp_platform.open(published.workspace, published.config).recommendation_scores().filter(products="all")
     ndcg = dict(scores.select("method", "ndcg").rows())
-    assert all(ndcg[name] > ndcg["popularity"] for name in EXTRA_ENCODERS), ndcg
+    assert all(ndcg[name] > ndcg["popularity"] for name in EXTRA_METHODS), ndcg
     assert "has no model 'pizza'" in published.ubp("recommend", "--model", "pizza", expect=1).err
 
 
 def test_a_retrain_that_turns_blocks_on_or_off_stays_in_the_space(published, tmp_path):
     without = published.copy(tmp_path / "shop").build(stack={"extra_blocks": []})
-    without.ensure(["alignment"])
+    without.ensure(["backtest_alignment"])
     assert 0 < published.json("model/alignment/comparison")["drift"] < 0.3
-    assert 0 < without.record("alignment")["metadata"]["drift"] < 0.3
+    assert 0 < without.record("backtest_alignment").metadata["drift"] < 0.3
 
 
-@pytest.mark.parametrize("named", [["buhs"], list(EXTRA_ENCODERS)])
+@pytest.mark.parametrize("named", [["buhs"], list(EXTRA_METHODS)])
 def test_a_refresh_keeps_the_published_blocks_whatever_is_named_since(shop, named, monkeypatch):
     if len(named) > 1:
         shop.ubp("rollback")  # to the version with no extra block
@@ -182,8 +171,8 @@ def test_the_multitask_model_has_its_eight_tasks(published):
 
 
 def test_other_clients_weigh_by_their_likeness_to_the_relevant(published):
-    warehouse = published.build().warehouse
-    clients = warehouse.read("client_weights").join(warehouse.read("clients"), "client_id")
+    data, examples = BACKTEST.examples(published.build().run)
+    clients = client_weights(data, examples).join(data.clients, "client_id")
     others = clients.filter(~pl.col("is_requested"))
     assert (clients.filter("is_requested")["weight"] == 1).all() and others["weight"].max() < 1
     assert others.select(pl.corr("weight", "events")).item() > 0.4
@@ -192,6 +181,6 @@ def test_other_clients_weigh_by_their_likeness_to_the_relevant(published):
 def test_the_paper_preset_trains_at_the_winners_width(published, monkeypatch):
     monkeypatch.setenv("UBP_PRESET", "paper")
     settings = load_config().contrastive.model_dump() | {"max_steps": 1, "batch_size": 2, "max_tokens": 2}
-    data, encoder = published.build(contrastive=settings).dataset(), ContrastiveEncoder()
-    encoder.fit(data, Trainer("paper"))
+    (data, examples), encoder = BACKTEST.examples(published.build(contrastive=settings).run), ContrastiveEncoder()
+    encoder.fit(data, examples, Trainer("paper"))
     assert encoder.embed(data, data.warehouse.read("snapshots").head(3)).shape == (3, 512)

@@ -6,13 +6,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
-from support import features, same_vectors
+import torch
+from support import HANG_SECONDS
 
+from ubp_platform.defs.fits import BACKTEST
+from ubp_platform.evaluation.probes import quick_protocol
 from ubp_platform.evaluation.scoring import mean_auroc
-from ubp_platform.files import read_json
-from ubp_platform.schema import FINAL
+from ubp_platform.evaluation.tasks import Holdout, Vectors
 
 
 def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_path):
@@ -27,17 +30,26 @@ def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_pat
         "RAY_DATA_USAGE_DISABLED": "1",
     }
     environment = os.environ | switches | {"GLOO_SOCKET_IFNAME": "lo", "HOME": str(tmp_path)}
-    said = subprocess.run([*isolated, shop.folder], env=environment, capture_output=True, text=True, timeout=500)
+    said = subprocess.run(
+        [*isolated, shop.folder], env=environment, capture_output=True, text=True, timeout=HANG_SECONDS
+    )
     assert said.returncode == 0, said.stdout[-3000:] + said.stderr[-3000:]
 
-    assert all(map(pl.DataFrame.equals, features(shop), features(published)))
-    assert same_vectors(shop.vectors(), published.vectors(), tolerance=0.01)
+    def tables(name):
+        return (
+            pl.read_parquet(folder / name).sort("client_id")
+            for folder in (Path("on_ray"), published.workspace / "build")
+        )
+
+    assert pl.DataFrame.equals(*tables("aggregated_features"))
+    np.testing.assert_allclose(*(rows["embedding"].to_numpy() for rows in tables("contrastive_embedding")), atol=1e-4)
     outcome = json.loads(Path("outcome.json").read_text())
     assert outcome["killed"] and "resuming from the checkpoint" in said.stdout + said.stderr
     assert outcome["mistake"].startswith("The SQL model sequences failed")
-    build = shop.build()
-    assert build.record("contrastive_model")["digest"] != published.build().record("contrastive_model")["digest"]
-    build.ensure(["evaluation"])
-    scores = read_json(build.locate("evaluation") / "evaluation.json")["scores"]
-    for block in ("contrastive_embedding", FINAL):
-        assert mean_auroc(scores[block]) == pytest.approx(mean_auroc(published.json("scores")[block]), abs=0.02)
+
+    build, name = shop.build(), "backtest_contrastive_model"
+    assert build.record(name).content != published.build().record(name).content
+    holdout, block = Holdout.read(build.warehouse), BACKTEST.blocks(build.run, "contrastive")["contrastive_embedding"]
+    vectors = block.embed(BACKTEST.dataset(build.run), holdout.snapshots)
+    scores = [quick_protocol(Vectors(vectors, vectors), task, torch.device("cpu"))["auroc"] for task in holdout.tasks]
+    assert np.mean(scores) == pytest.approx(mean_auroc(published.json("scores")[block.name]), abs=0.02)

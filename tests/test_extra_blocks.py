@@ -10,18 +10,19 @@ import torch
 from scipy import sparse
 from support import built
 
-from ubp_platform.models.buhs.encoder import biased_sample
-from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
-from ubp_platform.models.velf.encoder import VelfEncoder
+from ubp_platform.defs.fits import BACKTEST
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.metrics import ranking_scores, repeat_scores
-from ubp_platform.models.pisa import memory
 from ubp_platform.features.purchases import Bought
-from ubp_platform.models.jepa4rec.sentences import NAME, VALUE, Sentences, hashed_tokens
+from ubp_platform.models.buhs.encoder import biased_sample
 from ubp_platform.models.buhs.network import BuhsNetwork
+from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
 from ubp_platform.models.jepa4rec.network import Pretraining, SmallBody, TextEncoder, in_batch_loss, masked
+from ubp_platform.models.jepa4rec.sentences import NAME, VALUE, Sentences, hashed_tokens
+from ubp_platform.models.pisa import memory
 from ubp_platform.models.pisa.network import PisaNetwork
 from ubp_platform.models.training import Trainer
+from ubp_platform.models.velf.encoder import VelfEncoder
 from ubp_platform.models.velf.network import GaussianIds, gaussian_kl
 
 DAY = 86_400
@@ -79,7 +80,7 @@ def test_the_basket_that_only_partly_fits_is_thinned_evenly():
 def test_jepa4rec_refuses_products_with_no_text(log, tmp_path):
     shutil.copytree(log, "log", ignore=shutil.ignore_patterns("product_properties.parquet"))
     with pytest.raises(UbpError, match="names and categories"):
-        built(tmp_path, 'source.challenge = "log"\nstack.extra_blocks = ["jepa4rec"]', "jepa4rec_model")
+        built(tmp_path, 'source.challenge = "log"\nstack.extra_blocks = ["jepa4rec"]', "backtest_jepa4rec_model")
 
 
 def test_velf_reads_only_the_named_columns_of_the_clients_table(log, tmp_path):
@@ -87,12 +88,12 @@ def test_velf_reads_only_the_named_columns_of_the_clients_table(log, tmp_path):
     pl.DataFrame({"id": ids, "region": ids % 2, "status": ids % 3}).write_csv("clients.csv")
     source = f"[source]\nchallenge = '{log}'\nclients = {{path = 'clients.csv', client_id = 'id'}}\n"
     velf = "[stack]\nextra_blocks = ['velf']\n[velf]\nmax_steps = 1\nattributes = "
-    build = built(tmp_path, f"{source}{velf}['region']", "training_snapshots", "item_vectors", "stg_clients")
+    build = built(tmp_path, f"{source}{velf}['region']", "backtest_examples")
     block = VelfEncoder()
-    block.fit(build.dataset(), Trainer("test"))
+    block.fit(*BACKTEST.examples(build.run), Trainer("test"))
     assert {name: sorted(values) for name, values in block.spec["values"].items()} == {"region": ["0", "1"]}
     with pytest.raises(UbpError, match="names 'age'"):
-        built(tmp_path, f"{source}{velf}['age']", "velf_model")
+        built(tmp_path, f"{source}{velf}['age']", "backtest_velf_model")
 
 
 def test_a_product_is_a_sentence_of_names_and_values():
@@ -137,8 +138,9 @@ def test_a_pretrained_encoder_is_kept_whole_with_the_model(published, tmp_path):
     source.save_pretrained("bert")
     transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained("bert")
     settings = {"model": "bert", "pretraining_steps": 2, "max_steps": 2, "learning_rate": 1e-5}
-    data, fitted, loaded = published.build(jepa4rec=settings).dataset(), Jepa4RecEncoder(), Jepa4RecEncoder()
-    fitted.fit(data, Trainer("test"))
+    data, examples = BACKTEST.examples(published.build(jepa4rec=settings).run)
+    fitted, loaded = Jepa4RecEncoder(), Jepa4RecEncoder()
+    fitted.fit(data, examples, Trainer("test"))
     fitted.save(tmp_path)
     (tmp_path / "bert").rename("gone")
     loaded.load(tmp_path)

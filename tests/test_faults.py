@@ -12,15 +12,15 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import LOG_END, Shop, same_vectors
+from support import HANG_SECONDS, LOG_END, Shop, messages, mlflow_of, same_vectors
 
 from ubp_platform.errors import UbpError
-from ubp_platform.store.warehouse_export import present
 from ubp_platform.schema import FINAL
+from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.workspace import Workspace
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["ubp_platform.pipeline.graph", "torch._dynamo"])
+PROCESSES.set_forkserver_preload(["ubp_platform.defs.project", "ubp_platform.format1.model", "torch._dynamo"])
 
 
 def run_until_killed(folder, goal, marker, survives, settings):
@@ -34,9 +34,9 @@ def run_until_killed(folder, goal, marker, survives, settings):
 
     sys.addaudithook(hook)
     build = Shop(folder).build(refresh=goal == FINAL, **settings)
-    with build.workspace.locked():
+    with build.run.workspace.locked():
         build.ensure([goal])
-        present(build)
+        export_warehouse(build.run.workspace, build.run.settings)
 
 
 def is_killed(shop, goal, marker, survives, **settings):
@@ -67,26 +67,26 @@ def test_kill_9_at_many_points_of_a_refresh(shop, published, log, tmp_path):
 
 
 def test_killed_training_resumes_from_its_checkpoint(shop, published):
-    (shop.workspace / "build/contrastive_model/step.json").unlink()
-    assert is_killed(shop, "contrastive_model", "checkpoints", 24, compute={"checkpoint_seconds": 0})
-    build, said = shop.build(), []
-    build.report = said.append
-    build.ensure(["contrastive_model"])
-    assert "resuming from the checkpoint at step" in said[0]
-    assert build.record("contrastive_model")["digest"] == published.build().record("contrastive_model")["digest"]
+    name = "backtest_contrastive_model"
+    (shop.workspace / "build" / name / "record.json").unlink()
+    assert is_killed(shop, name, "checkpoints", 12, compute={"checkpoint_seconds": 0})
+    with messages() as said:
+        shop.build().ensure([name])
+    assert any("resuming from the checkpoint at step" in line for line in said)
+    assert shop.build().record(name).content == published.build().record(name).content
 
 
 def hold_lock(root, held, release):
     with Workspace(root).locked():
         held.set()
-        release.wait(120)
+        release.wait(HANG_SECONDS)
 
 
 def test_a_second_run_is_turned_away(shop):
     held, release = PROCESSES.Event(), PROCESSES.Event()
     first = PROCESSES.Process(target=hold_lock, args=(shop.workspace, held, release))
     first.start()
-    assert held.wait(120)
+    assert held.wait(HANG_SECONDS)
     for command in (["refresh"], ["forget", "1"], ["rollback"]):
         assert "Another run is using" in shop.ubp(*command, expect=1).err
     release.set()
@@ -147,8 +147,8 @@ def test_a_stale_or_small_export_is_blocked(shop, log, kept, checks, message):
     shop.edit(lambda name, rows: rows.filter(kept))
     build = shop.build(refresh=True, checks=checks)
     build.ensure(["data_quality"])
-    verdicts = [check.judge(build) for check in build.steps["data_quality"].checks if check.blocking]
-    [failed] = [verdict.message for verdict in verdicts if not verdict.passed]
+    verdicts = build.verdicts("data_quality")
+    [failed] = [verdict.message for name, verdict in verdicts.items() if not verdict.passed and name != "nothing_odd"]
     assert message in failed
 
 
@@ -158,20 +158,20 @@ def test_new_days_that_lack_only_their_purchases_are_blocked(shop, log):
     assert "0 purchases since" in shop.ubp("refresh", expect=1).err
 
 
-def test_a_nan_loss(shop, published):
-    with pytest.raises(UbpError, match="loss of stack_model is NaN"):
-        shop.build(stack={"learning_rate": 1e30}).ensure([FINAL])
+def test_a_nan_loss_leaves_a_failed_mlflow_run(shop, published):
+    with pytest.raises(UbpError, match="loss of backtest_stack_model is NaN"):
+        shop.build(tracked=True, stack={"learning_rate": 1e30}).ensure([FINAL])
+    [failed] = mlflow_of(shop).search_runs(["1"], "attributes.status = 'FAILED'")
+    assert failed.info.run_name == "backtest_stack_model" and failed.data.params["learning_rate"] == "1e+30"
     shop.build().ensure([FINAL])
     assert same_vectors(shop.vectors(), published.vectors())
 
 
 def test_an_unreachable_mlflow_server_costs_only_a_warning(shop):
-    with socket.socket() as closed:
+    with socket.socket() as closed, messages() as said:
         closed.bind(("127.0.0.1", 0))  # ours, and not listening
         uri = f"http://user:secret@127.0.0.1:{closed.getsockname()[1]}"
-        build, said = shop.build(stack={"max_steps": 15}, tracking={"uri": uri}), []
-        build.report = said.append
-        build.ensure([FINAL])
+        shop.build(tracked=True, refit=False, tracking={"uri": uri}, publish={"align": False}).ensure([FINAL])
     assert shop.json("manifest")["version"] == "000002"
-    assert any("MLflow is unreachable" in line for line in said)
+    assert sum("MLflow is unreachable" in line for line in said) == 1
     assert "secret" not in str(said) + str(shop.json("manifest"))

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from support import built
 
+from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.text import TextEncoder
 from ubp_platform.schema import CHALLENGE_TABLES
 from ubp_platform.sources.simulator import simulate
@@ -45,7 +46,13 @@ def small(tmp_path_factory):
         table.with_columns(timestamp=pl.format("2024-{} 12:00:00", "timestamp")).write_parquet(
             folder / f"{name}.parquet"
         )
-    return built(folder, '[source]\nchallenge = "."', "aggregated_features", "activity_features", "holdout_labels")
+    return built(
+        folder,
+        '[source]\nchallenge = "."\nread_targets = true',
+        "aggregated_features",
+        "activity_features",
+        "holdout_labels",
+    )
 
 
 def nonzero(row):
@@ -89,7 +96,7 @@ def test_the_166_values_worked_out_on_paper(small):
 
 
 def test_features_at_a_past_date_see_only_what_came_before(small):
-    data = small.dataset()
+    data = Dataset(small.warehouse, small.run.settings)
     snapshots = data.snapshots_at(small.warehouse.read("clients").head(1), date(2024, 1, 5))
     activity = data.sql_features("activity_features", snapshots).row(0, named=True)
     assert (activity["purchase_events"], activity["purchase_days_since_last"], activity["view_active_days"]) == (

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -28,11 +29,15 @@ def test_the_exact_command_runs_from_a_wheel_outside_the_checkout(fresh, tmp_pat
 
     fresh.edit(lambda name, rows: rows.clear() if name == "add_to_cart" else rows)
     (fresh.log / "search_query.parquet").unlink()
+    (fresh.workspace / "dagster/dagster.yaml").unlink()
     environment = os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
-    command = ["dagster", "asset", "materialize", "--select", "final_embedding"]
+    command = ["dagster", "asset", "materialize", "--select", "final_embedding", "--config-json"]
+    command.append(json.dumps({"resources": {"settings": {"config": {"seed": 7, "refit": False}}}}))
     done = subprocess.run(command, cwd=fresh.folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "no any_cart task" in done.stderr
+    assert "no any_cart task" in done.stderr and "The work is done by run" in done.stderr
+    assert fresh.json("model/model")["settings"]["seed"] == 7  # the child run got it
+    assert "max_concurrent_runs" in (fresh.workspace / "dagster/dagster.yaml").read_text()
     assert len(fresh.vectors()) == 350 == len(pl.read_parquet(fresh.current / "embeddings.parquet"))
 
 

@@ -1,33 +1,18 @@
 import json
 import shutil
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-import dagster as dg
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from support import LOG_END, PUBLISHED_AS_OF, Shop, same_vectors
+from support import LOG_END, PUBLISHED_AS_OF, TINY, Shop, champion, same_vectors, shown
 
 import ubp_platform
-from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
-from ubp_platform.orchestration.jobs import PLAIN_LOGS, make_definitions
-from ubp_platform.schema import FINAL
-from ubp_platform.tracking import _client
-from ubp_platform.workspace import Workspace
-
-
-def champion(shop):
-    return (
-        _client(f"sqlite:///{shop.workspace}/mlflow.db")
-        .get_model_version_by_alias("ubp", "champion")
-        .tags["model_version"]
-    )
+from ubp_platform.schema import FINAL, FORMAT_VERSION
 
 
 def test_a_refresh_trains_nothing_and_needs_only_the_published_folder(shop, published, log):
@@ -37,7 +22,8 @@ def test_a_refresh_trains_nothing_and_needs_only_the_published_folder(shop, publ
 
     shop.export(log, LOG_END)
     with duckdb.connect(shop.workspace / "warehouse.duckdb"):  # an analyst has it open, and for writing
-        assert "_model" not in shop.ubp("refresh").err
+        shop.ubp("refresh")
+    assert not list((shop.workspace / "build").glob("*_model"))
     with duckdb.connect(shop.workspace / "warehouse.duckdb") as connection:
         assert str(connection.sql("select as_of from timeline").fetchall()[0][0]) == LOG_END
     assert shop.json("manifest")["as_of"] == LOG_END
@@ -63,17 +49,19 @@ def test_a_retrain_stays_in_the_published_space_and_can_be_rolled_back(shop, pub
     shop.export(log, LOG_END)
     shop.build(refresh=True).ensure([FINAL])
     old = np.array(list(shop.vectors().values()), float)
-    shop.build(seed=7, checks={"max_drop_from_published": 1}).ensure([FINAL])
+    build = shop.build(tracked=True, seed=7, checks={"max_drop_from_published": 1})
+    build.ensure([FINAL])
     new = np.array(list(shop.vectors().values()), float)
     assert np.corrcoef((old - old.mean(0)).ravel(), (new - new.mean(0)).ravel())[0, 1] > 0.8
-    comparison = read_json(shop.current / "model/alignment/comparison.json")
-    assert (
-        comparison["compatibility_loss"] < 0.02 and comparison["neighbour_overlap"] > 0.4 and comparison["drift"] < 0.2
-    )
+    for part in ("alignment", "backtest_model/alignment"):
+        found = read_json(shop.current / "model" / part / "comparison.json")
+        assert found["compatibility_loss"] < 0.02 and found["neighbour_overlap"] > 0.4 and found["drift"] < 0.2
+    assert "the published model's backtest" in build.verdicts("evaluation")["not_worse"].message
     assert champion(shop) == shop.json("manifest")["model_version"] != published.json("manifest")["model_version"]
 
     assert "000002" in shop.ubp("rollback").out
     assert champion(shop) == published.json("manifest")["model_version"]
+    assert shown(shop, FINAL)["version"] == "000002"
     assert [line.split()[1] for line in shop.ubp("versions").out.splitlines() if "*" in line] == ["000002"]
     assert "There is no version 9" in shop.ubp("rollback", "9", expect=1).err
 
@@ -85,10 +73,10 @@ def test_a_clearly_worse_candidate_does_not_replace_the_published_model(shop, pu
         "select client_id, cutoff, hash(client_id) % 99 as x from {{ ref('snapshots') }}"
     )
     build = shop.build(stack=crippled, sql={"folder": shop.folder / "sql"})
-    build.ensure(["alignment"])
-    assert not build.steps["alignment"].checks[0].judge(build).passed
     with pytest.raises(UbpError, match="Nothing was published"):
         build.ensure([FINAL])
+    assert not build.verdicts("evaluation")["not_worse"].passed
+    assert not any(build.verdicts(name)["compatible"].passed for name in ("backtest_alignment", "alignment"))
     shop.build(refresh=True).ensure([FINAL])
     assert same_vectors(shop.vectors(), published.vectors())
 
@@ -132,46 +120,14 @@ def test_a_workspace_of_every_released_format_opens_and_refreshes(archive, tmp_p
     old = Shop(tmp_path)
     stored = old.vectors()
     assert len(ubp_platform.open(old.workspace).predict("churn")) > 30
-    old.build(refresh=True).ensure([FINAL])
-    assert same_vectors(old.vectors(), stored, tolerance=0.01)
+    churn = ubp_platform.open(old.workspace).predict("churn")
+    old.ubp("refresh")
+    assert old.json("manifest")["version"] == "000002" and same_vectors(old.vectors(), stored, tolerance=0.01)
+    profiles = ubp_platform.open(old.workspace, old.config)
+    np.testing.assert_allclose(profiles.predict("churn")["probability"], churn["probability"], atol=1e-4)
+    assert len(profiles.recommend(2)) == 2 * len(stored) and len(profiles.explain(churn["client_id"][0]).features)
 
-
-def test_the_schedules_are_on_and_a_failed_scheduled_run_calls_the_webhook(shop):
-    posts = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    (shop.log / "product_buy.parquet").unlink()
-    with HTTPServer(("127.0.0.1", 0), Hook) as server, dg.DagsterInstance.ephemeral() as instance:
-        schedule = {
-            "refresh": "30 1 * * *",
-            "timezone": "Asia/Tokyo",
-            "failure_webhook": f"http://127.0.0.1:{server.server_port}",
-        }
-        definitions = make_definitions(
-            Workspace(shop.workspace), lambda: load_config(shop.config).changed(schedule=schedule)
-        )
-        nightly, weekly = definitions.schedules
-        assert (nightly.cron_schedule, nightly.execution_timezone, nightly.job_name) == (
-            "30 1 * * *",
-            "Asia/Tokyo",
-            "refresh",
-        )
-        assert (
-            weekly.job_name == "retrain"
-            and nightly.default_status == weekly.default_status == dg.DefaultScheduleStatus.RUNNING
-        )
-
-        job, tags = definitions.resolve_job_def("refresh"), {"dagster/schedule_name": nightly.name}
-        result = job.execute_in_process(PLAIN_LOGS, instance, raise_on_error=False, tags=tags)
-        [sensor] = definitions.sensors
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        context = dg.build_run_status_sensor_context(
-            sensor.name, result.get_run_failure_event(), instance, result.dagster_run
-        )
-        sensor(context.for_run_failure())
-    assert "has no product_buy.parquet" in posts[0]["text"]
+    old.config.write_text(TINY.read_text() + '\n[source]\nchallenge = "log"\n')
+    old.build(checks={"metric_floors": False}).ensure([FINAL])
+    assert old.json("manifest")["format_version"] == FORMAT_VERSION
+    assert old.json("model/alignment/comparison")["drift"] < 0.3

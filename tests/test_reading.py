@@ -18,7 +18,6 @@ from hypothesis import strategies as st
 from support import built, ubp
 
 from ubp_platform.errors import UbpError
-from ubp_platform.pipeline.data_checks import summary
 from ubp_platform.store.entries import write_entry
 
 HEADER = ["Customer ID", "When", "SKU", "Name", "Qty", "Price"]
@@ -30,6 +29,10 @@ ROWS = [
 EXPECTED = [(row[0], datetime.fromisoformat(row[1]), row[2], row[3], Decimal(row[4]), Decimal(row[5])) for row in ROWS]
 ROLES = ["client_id", "timestamp", "product_id", "name", "quantity", "price"]
 MAPPING = "".join(f'{role} = "{column}"\n' for role, column in zip(ROLES, HEADER, strict=True))
+
+
+def summary(build):
+    return build.record("data_quality").metadata
 
 
 def as_csv(rows, **dialect):
@@ -254,7 +257,7 @@ def test_only_changed_and_late_files_are_cleaned_again(tmp_path):
     (drops / "b.csv").write_text(as_csv([HEADER, ROWS[0]]), "utf-8")
     (drops / "late.csv").write_text(CLEAN, "utf-8")
     (drops / "c.csv").unlink()
-    counts = stage(drops).record("stg_events")["metadata"]
+    counts = stage(drops).record("stg_events").metadata
     assert (counts["files_cleaned"], counts["files_unchanged"], counts["rows"]) == (2, 1, 7)
 
 

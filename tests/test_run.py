@@ -1,23 +1,23 @@
 import json
 import re
+from datetime import date
 
-import dagster as dg
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
 import torch
-from support import HOLDOUT_START, PUBLISHED_AS_OF, SCORED_START, same_vectors, ubp
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from support import HOLDOUT_START, PUBLISHED_AS_OF, SCORED_START, as_dict, same_vectors, ubp
 
-from ubp_platform.config.loader import load_config
+from ubp_platform.defs.project import with_upstream
+from ubp_platform.defs.published import publish_checked
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.probes import challenge_protocol
-from ubp_platform.evaluation.tasks import Task
+from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.files import read_json
-from ubp_platform.orchestration.jobs import make_definitions
 from ubp_platform.schema import FINAL, TASKS
-from ubp_platform.tracking import _client
-from ubp_platform.workspace import Workspace
 
 
 def test_what_is_published_keeps_the_contract(published):
@@ -27,12 +27,13 @@ def test_what_is_published_keeps_the_contract(published):
     table = pl.read_parquet(published.current / "embeddings.parquet")
     assert table.columns == ["client_id", "embedding", "has_history"] and 0.8 < table["has_history"].mean() < 1
     manifest, scores = published.json("manifest"), published.json("scores")
-    assert (manifest["format_version"], manifest["version"], manifest["as_of"]) == (1, "000001", PUBLISHED_AS_OF)
+    assert (manifest["format_version"], manifest["version"], manifest["as_of"]) == (2, "000001", PUBLISHED_AS_OF)
     assert manifest["model_version"] and manifest["input_fingerprint"] and manifest["settings"]["seed"] == 0
     assert all(tuple(scores[block]) == TASKS for block in (*manifest["blocks"], FINAL))
     assert {file.suffix for file in (published.current / "model").rglob("*.*")} == {
         ".safetensors",
         ".parquet",
+        ".arrow",
         ".json",
         ".html",
     }
@@ -44,34 +45,6 @@ def test_analysts_see_every_table_in_a_copied_workspace(shop):
         assert {*shop.build().warehouse.models, FINAL, "feature_importance", "churn_predictions"} <= tables
         ids = connection.sql("select client_id from aggregated_features join final_embedding using (client_id)").pl()
     assert set(ids["client_id"]) == set(shop.vectors())
-
-
-def test_each_model_is_a_described_asset_with_lineage_from_its_refs(published):
-    graph = make_definitions(
-        Workspace(published.workspace), lambda: load_config(published.config)
-    ).resolve_asset_graph()
-    assert {key.path[0] for key in graph.get(dg.AssetKey("catalogue")).parent_keys} == {"products", "price_buckets"}
-    assert all(node.description and node.group_name != "default" for node in graph.asset_nodes)
-
-
-def test_each_training_has_an_mlflow_run_linked_from_dagster(published):
-    client, run_ids = (
-        _client(f"sqlite:///{published.workspace}/mlflow.db"),
-        published.json("manifest")["mlflow_run_ids"],
-    )
-    assert set(run_ids) == {"contrastive_model", "multitask_model", "propensity_model", "stack_model"}
-    for run_id in run_ids.values():
-        run = client.get_run(run_id)
-        assert run.data.params["learning_rate"] and run.data.metrics["auroc/churn"] > 0.5
-        assert len(client.get_metric_history(run_id, "loss/training")) > 2
-        assert "weights.safetensors" in [file.path for file in client.list_artifacts(run_id)]
-    assert (
-        client.get_model_version_by_alias("ubp", "champion").tags["model_version"]
-        == published.json("manifest")["model_version"]
-    )
-    with dg.DagsterInstance.from_config(str(published.workspace / "dagster")) as instance:
-        metadata = instance.get_latest_materialization_event(dg.AssetKey("stack_model")).asset_materialization.metadata
-    assert metadata["mlflow_url"].url.endswith(run_ids["stack_model"])
 
 
 def test_shuffled_rows_and_the_same_seed_give_the_same_vectors(fresh, published):
@@ -97,29 +70,54 @@ def test_purchases_given_to_random_clients_block_the_publish(fresh):
     assert "The check above_chance of evaluation failed" in fresh.ubp("run", expect=1).err
     assert not fresh.current.exists()
 
+    build = fresh.build()
     # Nor can the check be gone round, by materializing only what is after it.
     with pytest.raises(UbpError, match="Nothing was published: the check above_chance"):
-        fresh.build().ensure([FINAL])
+        publish_checked(build.run, map(build.assets.get, with_upstream(["evaluation"], build.assets)))
 
 
 def test_a_rerun_notices_settings_and_sql_and_skips_the_rest(shop):
-    def rebuilt(build):
-        return {name for name in build.upstream(["stack_model"]) if not build.run(name)["reused"]}
-
-    assert not {"item_vectors", "contrastive_model", "stack_model"} & rebuilt(shop.build())  # the files have moved
-    assert not rebuilt(shop.build())
-    assert rebuilt(shop.build(stack={"max_steps": 4})) == {"stack_model"}
+    goal = ["backtest_stack_model"]
+    assert not {name for name in shop.build().ensure(goal) if name.startswith("backtest")}  # the files have moved
+    assert not shop.build().ensure(goal)
+    assert shop.build(stack={"max_steps": 4}).ensure(goal) == {"backtest_stack_model"}
     (shop.folder / "sql").mkdir()
     (shop.folder / "sql/client_outliers.sql").write_text("select client_id, events from {{ ref('clients') }} limit 2")
-    assert {"client_outliers", "data_quality"} <= rebuilt(shop.build(sql={"folder": shop.folder / "sql"}))
+    assert shop.build(sql={"folder": shop.folder / "sql"}).ensure(["history"]) == {"client_outliers", "data_quality"}
 
 
-def test_refit_trains_on_everything_and_reports_honest_scores(shop, published):
-    shop.build(refit=True).ensure([FINAL])
-    assert shop.json("manifest")["fitted_until"] == PUBLISHED_AS_OF
-    assert shop.json("scores") == published.json("scores")
+def test_what_ships_has_seen_all_the_data_and_what_is_scored_has_not(published):
+    assert published.json("manifest")["fitted_until"] == PUBLISHED_AS_OF
+    assert str(published.model("backtest_model").fitted_until) == HOLDOUT_START
+
+
+def test_without_refit_the_backtests_own_weights_are_published(shop, published):
+    shop.build(refit=False, publish={"align": False}).ensure([FINAL])
+    assert shop.json("manifest")["fitted_until"] == HOLDOUT_START and shop.json("scores") == published.json("scores")
+    events = shop.build().warehouse
+    tested = shop.model("backtest_model").embed(events, events.timeline.as_of)
+    assert same_vectors(shop.vectors(), as_dict(tested), tolerance=0.002)
     assert not same_vectors(shop.vectors(), published.vectors(), tolerance=0.01)
-    assert shop.vectors().keys() == published.vectors().keys()
+
+
+def test_the_vectors_suit_a_default_logistic_regression(published):
+    events = published.build().warehouse
+    holdout = Holdout.read(events)
+    vectors = published.model("backtest_model").embed(events, holdout.snapshots)["embedding"].to_numpy()
+    task = holdout.tasks[1]
+    scores = LogisticRegression().fit(vectors, task.train_labels[:, 0]).decision_function(vectors)
+    assert roc_auc_score(task.test_labels[:, 0], scores) > published.json("scores")[FINAL][task.name]["auroc"] - 0.02
+
+
+def test_a_run_ends_with_a_few_lines_and_only_verbose_shows_dagsters_log(shop):
+    said = shop.ubp("run")
+    assert said.out.startswith("Nothing new to publish") and len(said.out.splitlines()) <= 5
+    assert f"{published_mean(shop):.3f}" in said.out and "report.html" in said.out and "STEP_" not in said.err
+    assert "STEP_SUCCESS" in shop.ubp("run", "--select", "stg_clients", "--verbose").err
+
+
+def published_mean(shop):
+    return shop.json("model/evaluation/evaluation")["means"][FINAL]["auroc"]
 
 
 def test_importance_finds_that_activity_predicts_churn(published):
@@ -130,9 +128,11 @@ def test_importance_finds_that_activity_predicts_churn(published):
 
 def test_calibration_is_measured_on_the_predictions_as_they_are_published(shop):
     measured = read_json(shop.current / "model/evaluation/evaluation.json")["churn"]
-    build = shop.build(refresh=True, time={"as_of": HOLDOUT_START})
-    build.ensure(["churn_predictions"])
-    mean = build.warehouse.read("churn_predictions")["probability"].mean()
+    mean = (
+        shop.model("backtest_model")
+        .predict(shop.build().warehouse, date.fromisoformat(HOLDOUT_START), "churn")["probability"]
+        .mean()
+    )
     assert np.mean([group["predicted"] for group in measured["bins"]]) == pytest.approx(mean, abs=0.005)
     assert measured["calibration_error"] < 0.12
 
@@ -159,7 +159,7 @@ def test_evaluate_scores_anyones_entry(published, tmp_path):
 def test_the_challenge_protocol_learns_and_gives_all_three_metrics():
     vectors = np.random.default_rng(0).normal(size=(100, 12)).astype(np.float32)
     task = Task("propensity_sku", np.arange(100), vectors > 0, vectors > 0, np.arange(12.0))
-    found = challenge_protocol(vectors, task, torch.device("cpu"))
+    found = challenge_protocol(Vectors(vectors, vectors), task, torch.device("cpu"))
     assert found["auroc"] > 0.6
     assert found["score"] == pytest.approx(0.8 * found["auroc"] + 0.1 * found["novelty"] + 0.1 * found["diversity"])
 

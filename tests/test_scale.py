@@ -6,9 +6,9 @@ import polars as pl
 from support import features, same_vectors
 
 import ubp_platform
-from ubp_platform.store.warehouse_export import present
 from ubp_platform.schema import FINAL
-from ubp_platform.warehouse import engine
+from ubp_platform.store import warehouse_export
+from ubp_platform.store.warehouse_export import export_warehouse
 
 
 def test_training_on_three_shards_gives_what_one_does(fresh, published):
@@ -33,13 +33,15 @@ def test_less_memory_means_more_shards_and_some_may_be_empty(shop, published):
 
 def _with_tables(build, name):
     model = build.warehouse.models[name]
-    views = "".join(f"create or replace temp view {ref} as from '{build.locate(ref)}/*.parquet';" for ref in model.refs)
+    views = "".join(
+        f"create or replace temp view {ref} as from '{build.warehouse.locate(ref)}/*.parquet';" for ref in model.refs
+    )
     return views + model.sql
 
 
 def test_a_large_warehouse_is_shown_as_views(shop, monkeypatch):
-    monkeypatch.setattr(engine, "MAX_COPIED_BYTES", 0)
-    present(shop.build())
+    monkeypatch.setattr(warehouse_export, "MAX_COPIED_BYTES", 0)
+    export_warehouse(shop.build().run.workspace, shop.build().run.settings)
     with duckdb.connect(shop.workspace / "warehouse.duckdb", read_only=True) as connection:
         assert not connection.sql("from duckdb_tables()").fetchall()
         assert len(connection.sql("from aggregated_features join final_embedding using (client_id)")) == len(

@@ -15,6 +15,7 @@ from support import ROOT, TINY, Shop, as_orders, ubp
 
 import ubp_platform
 from ubp_platform import UbpError
+from ubp_platform.serving.frames import FrameEmbedder
 
 OWN = """
 [source.features.loyalty]
@@ -72,7 +73,9 @@ def test_the_users_ids_blocks_models_and_event_types_all_arrive(own, orders):
     assert set(own.vectors()) == set(orders["Customer ID"])
     assert own.json("manifest")["blocks"][-2:] == ["loyalty", "weekends"] and "loyalty" in own.json("scores")
     build = own.build()
-    assert len(build.warehouse.read("busy_days")) and "<i>wishlist</i>" in build.dataset().item_vectors.event_types
+    assert (
+        len(build.warehouse.read("busy_days")) and "<i>wishlist</i>" in own.model().vocabulary.item_vectors.event_types
+    )
     page = (own.current / "report.html").read_text()
     assert "&lt;i&gt;wishlist" in page and "<i>wishlist" not in page
 
@@ -80,7 +83,7 @@ def test_the_users_ids_blocks_models_and_event_types_all_arrive(own, orders):
 def test_a_feature_table_is_read_as_of_each_date(own):
     from ubp_platform.models.named import FileFeatures
 
-    data = own.build().dataset()
+    data = own.model().dataset(own.build().warehouse)
     client = data.warehouse.read("clients").head(1)
     day = client["first_purchase_at"][0].date()
     snapshots = pl.concat([data.snapshots_at(client, day + timedelta(1)), data.snapshots_at(client, day)])
@@ -261,3 +264,9 @@ def test_the_worked_example_in_the_docs(own, tmp_path, monkeypatch):
             exec(code, {})
     mailing = pl.read_csv("mailing.csv", infer_schema=False)
     assert 0 < len(mailing) == mailing["client_id"].n_unique() <= 100 and mailing["name"].str.starts_with("'=").all()
+
+
+def test_a_frame_in_the_exports_own_columns_needs_the_tables_that_its_model_reads(own, orders):
+    embedder = FrameEmbedder.load(own.current / "model", own.current / "manifest.json")
+    with pytest.raises(UbpError, match=r"also reads source\.features\.loyalty"):
+        embedder.embed(orders)

@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import OwnTask, Table
 from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.files import digest
 from ubp_platform.schema import FINAL, PREDICTED_TASKS
 from ubp_platform.store.versions import require_current
+from ubp_platform.warehouse.tables import files_of
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -140,7 +143,7 @@ class Profiles:
             task: self._table(f"{task}_predictions").filter(client_id=client[0]).collect() for task in PREDICTED_TASKS
         }
         with self._serving() as server:
-            return explain(server.data, server.snapshots(client), predictions)
+            return explain(server.data, server.model.predictor, server.snapshots(client), predictions)
 
     def _table(self, name: str) -> pl.LazyFrame:
         if name not in self._version.tables:
@@ -181,10 +184,17 @@ class Profiles:
     @contextmanager
     def _serving(self) -> Iterator["Server"]:
         from ubp_platform.serving.server import Server
+        from ubp_platform.sources.staging import file_stamp
+        from ubp_platform.store.opening import open_backtest_model, open_events, open_model
 
-        config = load_config(self._config_file)
-        with self._workspace.locked(config.compute.lock_wait_seconds):
-            yield Server(self._workspace, config, self._version)
+        today, version = load_config(self._config_file), self._version
+        # The version may have come from `--data`, and so from other settings than today's file has.
+        settings = Config.model_validate(self.manifest["settings"] | {"sql": today.sql, "compute": today.compute})
+        with self._workspace.locked(today.compute.lock_wait_seconds):
+            events = open_events(self._workspace, settings)
+            stamps = digest([file_stamp(file)[1:] for file in files_of(events.locate("events"))])
+            models = open_model(version.model, self.manifest, settings), open_backtest_model(version, settings)
+            yield Server(events, *models, self.manifest, self._workspace.heads, stamps)
 
 
 def _texts(ids: Iterable[Id]) -> list[str]:

@@ -1,99 +1,111 @@
-"""Running the pipeline's own functions on a Ray cluster. They meet through the workspace, which every node mounts."""
+"""Where the heavy work is done: here, or on a Ray cluster, whose nodes meet through the workspace that all mount."""
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from ubp_platform.config.operations import Compute
 from ubp_platform.errors import UbpError, explained
 from ubp_platform.files import remove
-from ubp_platform.pipeline.step import Build
+from ubp_platform.progress import log, track
 
 RETRIES = 3  # after the loss of a worker
 NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_USAGE_DISABLED": "1"}
+ShardWork = Callable[[int], object]
 
 
-def run_tasks(build: Build, work: Callable[[Build, int], None]) -> None:
-    """A Ray task for each shard."""
-    with _connected(build) as (ray, sent):
-        task = ray.remote(max_retries=RETRIES, memory=build.config.compute.memory_gb * 1e9)(_noting_mistakes)
-        ray.get([task.remote(sent, partial(work, sent, shard)) for shard in build.warehouse.shards])
+@dataclass(frozen=True)
+class Cluster:
+    compute: Compute
+    scratch: Path
 
+    def for_each_shard(self, name: str, shards: Sequence[int], work: ShardWork) -> None:
+        """On Ray, a task for each shard."""
+        if self.compute.engine == "local":
+            for shard in track(shards, name, len(shards)):
+                work(shard)
+            return
+        with self._connected() as ray:
+            task = ray.remote(max_retries=RETRIES, memory=self.compute.memory_gb * 1e9)(_on_worker)
+            ray.get([task.remote(self.scratch, partial(work, shard)) for shard in shards])
 
-def run_pool(build: Build, load: Callable[[Build], Callable[[int], None]]) -> None:
-    """Ray Data hands the shards to a pool of workers, each of which loads the model once."""
-    compute, shards = build.config.compute, build.warehouse.shards
-    with _connected(build) as (ray, sent):
+    def embed_each_shard(self, name: str, shards: Sequence[int], work: ShardWork) -> None:
+        """On Ray, a pool of workers that each keep their copy of `work`, and so load its model once."""
+        if self.compute.engine == "local":
+            self.for_each_shard(name, shards, work)
+            return
+        with self._connected() as ray:
+            scratch = self.scratch
 
-        class Embed:
-            work: Callable[[int], None] | None = None
+            class Embed:
+                def __call__(self, row: dict[str, int]) -> dict[str, int]:
+                    _on_worker(scratch, partial(work, shards[row["id"]]))
+                    return row
 
-            def __call__(self, row: dict[str, int]) -> dict[str, int]:
-                _noting_mistakes(sent, partial(self.embed, row["id"]))
-                return row
+            ray.data.DataContext.get_current().enable_progress_bars = False
+            pool = ray.data.ActorPoolStrategy(size=min(self.compute.ray_workers, len(shards)))
+            numbers = ray.data.range(len(shards), override_num_blocks=len(shards)).materialize()
+            numbers.map(Embed, compute=pool, num_cpus=1, num_gpus=int(self._uses_gpus(ray))).materialize()
 
-            def embed(self, shard: int) -> None:
-                self.work = self.work or load(sent)
-                self.work(shard)
+    def train(self, work: Callable[[], None]) -> None:
+        """On Ray, all workers run it in one process group. If one is lost, all start again from the checkpoint."""
+        if self.compute.engine == "local":
+            work()
+            return
+        with self._connected() as ray:
+            from ray.train.torch import TorchTrainer
 
-        ray.data.DataContext.get_current().enable_progress_bars = False
-        pool = ray.data.ActorPoolStrategy(size=min(compute.ray_workers, len(shards)))
-        numbers = ray.data.range(len(shards), override_num_blocks=len(shards)).materialize()
-        numbers.map(Embed, compute=pool, num_cpus=1, num_gpus=int(_uses_gpus(ray, build))).materialize()
+            scratch, storage = self.scratch, self.scratch / "ray"
+            TorchTrainer(
+                lambda: _on_worker(scratch, work),
+                scaling_config=ray.train.ScalingConfig(
+                    num_workers=self.compute.ray_workers, use_gpu=self._uses_gpus(ray)
+                ),
+                run_config=ray.train.RunConfig(
+                    storage_path=str(storage), failure_config=ray.train.FailureConfig(RETRIES)
+                ),
+            ).fit()
+            remove(storage)
 
+    def _uses_gpus(self, ray: Any) -> bool:
+        return self.compute.device == "cuda" or (self.compute.device == "auto" and "GPU" in ray.cluster_resources())
 
-def run_training(build: Build, train: Callable[[Build], None]) -> None:
-    """Every worker runs `train`, in one process group. If one is lost, all start again from the checkpoint."""
-    compute = build.config.compute
-    with _connected(build) as (ray, sent):
-        from ray.train.torch import TorchTrainer
-
-        storage = build.workspace.scratch / "ray"
-        TorchTrainer(
-            lambda: _noting_mistakes(sent, partial(train, sent)),
-            scaling_config=ray.train.ScalingConfig(num_workers=compute.ray_workers, use_gpu=_uses_gpus(ray, build)),
-            run_config=ray.train.RunConfig(storage_path=str(storage), failure_config=ray.train.FailureConfig(RETRIES)),
-        ).fit()
-        remove(storage)
-
-
-def _uses_gpus(ray: Any, build: Build) -> bool:
-    device = build.config.compute.device
-    return device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources())
-
-
-@contextmanager
-def _connected(build: Build) -> Iterator[tuple[Any, Build]]:
-    """Yield Ray, and a build that can be sent to its workers."""
-    os.environ.update(NO_TELEMETRY)
-    try:
-        import ray
-        import ray.data
-        import ray.train
-    except ImportError as error:
-        raise UbpError('compute.engine = "ray" needs the ray extra: pip install ".[ray]"') from error
-    address, note = build.config.compute.ray_address, build.workspace.scratch / "mistake.txt"
-    if not ray.is_initialized():
+    @contextmanager
+    def _connected(self) -> Iterator[Any]:
+        os.environ.update(NO_TELEMETRY)
         try:
-            ray.init(address, logging_level=logging.WARNING, runtime_env={"env_vars": NO_TELEMETRY})
-        except (ConnectionError, ValueError) as error:
-            raise UbpError(f"Cannot reach the Ray cluster at compute.ray_address, {address}: {error}") from error
-    note.parent.mkdir(exist_ok=True)
-    remove(note)
-    yield ray, replace(build, report=print)  # Ray forwards what its workers print
-    if note.exists():
-        raise UbpError(note.read_text("utf-8"))
+            import ray
+            import ray.data
+            import ray.train
+        except ImportError as error:
+            raise UbpError('compute.engine = "ray" needs the ray extra: pip install ".[ray]"') from error
+        address, note = self.compute.ray_address, self.scratch / "mistake.txt"
+        if not ray.is_initialized():
+            try:
+                ray.init(address, logging_level=logging.WARNING, runtime_env={"env_vars": NO_TELEMETRY})
+            except (ConnectionError, ValueError) as error:
+                raise UbpError(f"Cannot reach the Ray cluster at compute.ray_address, {address}: {error}") from error
+        note.parent.mkdir(exist_ok=True)
+        remove(note)
+        yield ray
+        if note.exists():
+            raise UbpError(note.read_text("utf-8"))
 
 
-def _noting_mistakes(build: Build, work: Callable[[], None]) -> None:
-    """Ray would retry a user's mistake, and then bury its message in tracebacks."""
-    if not build.workspace.scratch.exists():
-        raise FileNotFoundError(f"Every Ray node must have the workspace at {build.workspace.root}.")
+def _on_worker(scratch: Path, work: Callable[[], object]) -> None:
+    """Ray would retry a user's mistake, and then bury its message in tracebacks, so that is left in a file."""
+    if not scratch.exists():
+        raise FileNotFoundError(f"Every Ray node must have the workspace at {scratch.parent}.")
+    if not log.handlers:
+        log.addHandler(printer := logging.StreamHandler())  # Ray forwards what its workers print
+        printer.setLevel(logging.INFO)
     try:
         with explained():
             work()
     except UbpError as error:
-        (build.workspace.scratch / "mistake.txt").write_text(str(error), "utf-8")
+        (scratch / "mistake.txt").write_text(str(error), "utf-8")

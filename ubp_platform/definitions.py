@@ -1,12 +1,20 @@
 """The module that Dagster loads. `UBP_CONFIG` and `UBP_WORKSPACE` say where the settings and the workspace are."""
 
 import os
+from functools import partial
 from pathlib import Path
 
+from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
-from ubp_platform.orchestration.jobs import make_definitions
+from ubp_platform.defs.project import make_definitions
+from ubp_platform.errors import UbpError
 from ubp_platform.workspace import Workspace
 
 _file = os.environ.get("UBP_CONFIG")
+_read = partial(load_config, Path(_file) if _file else None)
 _workspace = Workspace(Path(os.environ.get("UBP_WORKSPACE", "workspace")).resolve())
-defs = make_definitions(_workspace, lambda: load_config(Path(_file) if _file else None))
+try:
+    defs = make_definitions(_workspace, _read(), _read)
+except UbpError as _mistake:
+    # Failing to load would show a traceback. With the default graph, each run fails with the one message instead.
+    defs = make_definitions(_workspace, Config(), _read, mistake=str(_mistake))

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 class Progress(NamedTuple):
     name: str
     done: int
-    total: int
+    total: int | None  # none as a step starts
 
 
 def track(items: Iterable[Item], name: str, total: int, done: int = 0) -> Iterator[Item]:

@@ -3,7 +3,7 @@
 FINAL = "final_embedding"
 EMBEDDING_WIDTH = 512
 AGGREGATED_WIDTH = 166
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CLIENTS = 2**29  # that the models read: an event's key holds its client and its second in 63 bits
 
 KEYS = ["client_id", "cutoff"]  # of a snapshot: a client at a date
@@ -42,3 +42,4 @@ PREDICTED_TASKS = {
     "propensity_category": "The probability of buying from each top category in the next horizon.",
     "propensity_price": "The probability of buying in each price bucket in the next horizon.",
 }
+PREDICTION_TABLES = {f"{task}_predictions": task for task in PREDICTED_TASKS}

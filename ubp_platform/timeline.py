@@ -61,6 +61,8 @@ class Timeline:
                 f"event, and training needs {MIN_HISTORY_DAYS + 2 * time.horizon_days}. Export more, or lower "
                 f"time.horizon_days (now {time.horizon_days}; a run needs two horizons and {MIN_HISTORY_DAYS} days)."
             )
+        # The networks' item SVD is fitted on the events before the first cut-off, so a long log leaves it more of them.
+        earliest = max(earliest, min(self.first_day + (until - self.first_day).days // 3 * DAY, latest - horizon))
         room = (latest - horizon - earliest) // step + 2
         stack = [latest - index * step for index in range(min(time.stack_cutoffs, room // 2))]
         encoders = [stack[-1] - horizon - index * step for index in range(time.encoder_cutoffs)]
@@ -69,13 +71,6 @@ class Timeline:
 
 def window_end(cutoff: date, horizon_days: int) -> date:
     return cutoff + horizon_days * DAY
-
-
-def past_cutoffs(timeline: Timeline, horizon_days: int, count: int) -> list[date]:
-    """Dates whose label windows have finished, the latest ending with the data: a week apart, or half a horizon."""
-    latest, step = timeline.as_of - horizon_days * DAY, max(7, horizon_days // 2) * DAY
-    cutoffs = [latest - index * step for index in range(count)]
-    return sorted(cutoff for cutoff in cutoffs if cutoff >= timeline.first_day + MIN_HISTORY_DAYS * DAY)
 
 
 def days_between(start: date, end: date) -> list[date]:

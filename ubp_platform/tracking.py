@@ -1,122 +1,196 @@
-"""MLflow: one run for each training step, and the published model as `champion`.
+"""MLflow: a run for each training, logged as it goes, and the published model as `champion`.
 
 The workspace is the record and MLflow its mirror, so a server that is down costs only a warning.
 """
 
+import json
 import os
 import re
-import sqlite3
+import shutil
+import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
+from ubp_platform import mlflow_artifacts
 from ubp_platform.config.operations import Tracking
-from ubp_platform.files import replacing
+from ubp_platform.files import read_json, replacing
+from ubp_platform.progress import log
+from ubp_platform.schema import FINAL
+from ubp_platform.store.versions import Version
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+TRAINING_VIEW = "?workflowType=machine_learning"  # or MLflow opens its GenAI one
+LOADER = Path(__file__).parent / "serving/mlflow_model.py"
 _PATIENCE = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+_USAGE = """Turns customers' events into their 512-dimension vectors. Load it where ubp-platform is installed.
+
+```python
+model = mlflow.pyfunc.load_model("models:/{name}@champion")
+vectors = model.predict(events, params={{"as_of": "{as_of}"}})
+```
+
+`events` is a pandas frame in the export's own columns, with each customer's whole history.
+The result has `client_id` and `embedding`."""
+
+
+def _mirrored(
+    method: Callable[Concatenate["Tracker", Arguments], Result],
+) -> Callable[Concatenate["Tracker", Arguments], Result | None]:
+    """The method gives None and a warning if MLflow fails, and is then skipped for the rest of the run."""
+
+    @wraps(method)
+    def forgiving(tracker: "Tracker", /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result | None:
+        try:
+            return None if tracker.is_down else method(tracker, *arguments, **named)
+        except Exception as error:
+            cause = re.sub(r"://[^/\s]*@", "://", str(error))[:200]  # without the URI's password
+            log.warning(f"MLflow is unreachable or refused, so it lacks the rest of this run: {cause}")
+            tracker.is_down = True
+            return None
+
+    return forgiving
 
 
 @dataclass
 class Tracker:
     workspace: Workspace
     settings: Tracking
-    report: Callable[[str], None]
+    is_down: bool = False
 
     def uri(self) -> str:
         """The tracking URI. The workspace's own database is created on first use."""
         if self.settings.uri:
             return self.settings.uri
-        database, artifacts = self.workspace.home / "mlflow.db", self._artifacts()
+        database = self.workspace.home / "mlflow.db"
         if not database.exists():
             with replacing(database) as draft:  # a killed migration would leave it unusable
-                _client(_sqlite(draft)).create_experiment(self.settings.experiment, artifacts)
-        # MLflow stores absolute paths, and the workspace may have moved.
-        with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-            connection.execute("update experiments set artifact_location = ?", [artifacts])
-            connection.execute("update runs set artifact_uri = ? || '/' || run_uuid || '/artifacts'", [artifacts])
-        return _sqlite(database)
+                _client(f"sqlite:///{draft}").search_experiments()
+        return f"sqlite:///{database}"
 
-    def log_run(
-        self, name: str, settings: dict[str, Any], curve: list[dict[str, float]], folder: Path, started: float
-    ) -> dict[str, str]:
-        """Record a finished training, and return the metadata that leads to it."""
-        with self._mirroring():
-            client = _client(self.uri())
-            from mlflow.entities import Metric, Param
+    @_mirrored
+    def start(self, name: str, params: dict[str, Any], data_set: tuple[str, str] | None = None) -> dict[str, str]:
+        """Open a run, and return the metadata that leads to it. `data_set` is a name and a digest."""
+        client = _client(self.uri())
+        from mlflow.entities import Dataset, DatasetInput, Param
 
-            found = client.get_experiment_by_name(self.settings.experiment)
-            location = None if self.settings.uri else self._artifacts()
-            experiment = found.experiment_id if found else client.create_experiment(self.settings.experiment, location)
-            run_id = client.create_run(experiment, start_time=int(started * 1000), run_name=name).info.run_id
-            metrics = [
-                Metric(f"loss/{key}", value, _now(), int(point["step"]))
-                for point in curve
-                for key, value in point.items()
-                if key != "step"
-            ]
-            client.log_batch(run_id, metrics, [Param(key, str(value)) for key, value in settings.items()])
-            client.log_artifacts(run_id, str(folder))
-            client.set_terminated(run_id)
-            return {"mlflow_run_id": run_id, "mlflow_url": f"{self._page()}/#/experiments/{experiment}/runs/{run_id}"}
-        return {}
+        experiment = self._experiment(client)
+        run_id = client.create_run(experiment, run_name=name).info.run_id
+        client.log_batch(run_id, params=[Param(key, str(value)) for key, value in params.items()])
+        if data_set:
+            described = Dataset(*data_set, "local", json.dumps({"uri": data_set[0]}))
+            client.log_inputs(run_id, [DatasetInput(described)])
+        return {"mlflow_run_id": run_id, "mlflow_url": self._link(experiment, run_id)}
 
-    def log_scores(self, scores_by_run: dict[str, dict[str, float]]) -> None:
-        with self._mirroring():
-            client = _client(self.uri())
-            from mlflow.entities import Metric
+    @_mirrored
+    def log_metrics(self, run_id: str, metrics: dict[str, float], step: int = 0) -> None:
+        client = _client(self.uri())
+        from mlflow.entities import Metric
 
-            for run_id, scores in scores_by_run.items():
-                client.log_batch(run_id, [Metric(f"auroc/{task}", value, _now(), 0) for task, value in scores.items()])
+        now = int(time.time() * 1000)
+        client.log_batch(run_id, [Metric(key, value, now, step) for key, value in metrics.items()])
 
-    def crown(self, model_version: str, model: Path) -> None:
-        """Point the registry's `champion` at this model, registering it if it is new."""
-        with self._mirroring():
-            client, name = _client(self.uri()), self.settings.experiment
-            if not any(registered.name == name for registered in client.search_registered_models()):
-                client.create_registered_model(name)
-            known = [
-                each
-                for each in client.search_model_versions()
-                if each.name == name and each.tags.get("model_version") == model_version
-            ]
-            if not known:
-                run_id = self.log_run("published_model", {"model_version": model_version}, [], model, time.time())[
-                    "mlflow_run_id"
-                ]
-                source = client.get_run(run_id).info.artifact_uri
-                known = [client.create_model_version(name, source, run_id, tags={"model_version": model_version})]
-            client.set_registered_model_alias(name, "champion", known[0].version)
+    @_mirrored
+    def end(self, run_id: str, status: str, artifacts: Path | None = None) -> None:
+        client = _client(self.uri())
+        if artifacts:
+            client.log_artifacts(run_id, str(artifacts))
+        client.set_terminated(run_id, status)
 
-    def _artifacts(self) -> str:
-        return (self.workspace.home / "mlflow-artifacts").as_uri()
+    @_mirrored
+    def set_champion(self, version: Version) -> str:
+        """Point the registry's `champion` at the version's model, and return a link that opens its report."""
+        client = _client(self.uri())
+        name, wanted = self.settings.experiment, version.manifest["model_version"]
+        usage = _USAGE.format(name=name, as_of=version.manifest["as_of"])
+        if all(each.name != name for each in client.search_registered_models(max_results=1_000)):
+            client.create_registered_model(name)
+        client.update_registered_model(name, usage)
+        known = client.search_model_versions(f"tags.model_version = '{wanted}'")
+        found = next((each for each in known if each.name == name and _is_loadable(client, each)), None)
+        found = found or self._register(client, version, usage)
+        client.set_registered_model_alias(name, "champion", found.version)
+        run = client.get_run(found.run_id or "").info
+        return self._link(run.experiment_id, run.run_id, "/artifacts/report.html")
 
-    def _page(self) -> str:
+    def page(self) -> str:
         uri = urlsplit(self.settings.uri or "")
         is_server = uri.scheme in ("http", "https") and "ui_url" not in self.settings.model_fields_set
-        return (
-            uri._replace(netloc=uri.netloc.rpartition("@")[2]).geturl() if is_server else self.settings.ui_url
-        ).rstrip("/")
+        without_password = uri._replace(netloc=uri.netloc.rpartition("@")[2]).geturl()
+        return (without_password if is_server else self.settings.ui_url).rstrip("/")
 
-    @contextmanager
-    def _mirroring(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            cause = re.sub(r"://[^/\s]*@", "://", str(error))[:200]  # without the URI's password
-            self.report(f"Warning: MLflow is unreachable or refused, so it lacks this record: {cause}")
+    def _register(self, client: "MlflowClient", version: Version, usage: str) -> Any:
+        manifest, means = version.manifest, read_json(version.model / "evaluation/evaluation.json")["means"]
+        facts = {key: manifest[key] for key in ("model_version", "as_of", "fitted_until")}
+        run_id = (self.start("published_model", facts) or {})["mlflow_run_id"]
+        self.log_metrics(run_id, {f"mean_auroc/{name}": mean["auroc"] for name, mean in means.items()})
+        with tempfile.TemporaryDirectory() as folder:
+            _save_pyfunc(version, Path(folder))
+            self.end(run_id, "FINISHED", Path(folder))
+        scores = "\n".join(f"| {name} | {mean['auroc']:.4f} |" for name, mean in means.items())
+        return client.create_model_version(
+            self.settings.experiment,
+            f"{client.get_run(run_id).info.artifact_uri}/model",
+            run_id,
+            tags=facts | {"mean_auroc": f"{means[FINAL]['auroc']:.4f}"},
+            description=f"{usage}\n\n| On the hold-out | Mean AUROC |\n|---|---|\n{scores}",
+        )
+
+    def _experiment(self, client: "MlflowClient") -> str:
+        name, location = self.settings.experiment, None if self.settings.uri else f"{mlflow_artifacts.SCHEME}:/runs"
+        found = client.get_experiment_by_name(name)
+        if not found:
+            return str(client.create_experiment(name, location))
+        if found.lifecycle_stage == "deleted":  # it keeps its name, so no other can be made
+            client.restore_experiment(found.experiment_id)
+        here = (self.workspace.home / mlflow_artifacts.FOLDER).as_uri()
+        if location and found.artifact_location not in (location, here):  # format 1's, in a workspace that has moved
+            client.rename_experiment(found.experiment_id, f"{name} ({found.experiment_id}, before the move)")
+            return str(client.create_experiment(name, location))
+        return str(found.experiment_id)
+
+    def _link(self, experiment: str, run_id: str, tab: str = "") -> str:
+        return f"{self.page()}/#/experiments/{experiment}/runs/{run_id}{tab}{TRAINING_VIEW}"
+
+
+def _is_loadable(client: "MlflowClient", registered: Any) -> bool:
+    """Format 1 registered bare files, and a user may have deleted the run."""
+    return any(file.path == "model/MLmodel" for file in client.list_artifacts(registered.run_id, "model"))
+
+
+def _save_pyfunc(version: Version, folder: Path) -> None:
+    """The report, and the model with the code that loads it. No customer's vector goes along."""
+    from mlflow import pyfunc
+    from mlflow.models import ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec
+
+    shutil.copyfile(version.folder / "report.html", folder / "report.html")
+    with warnings.catch_warnings(action="ignore"):  # it asks for an example, which would be a customer's rows
+        pyfunc.save_model(
+            folder / "model",
+            python_model=str(LOADER),
+            artifacts={"model": str(version.model), "manifest": str(version.folder / "manifest.json")},
+            signature=ModelSignature(params=ParamSchema([ParamSpec("as_of", "string", "")])),
+            pip_requirements=[],  # the project is installed from its source, so its name would find another package
+        )
 
 
 def _client(uri: str) -> "MlflowClient":
@@ -124,11 +198,3 @@ def _client(uri: str) -> "MlflowClient":
     from mlflow import MlflowClient
 
     return MlflowClient(uri, uri)
-
-
-def _sqlite(database: Path) -> str:
-    return f"sqlite:///{database}"
-
-
-def _now() -> int:
-    return int(time.time() * 1000)

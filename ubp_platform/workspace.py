@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
+from ubp_platform.progress import log
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Workspace:
 
     @property
     def build(self) -> Path:
-        """The latest output of each step, in a folder of its name."""
+        """The latest output of each asset, in a folder of its name."""
         return self.root / "build"
 
     @property
@@ -50,6 +51,11 @@ class Workspace:
     def forgotten_file(self) -> Path:
         return self.home / "forgotten.json"
 
+    @property
+    def running_file(self) -> Path:
+        """It holds the id of the Dagster run that has the lock."""
+        return self.root / ".running"
+
     def forgotten(self) -> list[str]:
         return read_json(self.forgotten_file) if self.forgotten_file.exists() else []
 
@@ -59,7 +65,7 @@ class Workspace:
         self.root.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / ".lock", is_singleton=True)
         try:
-            lock.acquire(timeout=wait_seconds)
+            _acquire(lock, wait_seconds)
         except Timeout:
             raise UbpError(
                 f"Another run is using {self.root}. Try again when it ends, or set compute.lock_wait_seconds."
@@ -68,3 +74,12 @@ class Workspace:
             yield
         finally:
             lock.release()
+
+
+def _acquire(lock: BaseFileLock, wait_seconds: float) -> None:
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        if wait_seconds:
+            log.info("Another run is using the workspace. This one waits for it to end.")
+        lock.acquire(timeout=wait_seconds)

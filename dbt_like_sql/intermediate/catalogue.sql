@@ -1,4 +1,5 @@
 -- One row for each product, with its price bucket.
+{{ model(group='features') }}
 select
     product.*,
     case when product.price is not null then coalesce(bucket.price_bucket, 0) end as price_bucket

@@ -1,5 +1,5 @@
 -- One row for each client, event type and day. `new_` counts are first occurrences, so they sum to distinct counts.
-{{ model(shards='each') }}
+{{ model(group='features', shards='each') }}
 with described as (
     select event.client_id, event.event_type, event.occurred_at::date as day, event.occurred_at, event.amount,
         coalesce(

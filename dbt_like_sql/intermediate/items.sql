@@ -1,4 +1,5 @@
 -- One row for each thing that an event can be about: a product, else a known URL, else a query. Index 0 is kept for nothing.
+{{ model(group='features') }}
 with things as (
     select product_id, null as url, null as query from {{ ref('products') }}
     union

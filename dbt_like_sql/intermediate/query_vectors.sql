@@ -1,4 +1,5 @@
 -- One row for each distinct query, with 16 numbers: its codes if it is quantised, or else its words hashed and counted.
+{{ model(group='features') }}
 with queries as (
     select
         query,

@@ -1,5 +1,5 @@
 -- One row for each event, in numbers and in time order within each client: what the sequence models read.
-{{ model(shards='each') }}
+{{ model(group='features', shards='each') }}
 select
     client.client_index::integer as client_index,
     epoch_ms(event.occurred_at) // 1000 as second,

@@ -1,6 +1,6 @@
 -- One row for each snapshot: how lately, how long, how often and how much, for each event type.
 -- Decayed sums add whole millionths, so that the order of the rows cannot change them.
-{{ model(group='blocks', shards='each') }}
+{{ model(group='features', shards='each') }}
 {% set half_lives = [3, 7, 28, 112] %}
 with past as (
     select client_id, cutoff, client_days.* exclude (client_id), cutoff - day as age_days

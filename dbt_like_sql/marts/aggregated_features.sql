@@ -1,6 +1,6 @@
 -- One row for each snapshot: the 166 aggregated features. Prices are buckets, and what never happened is 0.
 -- `top_values` says which page or category each rank stands for.
-{{ model(group='blocks', shards='each') }}
+{{ model(group='features', shards='each') }}
 {% set product_events = ['cart', 'purchase', 'remove'] %}
 with past as not materialized (
     select client_id, cutoff, event_type, product_id, url, query

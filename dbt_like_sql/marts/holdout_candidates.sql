@@ -1,5 +1,6 @@
 -- One row for each label that is scored: the most bought in the first hold-out window.
 -- The new products are the 20 most bought there that nobody had bought before.
+{{ model(group='features') }}
 {% from 'macros/labels.sql' import candidates %}
 with purchases as (
     select product_id, occurred_at >= holdout_start as held_out

@@ -1,4 +1,5 @@
 -- One row for each scored client, hold-out window and label that came true in it.
+{{ model(group='features') }}
 {% from 'macros/labels.sql' import attributes %}
 with bought as (
     select distinct snapshot.client_id, snapshot.cutoff, event.product_id

@@ -1,5 +1,6 @@
 -- One row for each scored client and hold-out window. Vectors are taken at the first window's start.
 -- Clients with no event by then are scored only if they were asked for by name, as in the challenge.
+{{ model(group='features') }}
 with scored as (
     select client_id, client_index, coalesce(first_purchase_at < holdout_start, false) as has_bought
     from {{ ref('clients') }}, {{ ref('timeline') }}

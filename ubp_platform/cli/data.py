@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
+from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 
 app = typer.Typer()
@@ -54,22 +55,23 @@ def validate(
     as_json: AsJson = False, data: Data = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
 ) -> None:
     """Read and clean the source, and account for every row. Nothing is trained."""
-    from ubp_platform.orchestration.launch import launch
-    from ubp_platform.pipeline.data_checks import summary
-    from ubp_platform.pipeline.graph import open_build
-    from ubp_platform.pipeline.training_steps import training_cutoffs
+    from ubp_platform.defs.launch import launch
+    from ubp_platform.files import read_json
+    from ubp_platform.sources.quality import require_trainable
+    from ubp_platform.store.opening import open_events
 
-    build = open_build(opened(workspace), settings(config, data))
-    launch(build.workspace, build.config, select=["data_quality"])
-    found = summary(build)
+    place, chosen = opened(workspace), settings(config, data)
+    with progress_bars(unless=True):  # the account below has the warnings
+        launch(place, chosen, select=["data_quality"])
+    found = read_json(place.build / "data_quality/summary.json")
     try:
-        training_cutoffs(build)
+        require_trainable(open_events(place, chosen))
     except UbpError as shortage:
         found["warnings"].append(str(shortage))
     if as_json:
         typer.echo(json.dumps(found, indent=1, ensure_ascii=False))
     else:
-        _print_account(found, build.workspace.database)
+        _print_account(found, place.database)
 
 
 @app.command()

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from ubp_platform.cli.common import WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
+from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 
 app = typer.Typer()
@@ -30,12 +31,16 @@ def ui(
     """Serve Dagster and MLflow on this machine only, until Ctrl-C. The schedules run while it is up."""
     from urllib.parse import urlsplit
 
+    from ubp_platform import mlflow_artifacts
     from ubp_platform.defs.exact_command import MODULE, prepare_home
+    from ubp_platform.models.names import block_names
     from ubp_platform.sources.layouts import layout
-    from ubp_platform.tracking import OFFLINE, Tracker
+    from ubp_platform.tracking import OFFLINE, TRAINING_VIEW, Tracker
+    from ubp_platform.warehouse.models import load_models
 
     chosen, place = settings(config, data), opened(workspace)
-    layout(chosen.source)  # with no data set, every run from the UI would fail
+    layout(chosen.source)  # with no data set, or a misspelt block, every run from the UI would fail
+    block_names(chosen, load_models(chosen))
     environment = {
         "DAGSTER_HOME": str(prepare_home(place.root)),
         **os.environ,
@@ -46,9 +51,10 @@ def ui(
     environment |= {"UBP_SOURCE__CHALLENGE": str(data.resolve())} if data else {}
     servers = {("Dagster", port): ["dagster", "dev", "-m", MODULE, "--log-level", "warning"]}
     if not (chosen.tracking.uri or "").startswith("http"):
-        uri = Tracker(place, chosen.tracking, typer.echo).uri()
+        uri = Tracker(place, chosen.tracking).uri()
         environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-        mlflow = ["mlflow", "server", "--backend-store-uri", uri, "--workers", "1", "--no-serve-artifacts"]
+        mlflow = ["mlflow", "server", "--backend-store-uri", uri, "--workers", "1", "--artifacts-destination"]
+        mlflow.append((place.root / mlflow_artifacts.FOLDER).as_uri())
         servers["MLflow", urlsplit(chosen.tracking.ui_url).port or 5000] = mlflow
     for name, number in servers:
         _require_free(name, number)
@@ -60,7 +66,8 @@ def ui(
             command = [sys.executable, "-m", *arguments, "--host", LOOPBACK, "--port", str(number)]
             processes[name] = running.enter_context(subprocess.Popen(command, env=environment, start_new_session=True))
             running.callback(_stop, processes[name])
-            typer.echo(f"{name} is starting at http://{LOOPBACK}:{number}")
+            page = f"/#/experiments{TRAINING_VIEW}" if name == "MLflow" else ""
+            typer.echo(f"{name} is starting at http://{LOOPBACK}:{number}{page}")
         while not (ended := [name for name, process in processes.items() if process.poll() is not None]):
             time.sleep(0.5)
         raise UbpError(f"{ended[0]} stopped; its own message is above.")
@@ -90,28 +97,35 @@ def rollback(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Make an earlier version current. Refreshes then use its model."""
-    from ubp_platform.pipeline import upkeep
-    from ubp_platform.pipeline.graph import open_published
+    from ubp_platform.defs.launch import report_rollback
+    from ubp_platform.store.versions import require_current, roll_back
+    from ubp_platform.store.warehouse_export import export_warehouse
+    from ubp_platform.tracking import Tracker
 
-    with open_published(opened(workspace), settings(config), typer.echo) as build:
-        manifest = upkeep.rollback(build, version).manifest
-    typer.echo(f"Version {manifest['version']}, as of {manifest['as_of']}, is current.")
+    place, chosen = opened(workspace), settings(config)
+    require_current(place)
+    with place.locked(chosen.compute.lock_wait_seconds), progress_bars():
+        current = roll_back(place, version)
+        export_warehouse(place, chosen)
+        report_rollback(place, chosen, current, Tracker(place, chosen.tracking).set_champion(current))
+    typer.echo(f"Version {current.name}, as of {current.manifest['as_of']}, is current.")
 
 
 @app.command()
 def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
     """Remove a customer from the warehouse and every kept version, and keep them out of later runs."""
-    from ubp_platform.pipeline import upkeep
-    from ubp_platform.pipeline.graph import open_build
+    from ubp_platform.store import forgetting
+    from ubp_platform.store.warehouse_export import export_warehouse
 
-    build = open_build(opened(workspace), settings(config))
-    if not (build.workspace.build.exists() or build.workspace.versions.exists()):
-        raise UbpError(f"{build.workspace.root} is not a workspace. Name one with --workspace.")
-    with build.workspace.locked(build.config.compute.lock_wait_seconds):
-        had = upkeep.forget(build, client_id)
+    place, chosen = opened(workspace), settings(config)
+    if not (place.build.exists() or place.versions.exists()):
+        raise UbpError(f"{place.root} is not a workspace. Name one with --workspace.")
+    with place.locked(chosen.compute.lock_wait_seconds):
+        had = forgetting.forget(place, client_id)
+        export_warehouse(place, chosen)
     typer.echo(
         f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
-        f"Later runs reject their rows, for which the id itself stays in {build.workspace.forgotten_file}.\n"
+        f"Later runs reject their rows, for which the id itself stays in {place.forgotten_file}.\n"
         "This cannot remove them from your source files, from copies that you have made, or from what trained weights\n"
         "(here and in MLflow) learned of them. `ubp run` trains new weights without them.\n"
         "Own tasks, recommendations and explanations work again after the next `ubp refresh`."

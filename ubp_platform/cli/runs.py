@@ -17,13 +17,17 @@ from ubp_platform.cli.common import (
     print_table,
     settings,
 )
+from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL
 
 if TYPE_CHECKING:
+    from ubp_platform.config import Config
+    from ubp_platform.store.versions import Version
     from ubp_platform.workspace import Workspace
 
 app = typer.Typer()
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show Dagster's event log in place of the progress bars.")]
 
 
 @app.command()
@@ -31,31 +35,24 @@ def run(
     data: Data = None,
     select: Annotated[str, typer.Option(help="Stop at this asset.")] = FINAL,
     as_of: AsOf = None,
+    verbose: Verbose = False,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Train, check and publish the vectors. What is still valid is not built again."""
-    from ubp_platform.orchestration.launch import launch
-
-    chosen = settings(config, data, as_of)
-    launch(opened(workspace), chosen, select=[select])
-    if select == FINAL:
-        _print_scores(opened(workspace))
-        _print_published(opened(workspace))
-    else:
-        typer.echo(f"Built {select}. The tables are in {opened(workspace).database}.")
+    _run_job(opened(workspace), settings(config, data, as_of), "retrain", select, verbose)
 
 
 @app.command()
 def refresh(
-    data: Data = None, as_of: AsOf = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
+    data: Data = None,
+    as_of: AsOf = None,
+    verbose: Verbose = False,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Embed today's data with the published weights. If there are none, train them first."""
-    from ubp_platform.orchestration.jobs import REFRESH
-    from ubp_platform.orchestration.launch import launch
-
-    launch(opened(workspace), settings(config, data, as_of), REFRESH)
-    _print_published(opened(workspace))
+    _run_job(opened(workspace), settings(config, data, as_of), "refresh", FINAL, verbose)
 
 
 @app.command()
@@ -70,20 +67,21 @@ def evaluate(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Score any vectors on the last two horizons of a log. They must have been made from the events before those."""
+    from ubp_platform.defs.launch import launch
     from ubp_platform.evaluation.contest import read_entry, score_entry
     from ubp_platform.evaluation.tasks import Holdout
     from ubp_platform.files import read_json
     from ubp_platform.models.loading import choose_device
-    from ubp_platform.orchestration.launch import launch
-    from ubp_platform.pipeline.graph import open_build
+    from ubp_platform.store.opening import open_events
     from ubp_platform.workspace import Workspace
 
     ids, vectors = read_entry(embeddings)
     chosen = settings(config, data).changed(source={"read_targets": True}, checks={"max_scored_clients": 10**9})
-    build = open_build(Workspace(opened(workspace).scratch / "evaluate", parent=opened(workspace)), chosen)
-    with build.workspace.locked(chosen.compute.lock_wait_seconds):
-        launch(build.workspace, chosen, select=["holdout_labels"])
-        holdout, start = Holdout.read(build.warehouse), build.dataset().timeline.holdout_start
+    side = Workspace(opened(workspace).scratch / "evaluate", parent=opened(workspace))
+    with side.locked(chosen.compute.lock_wait_seconds), progress_bars():
+        launch(side, chosen, select=["holdout_labels"])
+        events = open_events(side, chosen)
+        holdout, start = Holdout.read(events), events.timeline.holdout_start
     if (embeddings / "manifest.json").exists() and read_json(embeddings / "manifest.json").get("as_of", "") > str(
         start
     ):
@@ -116,14 +114,15 @@ def ablate(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Take one part of the method away at a time, and tabulate the mean AUROC. Nothing is published."""
-    from ubp_platform.orchestration import ablations
+    from ubp_platform.defs import ablations
 
     chosen = settings(config, data)
     variants = ablations.variants(chosen)
     if unknown := set(only or ()) - set(variants):
         raise UbpError(f"There is no variant {', '.join(unknown)}. The variants are: {', '.join(variants)}.")
     wanted = {name: variant for name, variant in variants.items() if not only or name in (ablations.FULL, *only)}
-    means = {name: found["means"] for name, found in ablations.ablate(opened(workspace), wanted)}
+    with progress_bars():
+        means = {name: found["means"] for name, found in ablations.ablate(opened(workspace), wanted)}
     if as_json:
         typer.echo(json.dumps(means, indent=1))
         return
@@ -148,26 +147,42 @@ def _label_if_simulated(folder: Path | None) -> None:
         typer.echo("These figures are from a simulated log.")
 
 
-def _print_scores(workspace: "Workspace") -> None:
-    from ubp_platform.files import read_json
+def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, verbose: bool) -> None:
+    from ubp_platform.defs.launch import launch
+    from ubp_platform.store.versions import current_version, require_current
 
-    scores = read_json(workspace.current / "scores.json")
-    tasks = list(scores[FINAL])
-    rows = [(name, *(found[task]["auroc"] for task in tasks)) for name, found in scores.items()]
-    header = ["AUROC on the hold-out", *(task.removeprefix("propensity_") for task in tasks), "mean"]
-    print_table(header, [(*row, sum(row[1:]) / len(tasks)) for row in rows])
-    source = read_json(workspace.current / "manifest.json")["settings"]["source"]["challenge"]
-    _label_if_simulated(source and Path(source))
-
-
-def _print_published(workspace: "Workspace") -> None:
-    from ubp_platform.store.versions import require_current
-
-    manifest = require_current(workspace).manifest
-    typer.echo(
-        f"Version {manifest['version']}, as of {manifest['as_of']}, is in {workspace.current}, with its report.html."
-    )
+    before = current_version(workspace)
+    with progress_bars(unless=verbose):
+        launch(workspace, chosen, job, [select], verbose)
+    if select != FINAL:
+        typer.echo(f"Built {select}. The tables are in {workspace.database}.")
+        return
+    version = require_current(workspace)
+    manifest = version.manifest
+    outcome = "Nothing new to publish. The current one is" if version == before else "Published"
+    typer.echo(f"{outcome} version {version.name}, as of {manifest['as_of']}, in {workspace.current}.")
+    typer.echo(_quality(version))
+    if manifest["is_simulated"]:
+        typer.echo("These figures are from a simulated log.")
+    typer.echo(f"Next: open {workspace.current / 'report.html'}, or try `ubp predict churn` or `ubp ui`.")
     if manifest["fitted_until"] > manifest["as_of"]:
         typer.echo(
             f"Warning: its weights were fitted on events up to {manifest['fitted_until']}, after that day.", err=True
         )
+
+
+def _quality(version: "Version") -> str:
+    from ubp_platform.files import read_json
+
+    found = read_json(version.model / "evaluation/evaluation.json")
+    ours, trees, features = (found["means"][name]["auroc"] for name in (FINAL, "rfm_lightgbm", "aggregated_features"))
+    lines = [
+        f"On held-out weeks the vectors' mean AUROC is {ours:.3f}. RFM + LightGBM has {trees:.3f}, and the 166 "
+        f"features {features:.3f}."
+    ]
+    if churn := found["churn"]:
+        lines.append(
+            f"The churn predictions' AUROC is {churn['auroc']:.3f}, with a calibration error of "
+            f"{churn['calibration_error']:.3f}."
+        )
+    return "\n".join(lines)

@@ -1,41 +1,34 @@
 """The checks that stand between the source files and any training or embedding."""
 
 from statistics import median
-from typing import Any
 
 import polars as pl
 
-from ubp_platform.files import read_json
-from ubp_platform.pipeline.step import Build, Check, Verdict
+from ubp_platform.defs.asset import Check, Verdict
+from ubp_platform.defs.resources import Run
 from ubp_platform.schema import MALFORMED_REASONS
-from ubp_platform.store.versions import predecessor
 from ubp_platform.timeline import days_ago, local_time, same_span_in_earlier_weeks
 
 MIN_ROWS_TO_COMPARE = 100
 OTHER_SHOP = "If this is another shop's log, give it another --workspace."
 
 
-def summary(build: Build) -> dict[str, Any]:
-    result: dict[str, Any] = read_json(build.locate("data_quality") / "summary.json")
-    return result
-
-
-def _rows_reconcile(build: Build) -> Verdict:
-    found = summary(build)
+def _rows_reconcile(run: Run) -> Verdict:
+    found = run.cache.record("data_quality").metadata
     read, kept, rejected = found["rows_read"], sum(found["events"].values()), sum(found["rejected"].values())
     return Verdict(read == kept + rejected, f"{read:,} rows were read: {kept:,} kept and {rejected:,} rejected.")
 
 
-def _few_malformed(build: Build) -> Verdict:
-    found, limit = summary(build), build.config.source.max_malformed_share
+def _few_malformed(run: Run) -> Verdict:
+    found, limit = run.cache.record("data_quality").metadata, run.settings.source.max_malformed_share
     malformed = sum(found["rejected"].get(reason, 0) for reason in MALFORMED_REASONS)
     share = malformed / found["rows_read"]
     headline = f"{malformed:,} rows ({share:.1%}) are malformed; source.max_malformed_share allows {limit:.1%}."
     return Verdict(share <= limit, "\n".join([headline, *found["malformed_examples"]]))
 
 
-def _fresh(build: Build) -> Verdict:
-    config, last_day = build.config, build.dataset().timeline.last_day
+def _fresh(run: Run) -> Verdict:
+    config, last_day = run.settings, run.events.timeline.last_day
     if config.time.as_of:
         return Verdict(True, "An as-of date is set, so the age of the export does not matter.")
     age, limit = days_ago(last_day, config.source.timezone), config.checks.max_age_days
@@ -43,8 +36,8 @@ def _fresh(build: Build) -> Verdict:
         return Verdict(
             False, f"The export is stale: it ends on {last_day}, {age} days ago, and checks.max_age_days is {limit}."
         )
-    published = predecessor(build.workspace, config)
-    if published and str(build.dataset().timeline.as_of) < published.manifest["as_of"]:
+    published = run.published
+    if published and str(run.events.timeline.as_of) < published.manifest["as_of"]:
         return Verdict(
             False,
             f"The export is stale: it ends on {last_day}, and the published vectors are as of "
@@ -53,11 +46,11 @@ def _fresh(build: Build) -> Verdict:
     return Verdict(True, f"The export ends on {last_day}.")
 
 
-def _usual_volume(build: Build) -> Verdict:
-    config, published = build.config, predecessor(build.workspace, build.config)
+def _usual_volume(run: Run) -> Verdict:
+    config, published = run.settings, run.published
     if not published or config.time.as_of:
         return Verdict(True, "There is no earlier export to compare with.")
-    found, before = summary(build), published.manifest["data"]
+    found, before = run.cache.record("data_quality").metadata, published.manifest["data"]
     total, usual_total = (
         sum(each["events"].values()) + each["rejected"].get("forgotten", 0) for each in (found, before)
     )
@@ -72,7 +65,7 @@ def _usual_volume(build: Build) -> Verdict:
     counts = [
         pl.col("occurred_at").is_between(*span, closed="right").sum().alias(str(n)) for n, span in enumerate(spans)
     ]
-    events = build.warehouse.scan("events")
+    events = run.events.scan("events")
     for name, rows in {"purchases": events.filter(event_type="purchase"), "events": events}.items():
         new, *earlier = rows.select(counts).collect().row(0)
         usual = median(earlier)
@@ -86,8 +79,8 @@ def _usual_volume(build: Build) -> Verdict:
     return Verdict(True, f"{total:,} events, {new:,} of them since the published version.")
 
 
-def _nothing_odd(build: Build) -> Verdict:
-    warnings = summary(build)["warnings"]
+def _nothing_odd(run: Run) -> Verdict:
+    warnings = run.cache.record("data_quality").metadata["warnings"]
     return Verdict(not warnings, "\n".join(warnings) or "Nothing looks odd.")
 
 

@@ -1,12 +1,17 @@
-"""What lets a bare `dagster` command work in a folder that has a `ubp.toml`.
+"""What makes `dagster asset materialize --select final_embedding` work as it stands, in a folder with a `ubp.toml`.
 
-`dagster asset materialize` finds code only through flags and the environment, so `ubp_platform_dagster.pth` calls
-`supply` as Python starts. It only fills in what the user has not set.
+The command finds code only through flags and the environment, so `ubp_platform_dagster.pth` calls `supply` as Python
+starts. And it builds only what is selected, so the selected asset has the others built by a child run.
 """
 
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
+from uuid import uuid4
+
+if TYPE_CHECKING:
+    import dagster as dg
 
 MODULE = "ubp_platform.definitions"
 _LOCATION_FLAGS = (
@@ -21,17 +26,12 @@ _LOCATION_FLAGS = (
     "--autoload",
 )
 _LOCATION_VARIABLES = ("DAGSTER_MODULE_NAME", "DAGSTER_PYTHON_FILE", "DAGSTER_PACKAGE_NAME")
-_INSTANCE = """\
-telemetry:
-  enabled: false
-nux:
-  enabled: false
-python_logs:
-  python_log_level: INFO
-"""
+_COPIED = "# A copy, which is replaced at each start. To change it, put a dagster.yaml beside ubp.toml.\n"
+_FORMAT_1_INSTANCE = "telemetry:\n  enabled: false\nnux:\n  enabled: false\npython_logs:\n  python_log_level: INFO\n"
 
 
 def supply() -> None:
+    """Fill in only what the user has not set."""
     has_flag = any(argument.startswith(_LOCATION_FLAGS) for argument in sys.argv[1:])
     if not has_flag and not any(name in os.environ for name in _LOCATION_VARIABLES):
         os.environ["DAGSTER_MODULE_NAME"] = MODULE
@@ -40,10 +40,35 @@ def supply() -> None:
 
 
 def prepare_home(workspace: Path) -> Path:
-    """The folder in which Dagster keeps a workspace's run history."""
+    """The folder of a workspace's run history. It gets `./dagster.yaml` or else ours, unless the user has edited it."""
     home = workspace.resolve() / "dagster"
     home.mkdir(parents=True, exist_ok=True)
-    settings = home / "dagster.yaml"
-    if not settings.exists() or not settings.stat().st_size:
-        settings.write_text(_INSTANCE)
+    own, used = Path("dagster.yaml"), home / "dagster.yaml"
+    wanted = _COPIED + (own if own.exists() else Path(__file__).with_name("dagster.yaml")).read_text("utf-8")
+    found = used.read_text("utf-8") if used.exists() else ""
+    if found != wanted and (found in ("", _FORMAT_1_INSTANCE) or found.startswith(_COPIED)):
+        used.write_text(wanted, "utf-8")
     return home
+
+
+def run_as_child(context: "dg.OpExecutionContext", asset: str, job: "dg.JobDefinition", selection: list[str]) -> None:
+    """Build what `asset` needs, in this process and with the parent's settings. The parent links to the child."""
+    import dagster as dg
+
+    from ubp_platform.defs.messages import QUIET, failure_message, sent_to
+
+    run_id = str(uuid4())
+    context.log.info(f"The work is done by run {run_id}. Its progress follows here.")
+    context.log_event(dg.AssetObservation(asset, metadata={"work_is_done_by": dg.MetadataValue.dagster_run(run_id)}))
+    given = context.run.run_config.get("resources", {})
+    with sent_to(context.log):
+        result = job.execute_in_process(
+            QUIET | {"resources": given},
+            context.instance,
+            raise_on_error=False,
+            asset_selection=[dg.AssetKey(name) for name in selection],
+            run_id=run_id,
+            tags={"ubp/parent_run": context.run_id},
+        )
+    if not result.success:
+        raise dg.Failure(failure_message(result.all_events), {"run": dg.MetadataValue.dagster_run(run_id)}, False)

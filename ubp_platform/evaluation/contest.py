@@ -10,7 +10,7 @@ import torch
 
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.probes import MAX_CHALLENGE_WIDTH, challenge_protocol, quick_protocol
-from ubp_platform.evaluation.tasks import Holdout, Task
+from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.features.items import positions
 from ubp_platform.sources.layouts import load_array
 
@@ -41,4 +41,4 @@ def score_entry(
     rows = positions(scored, ids)
     if len(missing := scored.filter(rows < 0)):
         raise UbpError(f"The entry has no vector for {len(missing):,} of the clients to score, such as {missing[0]}.")
-    return holdout.each(partial(PROTOCOLS[protocol], vectors[rows], device=device))
+    return holdout.each(partial(PROTOCOLS[protocol], Vectors(vectors[rows], vectors[rows]), device=device))

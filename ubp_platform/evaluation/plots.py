@@ -28,8 +28,8 @@ def loss_curves(curves: dict[str, list[dict[str, float]]]) -> str:
     for axes, (title, points) in zip(panels, curves.items(), strict=True):
         for series, colour, label in (("training", BASELINE, "training"), ("validation", OURS, "validation window")):
             axes.plot(
-                [point["step"] for point in points],
-                [point[series] for point in points],
+                [point["step"] for point in points if series in point],
+                [point[series] for point in points if series in point],
                 ".-",
                 color=colour,
                 label=label,

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional as F
 
 from ubp_platform.evaluation.metrics import auroc, challenge_scores
-from ubp_platform.evaluation.tasks import Task
-from ubp_platform.models.layers import ResidualNetwork, start_at_base_rates
+from ubp_platform.evaluation.tasks import Task, Vectors
+from ubp_platform.models.layers import ResidualNetwork
 from ubp_platform.models.loading import in_batches
 
 BATCH_SIZE = 128
@@ -29,35 +29,37 @@ QUICK = Protocol(width=128, blocks=1, epochs=5, seed=0, warm=True)
 CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, warm=False)
 
 
-def quick_logits(vectors: np.ndarray, task: Task, device: torch.device) -> np.ndarray:
+def quick_logits(vectors: Vectors, task: Task, device: torch.device) -> np.ndarray:
     """The probe's last epoch: choosing the best would let the scored window pick the model."""
-    *_, predict = _epochs(vectors[task.rows], task.train_labels, QUICK, device)
+    *_, predict = _epochs(vectors, task, QUICK, device)
     return predict()
 
 
-def quick_protocol(vectors: np.ndarray, task: Task, device: torch.device) -> dict[str, float]:
+def quick_protocol(vectors: Vectors, task: Task, device: torch.device) -> dict[str, float]:
     return {"auroc": auroc(quick_logits(vectors, task, device), task.test_labels)}
 
 
-def challenge_protocol(vectors: np.ndarray, task: Task, device: torch.device) -> dict[str, float]:
-    epochs = _epochs(vectors[task.rows], task.train_labels, CHALLENGE, device)
+def challenge_protocol(vectors: Vectors, task: Task, device: torch.device) -> dict[str, float]:
+    epochs = _epochs(vectors, task, CHALLENGE, device)
     results = [challenge_scores(predict(), task.test_labels, task.popularity) for predict in epochs]
     return max(results, key=lambda result: result["score"])
 
 
 def _epochs(
-    vectors: np.ndarray, labels: np.ndarray, protocol: Protocol, device: torch.device
+    vectors: Vectors, task: Task, protocol: Protocol, device: torch.device
 ) -> Iterator[Callable[[], np.ndarray]]:
     """After each epoch, yield a function that gives every row's logits."""
     torch.manual_seed(protocol.seed)
-    x, y = torch.tensor(vectors, device=device), torch.tensor(labels, device=device)
+    x, y = torch.tensor(vectors.train[task.rows], device=device), torch.tensor(task.train_labels, device=device)
     network = ResidualNetwork(x.shape[1], protocol.width, protocol.blocks, y.shape[1]).to(device)
     if protocol.warm:
-        start_at_base_rates(network.leave, y)
+        network.leave.bias.data = ((y.sum(0) + 0.5) / (len(y) + 1)).logit()
     optimizer = torch.optim.AdamW(network.parameters(), lr=1e-3, fused=True)
     for _ in range(protocol.epochs):
         for rows in (torch.randperm(len(x)) if protocol.warm else torch.arange(len(x))).split(BATCH_SIZE):
             optimizer.zero_grad()
             F.binary_cross_entropy_with_logits(network(x[rows].float()), y[rows].float()).backward()
             optimizer.step()
-        yield lambda: in_batches(network, lambda batch: (vectors[batch].astype(np.float32),), len(x), device)
+        yield lambda: in_batches(
+            network, lambda batch: (vectors.test[task.rows[batch]].astype(np.float32),), len(x), device
+        )

@@ -52,6 +52,7 @@ def render_report(
     evaluation: dict[str, Any],
     curves: dict[str, list[dict[str, float]]],
     importance: pl.DataFrame,
+    notes: list[str],
     refit: bool,
 ) -> str:
     from ubp_platform.evaluation import plots  # matplotlib is slow to import, and a refresh has no use for it
@@ -67,6 +68,7 @@ def render_report(
         timeline=timeline,
         day=DAY,
         source=source,
+        notes=notes,
         refit=refit,
         order=order,
         final=FINAL,

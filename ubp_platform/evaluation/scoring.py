@@ -7,21 +7,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
-from scipy.special import expit
 from sklearn.decomposition import PCA
 
+from ubp_platform.errors import UbpError
 from ubp_platform.evaluation import baselines
 from ubp_platform.evaluation.metrics import (
     auroc,
-    calibration_bins,
-    expected_calibration_error,
     label_aurocs,
     resampled_aurocs,
 )
 from ubp_platform.evaluation.probes import quick_logits
-from ubp_platform.evaluation.tasks import Holdout, Task
+from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.models.loading import choose_device
+from ubp_platform.progress import track
 from ubp_platform.schema import FINAL
 
 BASELINES = ("recency_only", "rfm_lightgbm")
@@ -31,13 +30,13 @@ MAP_POINTS = 3_000
 NEW_DAYS = 28
 
 
-def evaluate(
-    data: Dataset, holdout: Holdout, vectors: dict[str, np.ndarray], report: Callable[[str], None]
-) -> dict[str, Any]:
-    """`vectors` are each block's, and the stack's under `final_embedding`, at the start of the hold-out."""
+def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> dict[str, Any]:
+    """`vectors` are each block's, and the stack's under `final_embedding`."""
     device, seed = choose_device(data.config.compute.device), data.config.seed
+    if not holdout.tasks:
+        raise UbpError("No task can be scored: every client does the same in the second hold-out window.")
     activity = data.sql_features("activity_features", holdout.snapshots)
-    rfm = baselines.rfm(data, holdout.snapshots)
+    rfm = Vectors(*holdout.at_each_date(partial(baselines.rfm, data)))
     scorers: dict[str, Callable[[Task], np.ndarray]] = {
         **{name: partial(quick_logits, matrix, device=device) for name, matrix in vectors.items()},
         "recency_only": partial(baselines.recency_only, rfm),
@@ -47,8 +46,7 @@ def evaluate(
     segments = _segments(activity)
     scores: dict[str, dict[str, Any]] = {}
     resampled, by_segment = {}, {}
-    for name, scorer in scorers.items():
-        report(f"evaluation: {name}")
+    for name, scorer in track(scorers.items(), "evaluation", len(scorers)):
         predicted = list(holdout.each(scorer))
         samples = [resampled_aurocs(logits, task.test_labels, counts[task.rows]) for task, logits in predicted]
         scores[name] = {
@@ -63,6 +61,7 @@ def evaluate(
         "scores": scores,
         "skipped": holdout.skipped,
         "clients": len(activity),
+        "is_cyclic": holdout.later_snapshots is not None,
         "means": {name: {"auroc": mean} | _interval(resampled[name]) for name, mean in means.items()},
         "leads": {
             name: {"auroc": means[FINAL] - mean} | _interval(resampled[FINAL] - resampled[name])
@@ -76,13 +75,13 @@ def evaluate(
             }
             for segment, members in segments.items()
         },
-        "map": _map(vectors[FINAL], activity),
+        "map": _map(vectors[FINAL].train, activity),
     }
 
 
-def lead_over(new: np.ndarray, old: np.ndarray, holdout: Holdout, device: torch.device, seed: int) -> dict[str, float]:
+def lead_over(new: Vectors, old: Vectors, holdout: Holdout, device: torch.device, seed: int) -> dict[str, float]:
     """By how much the mean AUROC of one set of vectors exceeds another's."""
-    counts, leads, samples = _resampling(len(new), seed), [], []
+    counts, leads, samples = _resampling(len(new.train), seed), [], []
     for task in holdout.tasks:
         ours, theirs = quick_logits(new, task, device), quick_logits(old, task, device)
         leads.append(auroc(ours, task.test_labels) - auroc(theirs, task.test_labels))
@@ -99,19 +98,6 @@ def _resampling(clients: int, seed: int) -> np.ndarray:
 
 def mean_auroc(tasks: dict[str, dict[str, float]]) -> float:
     return float(np.mean([score["auroc"] for score in tasks.values()]))
-
-
-def churn_predictions(logits: np.ndarray, holdout: Holdout) -> dict[str, Any] | None:
-    """What `ubp predict churn` would have said at the start of the hold-out, against the horizon that followed."""
-    for task in holdout.tasks:
-        if task.name == "churn" and 0 < task.train_labels.mean() < 1:
-            predicted, happened = expit(-logits[task.rows, 0]), task.train_labels[:, 0]
-            return {
-                "auroc": auroc(predicted[:, None], task.train_labels),
-                "calibration_error": expected_calibration_error(predicted, happened),
-                "bins": calibration_bins(predicted, happened),
-            }
-    return None
 
 
 def _task_score(logits: np.ndarray, task: Task) -> dict[str, float]:

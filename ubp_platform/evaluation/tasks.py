@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from ubp_platform.schema import TASKS
 from ubp_platform.warehouse.engine import Warehouse
 
 Result = TypeVar("Result")
+CYCLIC_OVERLAP = 1.0  # of the buyers of the two windows, over what chance would give. Other shops have more
 _TOO_FEW = {
     "propensity_category": "the purchases have fewer than two categories",
     "propensity_sku": "the purchases have fewer than two products",
@@ -20,12 +21,19 @@ _TOO_FEW = {
 }
 
 
+class Vectors(NamedTuple):
+    """The scored clients' vectors that a probe is fitted to, and those that it is scored on."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+
 @dataclass(frozen=True)
 class Task:
     name: str
     rows: np.ndarray  # of the scored clients
-    fitted: np.ndarray  # rows by labels
-    scored: np.ndarray
+    train_labels: np.ndarray  # rows by labels, in the first window
+    test_labels: np.ndarray  # in the second
     popularity: np.ndarray | None = None
 
 
@@ -34,6 +42,16 @@ class Holdout:
     snapshots: pl.DataFrame  # the scored clients, at the start of the hold-out
     tasks: list[Task]
     skipped: dict[str, str]
+    later_snapshots: pl.DataFrame | None = None  # at the start of the second window, where purchases come in a cycle
+
+    def at_each_date(self, work: Callable[[pl.DataFrame], Result]) -> tuple[Result, Result]:
+        """For fitting a probe and for scoring it. As in the challenge, the same vectors serve for both, if they can."""
+        first = work(self.snapshots)
+        return first, first if self.later_snapshots is None else work(self.later_snapshots)
+
+    def churn(self) -> Task | None:
+        """The churn task, if both its windows have both outcomes."""
+        return next((task for task in self.tasks if task.name == "churn" and 0 < task.train_labels.mean() < 1), None)
 
     def each(self, work: Callable[[Task], Result]) -> Iterator[tuple[Task, Result]]:
         """Do something for each task. Where every client has bought, conversion is churn again, and is not redone."""
@@ -73,4 +91,7 @@ class Holdout:
                 skipped[name] = "every client has the same labels in the second hold-out window"
             else:
                 tasks.append(task)
-        return cls(windows[0], tasks, skipped)
+        # In a subscription, who buys in one window is unlikely to buy in the next, so the labels would be inverted.
+        first, second = (labels.matrix(window, "any")[:, 0] for window in windows)
+        is_cyclic = (first & second).mean() < CYCLIC_OVERLAP * first.mean() * second.mean()
+        return cls(windows[0], tasks, skipped, windows[1] if is_cyclic else None)

@@ -1,1 +1,1 @@
-"""What only a model of format 1 needs in order to give its vectors. This code is frozen: it is never trained or improved."""
+"""What only a model of format 1 needs in order to give its vectors. This code is frozen."""

@@ -1,5 +1,6 @@
 """A model is a value: `fit` makes one from events, and it reads nothing but itself and the events that it is given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -24,7 +25,6 @@ from ubp_platform.models.stack.stack import Stack
 from ubp_platform.models.training import Trainer
 from ubp_platform.schema import KEYS
 from ubp_platform.warehouse.engine import Warehouse
-from ubp_platform.warehouse.models import load_models
 
 Tables = dict[str, pl.DataFrame]
 AsOf = date | pl.DataFrame  # a date for every requested client, or snapshots that each have their own
@@ -49,7 +49,7 @@ class Model:
     stack: Merges
     predictor: Predicts
     alignment: Alignment = field(default_factory=Alignment.identity)
-    _datasets: dict[Warehouse, Dataset] = field(default_factory=dict, repr=False, compare=False)
+    _datasets: dict[Warehouse, Dataset] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def embed(self, events: Warehouse, as_of: AsOf) -> pl.DataFrame:
         """`client_id`, `cutoff` and `embedding`. Each vector depends on that client's earlier events alone."""
@@ -86,20 +86,19 @@ class Model:
     def load(cls, folder: Path) -> "Model":
         """The folder has `model.json`, and a folder for each part under the name of the part's asset."""
         described = read_json(folder / "model.json")
-        settings, vocabulary = Config.model_validate(described["settings"]), Vocabulary.load(folder / "vocabulary")
+        settings, until = Config.model_validate(described["settings"]), date.fromisoformat(described["fitted_until"])
+        return cls.of_parts(settings, until, folder.joinpath, Alignment.load(folder / "alignment"))
+
+    @classmethod
+    def of_parts(cls, settings: Config, until: date, folder_of: Callable[[str], Path], alignment: Alignment) -> "Model":
+        vocabulary = Vocabulary.load(folder_of("vocabulary"))
         blocks = blocks_of(settings, vocabulary)
         for block in blocks.values():
             if isinstance(block, Encoder):
-                block.load(folder / block.model_name)
-        return cls(
-            settings,
-            date.fromisoformat(described["fitted_until"]),
-            vocabulary,
-            blocks,
-            Stack(blocks).load(folder / "stack_model"),
-            Predictor.load(folder / "predictor", network_of(blocks)),
-            Alignment.load(folder / "alignment"),
-        )
+                block.load(folder_of(block.model_name))
+        stack = Stack(blocks).load(folder_of("stack_model"))
+        predictor = Predictor.load(folder_of("predictor"), network_of(blocks))
+        return cls(settings, until, vocabulary, blocks, stack, predictor, alignment)
 
 
 def fit(events: Warehouse, until: date, settings: Config) -> Model:
@@ -127,7 +126,7 @@ def describe(settings: Config, fitted_until: date, folder: Path) -> None:
 
 def blocks_of(settings: Config, vocabulary: Vocabulary) -> dict[str, Block]:
     """The untrained blocks."""
-    return all_blocks(settings, load_models(settings.changed(sql={"folder": None})) | vocabulary.own_sql)
+    return all_blocks(settings, vocabulary.sql(settings))
 
 
 def network_of(blocks: dict[str, Block]) -> ContrastiveEncoder | None:

@@ -18,7 +18,6 @@ _CHALLENGE_PAYLOAD = {"view": {"url": "url"}, "search": {"query": "query"}}
 class Layout:
     events: list[EventTable]
     products: ProductTable | None
-    id_type: str = "varchar"
 
 
 def layout(source: Source) -> Layout:
@@ -29,6 +28,17 @@ def layout(source: Source) -> Layout:
     if not source.events:
         raise UbpError("No data is set. Run `ubp init YOUR_FILE`, or give a challenge folder with --data.")
     return Layout(source.events, source.products)
+
+
+def id_type(source: Source) -> str:
+    return "bigint" if source.challenge or source.demo else "varchar"
+
+
+def challenge_table(file: Path, event_type: str) -> EventTable:
+    columns = {"client_id": "client_id", "timestamp": "timestamp"} | _CHALLENGE_PAYLOAD.get(
+        event_type, {"product_id": "sku"}
+    )
+    return EventTable.model_validate({"path": file, "event_type": event_type} | columns)
 
 
 def describe_source(source: Source) -> str:
@@ -90,17 +100,10 @@ def _challenge(folder: Path, read_targets: bool) -> Layout:
         raise UbpError(
             f"{folder} is not a challenge folder: it has no product_buy.parquet. For other files, use `ubp init FILE`."
         )
-    events = [
-        EventTable.model_validate(
-            {"path": file, "client_id": "client_id", "timestamp": "timestamp", "event_type": event_type}
-            | _CHALLENGE_PAYLOAD.get(event_type, {"product_id": "sku"})
-        )
-        for file, event_type in files
-        if file.exists()
-    ]
+    events = [challenge_table(file, event_type) for file, event_type in files if file.exists()]
     file = folder / "product_properties.parquet"
     products = ProductTable(path=file, product_id="sku", category="category", price="price", name="name")
-    return Layout(events, products if file.exists() else None, id_type="bigint")
+    return Layout(events, products if file.exists() else None)
 
 
 def _complete_journey() -> Layout:
@@ -118,4 +121,4 @@ def _complete_journey() -> Layout:
     products = ProductTable(
         path=folder / "products.parquet", product_id="product_id", category="product_category", name="product_type"
     )
-    return Layout([purchases], products, id_type="bigint")
+    return Layout([purchases], products)

@@ -4,11 +4,13 @@ from typing import Any
 
 import polars as pl
 
+from ubp_platform.errors import UbpError
 from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS
-from ubp_platform.timeline import Timeline, days_between, utc_text
+from ubp_platform.timeline import MIN_HISTORY_DAYS, Timeline, days_between, utc_text
 from ubp_platform.warehouse.engine import Warehouse
 
 EXAMPLES = 5
+MIN_BUYERS = 30
 ACCOUNTED_TABLES = (
     "row_counts",
     "event_counts",
@@ -46,6 +48,43 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
     return summary | {"warnings": _warnings(warehouse, timeline, summary)}
 
 
+def require_trainable(warehouse: Warehouse) -> None:
+    """Raise an error that says what more data training and evaluating need."""
+    timeline, horizon = warehouse.timeline, warehouse.config.time.horizon_days
+    purchases, bought_at = warehouse.scan("events").filter(event_type="purchase"), pl.col("occurred_at")
+
+    def buyers(rows: pl.LazyFrame) -> int:
+        return int(rows.select(pl.col("client_id").n_unique()).collect().item())
+
+    if not buyers(purchases):
+        raise UbpError("The log has no purchase. Say which event is one under [source.event_names].")
+    days, needed = (timeline.holdout_end - timeline.first_day).days, MIN_HISTORY_DAYS + 2 * horizon
+    if days < needed:
+        raise UbpError(
+            f"Too little history: purchases end {days} days after the first event, and a run needs {needed}: two "
+            f"horizons and {MIN_HISTORY_DAYS} days. Export more, or lower time.horizon_days (now {horizon})."
+        )
+    spans = {
+        "the training period": (timeline.first_day, timeline.holdout_start),
+        "the first hold-out window": (timeline.holdout_start, timeline.scored_start),
+        "the second hold-out window": (timeline.scored_start, timeline.holdout_end),
+    }
+    later = purchases.join(warehouse.scan("client_totals"), "client_id")
+    returning = buyers(later.filter(bought_at.dt.date() > pl.col("first_event_at").dt.date()))
+    if returning < MIN_BUYERS <= buyers(purchases):
+        raise UbpError(
+            f"{'Hardly anybody' if returning else 'Nobody'} buys twice: {returning} customers bought after the day of "
+            f"their first event, so nothing can be learned or checked. A run needs {MIN_BUYERS}. If customers do "
+            "return, see whether client_id names the order's column in place of the customer's."
+        )
+    for purpose, (start, end) in spans.items():
+        if (found := buyers(purchases.filter(bought_at.is_between(start, end, closed="left")))) < MIN_BUYERS:
+            raise UbpError(
+                f"Too few buyers: {purpose} ({start} to {end}) has {found}, and needs at least {MIN_BUYERS}. "
+                "Export more customers, or raise time.horizon_days."
+            )
+
+
 def examples_of(rejects: pl.LazyFrame) -> list[str]:
     firsts = rejects.select("source_file", "source_row", "reason", "value").sort(pl.all()).head(EXAMPLES).collect()
     return [
@@ -56,6 +95,11 @@ def examples_of(rejects: pl.LazyFrame) -> list[str]:
 
 def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any]) -> list[str]:
     warnings = []
+    if (days_tested := timeline.backtest_horizon_days) < (horizon := warehouse.config.time.horizon_days):
+        warnings.append(
+            f"Short history: a test of the {horizon}-day horizon needs {MIN_HISTORY_DAYS + 4 * horizon} days. The "
+            f"recipe is tested on windows of {days_tested} days, and the published model is then fitted for {horizon}."
+        )
     present = set(warehouse.read("daily_counts")["day"])
     days = days_between(timeline.first_day, timeline.as_of)
     open_weekdays = {day.weekday() for day in days if day in present}

@@ -14,7 +14,7 @@ from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, So
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.schema import EVENT_NAMES
-from ubp_platform.sources.layouts import challenge_lists, given_candidates, layout, relevant_clients
+from ubp_platform.sources.layouts import challenge_lists, given_candidates, id_type, layout, relevant_clients
 from ubp_platform.sources.mapping import ID_ROLES, open_source
 from ubp_platform.sources.readers import find_files
 from ubp_platform.warehouse.engine import Warehouse, copy_to
@@ -106,7 +106,7 @@ def stage_products(warehouse: Warehouse, forgotten: list[str], folder: Path) -> 
     sql = warehouse.models["stg_products"].sql
     if not tables.products:
         with warehouse.connect() as connection:
-            ids = ", ".join(f"{role} {tables.id_type}" for role in ID_ROLES)
+            ids = ", ".join(f"{role} {id_type(warehouse.config.source)}" for role in ID_ROLES)
             connection.sql(
                 f"create table source ({ids}, category varchar, name varchar, price varchar, decimal varchar)"
             )
@@ -128,8 +128,9 @@ def read_requested_clients(warehouse: Warehouse, forgotten: list[str]) -> pl.Dat
 def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: list[str]) -> pl.DataFrame:
     """A table about clients, with its other columns as text. A feature table's are numbers, with `known_at`."""
     if table is None:
-        id_type = pl.Int64 if layout(warehouse.config.source).id_type == "bigint" else pl.String
-        return pl.DataFrame(schema={"client_id": id_type})
+        return pl.DataFrame(
+            schema={"client_id": pl.Int64 if id_type(warehouse.config.source) == "bigint" else pl.String}
+        )
     parts = []
     for file in find_files(table.path):
         with _source(warehouse, file, table, other_columns=True) as (connection, others):
@@ -176,11 +177,11 @@ def _features(connection: duckdb.DuckDBPyConnection, file: Path, table: FeatureT
 def _source(
     warehouse: Warehouse, file: Path, table: Table, forgotten: list[str] | None = None, other_columns: bool = False
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, list[str]]]:
-    id_type = layout(warehouse.config.source).id_type
-    with warehouse.connect() as connection, open_source(connection, file, table, id_type, other_columns) as others:
+    ids_as = id_type(warehouse.config.source)
+    with warehouse.connect() as connection, open_source(connection, file, table, ids_as, other_columns) as others:
         if forgotten is not None:
             ids = connection.from_arrow(pl.DataFrame({"client_id": forgotten}, {"client_id": pl.String}).to_arrow())
-            ids.select(f"try_cast(client_id as {id_type}) as client_id").create("forgotten")
+            ids.select(f"try_cast(client_id as {ids_as}) as client_id").create("forgotten")
         yield connection, others
 
 

@@ -10,13 +10,15 @@ from ubp_platform.schema import EMBEDDING_WIDTH
 from ubp_platform.warehouse.tables import read_parts, write_parts
 
 
+def as_published(vectors: pl.Expr) -> pl.Expr:
+    """Float32 that holds the values of float16."""
+    return vectors.cast(pl.Array(pl.Float16, EMBEDDING_WIDTH)).cast(pl.Array(pl.Float32, EMBEDDING_WIDTH))
+
+
 def write_entry(folder: Path, parts: Iterable[pl.DataFrame]) -> None:
-    """`parts` have `client_id`, `embedding` and `has_history`. Both formats hold the values of float16."""
+    """`parts` have `client_id`, `embedding` and `has_history`."""
     table = folder / "embeddings.parquet"
-    rounded = (
-        pl.col("embedding").cast(pl.Array(pl.Float16, EMBEDDING_WIDTH)).cast(pl.Array(pl.Float32, EMBEDDING_WIDTH))
-    )
-    write_parts(table, (part.with_columns(rounded) for part in parts))
+    write_parts(table, (part.with_columns(as_published(pl.col("embedding"))) for part in parts))
     ids = pl.scan_parquet(table, glob=False).select("client_id").collect().to_series()
     np.save(folder / "client_ids.npy", _id_array(ids))
     with (folder / "embeddings.npy").open("wb") as file:

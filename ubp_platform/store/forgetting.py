@@ -1,43 +1,70 @@
-"""Removing a client from the published versions."""
+"""Removing a client from a workspace."""
 
 from pathlib import Path
 
 import polars as pl
 
-from ubp_platform.files import replacing, write_json
+from ubp_platform.errors import UbpError
+from ubp_platform.files import discard, remove, replacing, write_json
 from ubp_platform.schema import FINAL
+from ubp_platform.store.cache import Cache
 from ubp_platform.store.entries import write_entry
 from ubp_platform.store.versions import all_versions, amending
 from ubp_platform.warehouse.tables import read_parts
 from ubp_platform.workspace import Workspace
 
+# These hold clients by position, or not in Parquet. The next run makes them again. The last two are format 1's.
+_REBUILT = ("sequences", "history", "examples", "backtest_examples", "training_behaviour", "stack_inputs")
 
-def is_client(client_id: str) -> pl.Expr:
+
+def _is_client(client_id: str) -> pl.Expr:
     return pl.col("client_id").cast(pl.String).eq_missing(client_id)
 
 
-def holds(file: Path, client_id: str) -> bool:
+def _holds(file: Path, client_id: str) -> bool:
     rows = pl.scan_parquet(file, glob=False)
-    return "client_id" in rows.collect_schema() and not rows.filter(is_client(client_id)).head(1).collect().is_empty()
+    return "client_id" in rows.collect_schema() and not rows.filter(_is_client(client_id)).head(1).collect().is_empty()
 
 
-def keep_out(workspace: Workspace, client_id: str) -> None:
-    with replacing(workspace.forgotten_file) as draft:
-        write_json(draft, sorted({*workspace.forgotten(), client_id}))
-
-
-def remove_from_versions(workspace: Workspace, client_id: str) -> int:
+def _remove_from_versions(workspace: Workspace, client_id: str) -> int:
     """Returns how many versions had the client."""
     having = [
         version
         for version in all_versions(workspace)
-        if any(holds(file, client_id) for file in version.tables.values())
+        if any(_holds(file, client_id) for file in version.tables.values())
     ]
     for version in having:
         with amending(workspace, version) as folder:
             for name, file in version.tables.items():
                 if name == FINAL:
-                    write_entry(folder, (part.filter(~is_client(client_id)) for part in read_parts(file)))
+                    write_entry(folder, (part.filter(~_is_client(client_id)) for part in read_parts(file)))
                 else:
-                    pl.scan_parquet(file, glob=False).filter(~is_client(client_id)).sink_parquet(folder / file.name)
+                    pl.scan_parquet(file, glob=False).filter(~_is_client(client_id)).sink_parquet(folder / file.name)
     return len(having)
+
+
+def forget(workspace: Workspace, client_id: str) -> dict[str, int]:
+    """Returns the numbers of tables and of versions that had the client. It can be repeated if it is cut short."""
+    stored = [*workspace.build.glob("stg_*/*.parquet"), *workspace.versions.glob("[0-9]*/*.parquet")]
+    if client_id not in workspace.forgotten() and not any(_holds(file, client_id) for file in stored):
+        raise UbpError(f"Nothing here has the id {client_id!r}, so nothing was changed. Check its spelling.")
+    with replacing(workspace.forgotten_file) as draft:
+        write_json(draft, sorted({*workspace.forgotten(), client_id}))
+    for leftover in (workspace.scratch, workspace.heads, workspace.database, *workspace.build.glob(".*")):
+        remove(leftover)
+    return {"tables": _remove_from_cache(workspace, client_id), "versions": _remove_from_versions(workspace, client_id)}
+
+
+def _remove_from_cache(workspace: Workspace, client_id: str) -> int:
+    cache, tables = Cache(workspace.build), 0
+    for folder in filter(Path.is_dir, list(workspace.build.glob("*"))):
+        if folder.name in _REBUILT:
+            discard(folder)
+        elif files := [file for file in folder.glob("*.parquet") if _holds(file, client_id)]:
+            tables += 1
+            for file in files:
+                with replacing(file) as draft:
+                    pl.scan_parquet(file, glob=False).filter(~_is_client(client_id)).sink_parquet(draft)
+            if folder.name in cache.names():
+                cache.invalidate(folder.name)
+    return tables

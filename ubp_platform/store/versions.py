@@ -38,10 +38,10 @@ class Version:
     def model(self) -> Path:
         return self.folder / "model"
 
-    def with_its_blocks(self, config: Config) -> Config:
-        """A model runs with the blocks that it was trained with, whichever have been turned on or off since."""
-        stack = self.manifest["settings"]["stack"]
-        return config.changed(stack={key: stack[key] for key in ("extra_blocks", "without_blocks")})
+    def fitted_table(self, name: str) -> Path | None:
+        """The model's copy of a fitted SQL table, in the place that its format has for it."""
+        files = self.model / "vocabulary/tables" / f"{name}.parquet", self.model / name / "table.parquet"
+        return next(filter(Path.exists, files), None)
 
     @property
     def tables(self) -> dict[str, Path]:

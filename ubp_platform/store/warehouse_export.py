@@ -1,22 +1,41 @@
-"""Keeping `warehouse.duckdb` in step with what has been built and published."""
+"""`warehouse.duckdb`: every table in one file for analysts. It is replaced whole, so a reader is never in the way."""
 
+from pathlib import Path
+
+from ubp_platform.config import Config
 from ubp_platform.files import read_json, remove, replacing, write_json
-from ubp_platform.pipeline.step import RECORD_FILE, Build
 from ubp_platform.store.versions import current_version
+from ubp_platform.warehouse.engine import Warehouse, scan
+from ubp_platform.warehouse.models import identifier, literal
+from ubp_platform.warehouse.tables import files_of
+from ubp_platform.workspace import Workspace
+
+MAX_COPIED_BYTES = 200_000_000
 
 
-def present(build: Build) -> None:
-    """Show every step's table under its name. The vectors and predictions are those of the current version."""
-    folders = [*build.workspace.build.glob("[a-z]*"), *(build.model.iterdir() if build.model else ())]
-    tables = {folder.name: folder for folder in folders if any(folder.glob("*.parquet"))}
-    contents = {name: read_json(folder / RECORD_FILE)["digest"] for name, folder in tables.items()}
-    if version := current_version(build.workspace):
-        tables |= version.tables
-        contents |= {name: f"{version.name} {file.stat().st_mtime_ns}" for name, file in version.tables.items()}
-    contents["."] = str(build.workspace.root)  # views hold their files' paths
-    stamp, database = build.workspace.build / "presented.json", build.workspace.database
+def export_warehouse(workspace: Workspace, settings: Config) -> None:
+    """The vectors and predictions that it shows are those of the current version."""
+    tables = {folder.name: folder for folder in workspace.build.glob("[a-z]*") if any(folder.glob("*.parquet"))}
+    if version := current_version(workspace):
+        tables |= version.tables | {"feature_importance": version.model / "feature_importance"}
+    files = {name: files_of(table) for name, table in tables.items()}
+    contents = {str(file): file.stat().st_mtime_ns for each in files.values() for file in each}
+    stamp, database = workspace.build / "exported.json", workspace.database
     if tables and not (database.exists() and stamp.exists() and read_json(stamp) == contents):
         remove(stamp)
-        build.warehouse.present(tables, database)
+        _write(Warehouse(settings, {}, tables, workspace.scratch / "tables"), files, database)
         with replacing(stamp) as draft:
             write_json(draft, contents)
+
+
+def _write(warehouse: Warehouse, tables: dict[str, list[Path]], database: Path) -> None:
+    """Copies work wherever the file is taken, but those of a large log would cost minutes, so it gets views."""
+    size = sum(file.stat().st_size for files in tables.values() for file in files)
+    kind = "table" if size <= MAX_COPIED_BYTES else "view"
+    with replacing(database) as draft, warehouse.connect() as connection:
+        remove(draft.with_name(f"{draft.name}.wal"))  # of a run that was killed here
+        connection.sql(f"attach {literal(draft)} as exported")
+        for name, files in tables.items():
+            connection.sql(f"create {kind} exported.{identifier(name)} as {scan(files)}")
+        connection.sql("detach exported")
+        remove(database.with_name(f"{database.name}.wal"))  # it belongs to the file being replaced

@@ -59,6 +59,10 @@ class Warehouse:
     def shards(self) -> range:
         return range(self.read("sharding")["shards"].item())
 
+    def filled_shards(self) -> list[int]:
+        """The shards that have a requested client."""
+        return [shard for shard in self.shards if len(self.scan("snapshots", shard).head(1).collect())]
+
     def locate(self, name: str) -> Path:
         if name not in self.tables:
             if name not in self.models or name.startswith("stg_"):

@@ -94,7 +94,7 @@ def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | No
         sql,
         tuple(dict.fromkeys(refs)),
         description,
-        group=options.get("group", "warehouse"),
+        group=options.get("group", "warehouse" if path.is_relative_to(BUILT_IN) else "own_sql"),
         fitted=options.get("fitted", False),
         shards=options.get("shards"),
         is_own=not path.is_relative_to(BUILT_IN),

@@ -1,10 +1,4 @@
-telemetry:
-  enabled: false
-nux:
-  enabled: false
-python_logs:
-  python_log_level: INFO
-
+# The image adds this to dagster.yaml.
 storage:
   postgres:
     postgres_db:

@@ -1,0 +1,150 @@
+"""What the Dagster UI shows and does."""
+
+import json
+import runpy
+import threading
+from graphlib import TopologicalSorter
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import dagster as dg
+import pytest
+from support import HANG_SECONDS, PUBLISHED_AS_OF, ROOT, messages, shown
+
+from ubp_platform.defs.exact_command import prepare_home
+from ubp_platform.defs.messages import QUIET, failure_message
+from ubp_platform.schema import FINAL
+from ubp_platform.workspace import Workspace
+
+
+@pytest.fixture
+def definitions(shop, monkeypatch):
+    """Loads the module as Dagster does."""
+    monkeypatch.setenv("UBP_CONFIG", str(shop.config))
+    monkeypatch.setenv("UBP_WORKSPACE", str(shop.workspace))
+    return lambda: runpy.run_module("ubp_platform.definitions")["defs"]
+
+
+def materialize(defs, *names, settings=None, job="retrain", **options):
+    config = QUIET | {"resources": {"settings": {"config": settings or {}}}}
+    selection = list(map(dg.AssetKey, names)) or None
+    return defs.resolve_job_def(job).execute_in_process(
+        config, raise_on_error=False, asset_selection=selection, **options
+    )
+
+
+def test_the_graph_is_described_versioned_and_reads_left_to_right(definitions):
+    nodes = {node.key: node for node in definitions().resolve_asset_graph().asset_nodes}
+    assert {key.path[0] for key in nodes[dg.AssetKey("catalogue")].parent_keys} == {"products", "price_buckets"}
+    assert len({node.description for node in nodes.values()} - {None, ""}) == len(nodes)
+    assert all(node.code_version for node in nodes.values())
+    groups = TopologicalSorter()
+    for node in nodes.values():
+        groups.add(node.group_name, *{nodes[key].group_name for key in node.parent_keys} - {node.group_name})
+    order = list(groups.static_order())  # which a circle would fail
+    assert (order[0], order[-1]) == ("sources", "published") and "default" not in order
+
+
+def test_every_released_asset_name_remains(definitions):
+    released = """events rejects products clients snapshots client_outliers data_quality top_values price_buckets
+        contrastive_model multitask_model propensity_model stack_model alignment aggregated_features behaviour_features
+        contrastive_embedding multitask_embedding propensity_embedding stacked_embedding evaluation feature_importance
+        report churn_predictions propensity_sku_predictions propensity_category_predictions
+        propensity_price_predictions final_embedding"""
+    assert set(map(dg.AssetKey, released.split())) <= definitions().resolve_asset_graph().get_all_asset_keys()
+
+
+def test_the_published_assets_page_has_rows_version_scores_checks_and_the_report(published):
+    page = shown(published, FINAL)
+    assert (page["dagster/row_count"], page["version"], page["as_of"]) == (350, "000001", PUBLISHED_AS_OF)
+    assert page["outcome"] == "Published" and page["mean_auroc"] > 0.6 and "/report.html" in page["report_url"]
+    assert "evaluation: above_chance" in [record.data["check"] for record in page["checks_passed"].records]
+
+
+def test_the_first_refresh_trains_in_a_child_run_that_it_links_to(published):
+    with dg.DagsterInstance.from_config(str(published.workspace / "dagster")) as instance:
+        [link] = instance.fetch_observations(dg.AssetKey("model"), limit=5).records
+        training = instance.get_latest_materialization_event(dg.AssetKey("stack_model"))
+    assert link.asset_observation.metadata["work_is_done_by"].run_id == training.run_id
+    version = training.asset_materialization.tags["dagster/data_version"]
+    assert version == published.build().record("stack_model").version
+
+
+def test_a_launchpad_setting_is_used_and_a_wrong_one_refused(definitions, shop):
+    defs, needed = definitions(), ("stg_events", "daily_counts", "timeline")
+    assert materialize(defs, *needed, settings={"time": {"as_of": "2024-04-01"}, "preset": "cpu"}).success
+    assert shop.build().record("timeline").metadata["as_of"] == "2024-04-01"
+    with pytest.raises(dg.DagsterInvalidConfigError, match="sede"):
+        materialize(defs, *needed, settings={"sede": 7})
+    assert "seed: Input should be" in failure_message(materialize(defs, *needed, settings={"seed": -1}).all_events)
+    more_assets = materialize(defs, *needed, settings={"stack": {"extra_blocks": ["velf"]}})
+    assert "change which assets there are" in failure_message(more_assets.all_events)
+
+
+def test_a_misspelt_block_still_loads_and_fails_a_run_with_one_message(definitions, monkeypatch):
+    monkeypatch.setenv("UBP_STACK__EXTRA_BLOCKS", '["pizza"]')
+    said = failure_message(materialize(definitions(), FINAL).all_events)
+    assert said.startswith("stack.extra_blocks names pizza") and "\n" not in said
+
+
+def test_a_scheduled_run_waits_for_the_one_that_is_going(definitions, shop):
+    held, defs = threading.Event(), definitions()
+
+    def hold_until_waited_for():
+        with Workspace(shop.workspace).locked():
+            held.set()
+            while not any("waits for it" in line for line in said):
+                threading.Event().wait(0.05)
+
+    with messages() as said:
+        threading.Thread(target=hold_until_waited_for, daemon=True).start()
+        assert held.wait(HANG_SECONDS)
+        assert materialize(defs, "stg_clients", tags={"dagster/schedule_name": "nightly_refresh"}).success
+
+
+def test_a_killed_run_does_not_hold_up_the_queue(definitions, shop):
+    defs, workspace = definitions(), Workspace(shop.workspace)
+    with dg.DagsterInstance.from_config(str(shop.workspace / "dagster")) as instance:
+        assert instance.get_concurrency_config().run_queue_config.max_concurrent_runs == 1
+        killed = instance.add_run(dg.DagsterRun("refresh", status=dg.DagsterRunStatus.STARTED))
+        workspace.running_file.write_text(killed.run_id)
+        defs.resolve_sensor_def("killed_runs")(dg.build_sensor_context(instance))
+        assert instance.get_run_by_id(killed.run_id).is_failure
+
+
+def test_the_top_level_dagster_yaml_is_used_unless_the_user_has_their_own():
+    used = prepare_home(Path("workspace")) / "dagster.yaml"
+    assert used.read_text().endswith((ROOT / "dagster.yaml").read_text())
+    Path("dagster.yaml").write_text("telemetry: {enabled: false}")
+    assert (prepare_home(Path("workspace")) / "dagster.yaml").read_text().endswith("{enabled: false}")
+    used.write_text("# edited in place")
+    assert (prepare_home(Path("workspace")) / "dagster.yaml").read_text() == "# edited in place"
+
+
+def test_the_schedules_are_on_and_a_failed_scheduled_run_calls_the_webhook(definitions, shop):
+    posts = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    (shop.log / "product_buy.parquet").unlink()
+    with HTTPServer(("127.0.0.1", 0), Hook) as server, dg.DagsterInstance.ephemeral() as instance:
+        hook = f"http://127.0.0.1:{server.server_port}"
+        shop.configure(f'[schedule]\nrefresh = "30 1 * * *"\ntimezone = "Asia/Tokyo"\nfailure_webhook = "{hook}"')
+        defs = definitions()
+        nightly, weekly = defs.schedules
+        assert (nightly.cron_schedule, nightly.execution_timezone) == ("30 1 * * *", "Asia/Tokyo")
+        assert (nightly.job_name, weekly.job_name) == ("refresh", "retrain")
+        assert nightly.default_status == weekly.default_status == dg.DefaultScheduleStatus.RUNNING
+
+        result = materialize(defs, job="refresh", instance=instance, tags={"dagster/schedule_name": nightly.name})
+        sensor = defs.resolve_sensor_def("failure_webhook")
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        context = dg.build_run_status_sensor_context(
+            sensor.name, result.get_run_failure_event(), instance, result.dagster_run
+        )
+        sensor(context.for_run_failure())
+    assert "has no product_buy.parquet" in posts[0]["text"]

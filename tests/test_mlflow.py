@@ -1,0 +1,114 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import polars as pl
+import pytest
+from support import HANG_SECONDS, PUBLISHED_AS_OF, as_dict, champion, mlflow_of, same_vectors, shown
+
+from ubp_platform.schema import CHALLENGE_TABLES, FINAL
+from ubp_platform.store.versions import require_current
+from ubp_platform.tracking import OFFLINE, _client
+
+
+def champions_vectors(uri, shop, some):
+    """Of some clients, from a frame that has nobody else's events."""
+    import mlflow
+
+    tables = [
+        pl.read_parquet(shop.log / f"{name}.parquet").with_columns(source_table=pl.lit(name))
+        for name in CHALLENGE_TABLES
+    ]
+    events = pl.concat(tables, how="diagonal").filter(pl.col("client_id").is_in(some))
+    mlflow.set_tracking_uri(uri)
+    mlflow.set_registry_uri(uri)
+    model = mlflow.pyfunc.load_model("models:/ubp@champion")
+    return as_dict(model.predict(events.to_pandas(), params={"as_of": PUBLISHED_AS_OF}))
+
+
+def with_history(shop):
+    table = pl.read_parquet(shop.current / "embeddings.parquet").filter("has_history")
+    return as_dict(table.gather_every(20))
+
+
+def test_each_training_has_a_live_run_linked_from_dagster(published):
+    client, run_ids = mlflow_of(published), published.json("manifest")["mlflow_run_ids"]
+    assert set(run_ids) == {"contrastive_model", "multitask_model", "propensity_model", "stack_model", "predictor"}
+    for name, run_id in run_ids.items():
+        run = client.get_run(run_id)
+        assert run.info.status == "FINISHED" and run.data.params["as_of"] == PUBLISHED_AS_OF
+        assert run.data.metrics["auroc/churn"] > 0.5 and run.data.metrics["rfm_lightgbm/auroc/churn"] > 0.5
+        assert run.inputs.dataset_inputs[0].dataset.name == "log (a simulated log)" and client.list_artifacts(run_id)
+        assert shown(published, name)["mlflow_url"].endswith(f"{run_id}?workflowType=machine_learning")
+    run = client.get_run(run_ids["contrastive_model"])
+    times = [point.timestamp for point in client.get_metric_history(run.info.run_id, "loss/training")]
+    assert len(set(times)) > 2 and run.info.start_time < min(times) and max(times) < run.info.end_time
+
+
+def test_the_champion_gives_the_published_vectors_in_a_workspace_that_has_moved(shop):
+    """`shop` is a copy, and it holds no path of the original's."""
+    registered = mlflow_of(shop).get_model_version_by_alias("ubp", "champion")
+    assert registered.tags["model_version"] == shop.json("manifest")["model_version"]
+    assert "load_model" in registered.description and "rfm_lightgbm" in registered.description
+    assert registered.source.startswith("ubp-workspace:") and not list(shop.workspace.rglob("*.pkl"))
+    expected = with_history(shop)
+    found = champions_vectors(f"sqlite:///{shop.workspace}/mlflow.db", shop, list(expected))
+    assert same_vectors(found, expected, tolerance=0.001)
+
+
+def test_a_deleted_experiment_comes_back_and_other_experiments_are_left_alone(shop):
+    client = mlflow_of(shop)
+    theirs = client.create_run(client.create_experiment("theirs", "file:///their/artifacts")).info
+    client.delete_experiment(client.get_experiment_by_name("ubp").experiment_id)
+    build = shop.build(tracked=True, stack={"max_steps": 4})
+    build.ensure(["backtest_stack_model"])
+    run = client.get_run(build.record("backtest_stack_model").metadata["mlflow_run_id"])
+    assert run.info.status == "FINISHED" and client.get_experiment(run.info.experiment_id).lifecycle_stage == "active"
+    assert client.get_run(theirs.run_id).info.artifact_uri == theirs.artifact_uri
+    build.run.tracker.set_champion(require_current(build.run.workspace))
+    assert champion(shop) == shop.json("manifest")["model_version"]
+
+
+@contextmanager
+def mlflow_server(shop, folder):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    store = shutil.copy(shop.workspace / "mlflow.db", folder / "server.db")  # making the tables is slow
+    _client(f"sqlite:///{store}").rename_experiment("1", "earlier")
+    _client(f"sqlite:///{store}").delete_registered_model("ubp")
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command += ["--backend-store-uri", f"sqlite:///{store}", "--artifacts-destination", folder / "artifacts"]
+    environment = os.environ | OFFLINE | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with subprocess.Popen(command, env=environment, start_new_session=True) as server:
+        try:
+            wait_until_up(server, f"http://127.0.0.1:{port}/health")
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, 9)
+
+
+def wait_until_up(server, url):
+    for _ in range(HANG_SECONDS * 5):
+        assert server.poll() is None
+        with suppress(OSError), urllib.request.urlopen(url):
+            return
+        time.sleep(0.2)
+    pytest.fail(f"{url} never answered")
+
+
+def test_against_a_real_server(shop, tmp_path):
+    with mlflow_server(shop, tmp_path) as uri:
+        build = shop.build(
+            tracked=True, tracking={"uri": uri}, stack={"max_steps": 15}, checks={"metric_floors": False}
+        )
+        build.ensure([FINAL])
+        assert build.record("stack_model").metadata["mlflow_url"].startswith(uri)
+        assert _client(uri).get_metric_history(shop.json("manifest")["mlflow_run_ids"]["stack_model"], "loss/training")
+        expected = with_history(shop)
+        assert same_vectors(champions_vectors(uri, shop, list(expected)), expected, tolerance=0.001)

@@ -1,0 +1,150 @@
+"""How a function that fills a folder becomes a Dagster asset, with its lineage, versions and checks."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dagster as dg
+
+from ubp_platform.defs.messages import plain_failure, sent_to
+from ubp_platform.defs.resources import Run
+from ubp_platform.files import digest
+from ubp_platform.progress import Progress, log
+from ubp_platform.store.cache import Metadata
+
+RELEASE = version("ubp-platform")
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    message: str
+
+
+class Check(NamedTuple):
+    name: str
+    description: str
+    judge: Callable[[Run], Verdict]
+    blocking: bool = True
+
+
+@dataclass(frozen=True)
+class Asset:
+    """`write(run, out, **inputs)` fills the folder `out`. It is skipped while all that it depends on is unchanged."""
+
+    name: str
+    group: str
+    description: str
+    write: Callable[..., Metadata | None]
+    inputs: dict[str, str]  # from a parameter of `write`, which gets a folder, to the asset whose folder that is
+    reads: tuple[str, ...] = ()  # further inputs, which it finds through the run
+    after: tuple[str, ...] = ()  # assets whose checks must pass first, but whose content does not matter
+    settings: tuple[str, ...] = ()  # the sections that it depends on
+    outside: Callable[[Run], Any] = lambda run: None  # what else it depends on, such as the source files
+    code_version: str = "1"  # raise it when the same inputs would give another output
+    checks: tuple[Check, ...] = ()
+    kind: str = "python"
+    stands_for_inputs: bool = False  # its readers read its inputs too, so its data version covers theirs
+    is_training: bool = False  # a refresh does without it
+
+    @property
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys([*self.inputs.values(), *self.reads]))
+
+    @property
+    def upstream(self) -> list[str]:
+        return list(dict.fromkeys([*self.sources, *self.after]))
+
+    def input_versions(self, run: Run) -> dict[str, str]:
+        return {name: run.cache.record(name).version for name in self.sources}
+
+    def key(self, run: Run) -> str:
+        """A digest of all that the output depends on."""
+        settings = run.settings.model_dump(mode="json", include=set(self.settings))
+        return digest(RELEASE, self.code_version, self.input_versions(run), settings, self.outside(run))
+
+    def materialize(self, run: Run) -> Metadata:
+        key = self.key(run)
+        is_reused = run.cache.holds(self.name, key)
+        if not is_reused:
+            log.debug(f"{self.name}: starting", extra={"progress": Progress(self.name, 0, None)})
+            folders = {parameter: run.cache.folder(name) for parameter, name in self.inputs.items()}
+            inputs = self.input_versions(run)
+            run.cache.fill(self.name, key, inputs, lambda out: self.write(run, out, **folders), self.stands_for_inputs)
+        metadata = run.cache.record(self.name).metadata
+        outcome = "still valid" if is_reused else f"built in {metadata['seconds']} s"
+        log.info(f"{self.name}: {outcome}", extra={"seconds": 0 if is_reused else metadata["seconds"]})
+        return metadata | {"reused": is_reused}
+
+
+def asset(group: str, **options: Any) -> Callable[[Callable[..., Metadata | None]], Asset]:
+    """The function's name and docstring are the asset's, and its parameters after `run` and `out` are its inputs."""
+
+    def decorate(write: Callable[..., Metadata | None]) -> Asset:
+        inputs = {name: name for name in list(inspect.signature(write).parameters)[2:]}
+        described = {"name": write.__name__, "description": " ".join((write.__doc__ or "").split())}
+        return Asset(group=group, write=write, inputs=inputs, **described | options)
+
+    return decorate
+
+
+def renamed(assets: Iterable[Asset], prefix: str) -> list[Asset]:
+    """The same assets under new names, reading each other as before."""
+    names = {each.name: prefix + each.name for each in assets}
+    return [
+        replace(
+            each,
+            name=names[each.name],
+            inputs={parameter: names.get(name, name) for parameter, name in each.inputs.items()},
+            reads=tuple(names.get(name, name) for name in each.reads),
+        )
+        for each in assets
+    ]
+
+
+def to_dagster(
+    asset: Asset, materialize: Callable[[dg.AssetExecutionContext, Run], Metadata] | None = None
+) -> dg.AssetsDefinition:
+    @dg.asset(
+        name=asset.name,
+        deps=asset.upstream,
+        group_name=asset.group,
+        description=asset.description,
+        code_version=asset.code_version,
+        kinds={asset.kind},
+        required_resource_keys={"run"},
+        check_specs=[
+            dg.AssetCheckSpec(check.name, asset=asset.name, description=check.description, blocking=check.blocking)
+            for check in asset.checks
+        ],
+    )
+    def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        run: Run = context.resources.run
+        with sent_to(context.log), plain_failure():
+            metadata = materialize(context, run) if materialize else asset.materialize(run)
+            verdicts = {check: check.judge(run) for check in asset.checks}
+            for check, verdict in verdicts.items():
+                if not verdict.passed and not check.blocking:
+                    log.warning(verdict.message)
+        data_version = dg.DataVersion(run.cache.record(asset.name).version)
+        yield dg.MaterializeResult(metadata=shown(metadata), data_version=data_version)
+        for check, verdict in verdicts.items():
+            yield dg.AssetCheckResult(
+                check_name=check.name,
+                passed=verdict.passed,
+                description=verdict.message,
+                severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
+            )
+
+    return compute
+
+
+def shown(metadata: Metadata) -> dict[str, Any]:
+    def value_of(key: str, value: Any) -> Any:
+        if key.endswith("_url"):
+            return dg.MetadataValue.url(value)
+        return dg.MetadataValue.path(value) if isinstance(value, Path) else value
+
+    return {"dagster/row_count" if key == "rows" else key: value_of(key, value) for key, value in metadata.items()}

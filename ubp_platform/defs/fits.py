@@ -1,0 +1,172 @@
+"""The two fits of a training, and running one step of either: on the cluster, with checkpoints, live in MLflow."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ubp_platform.config import Config
+from ubp_platform.defs.resources import Run
+from ubp_platform.files import digest, read_json, remove, write_json
+from ubp_platform.models.names import methods
+from ubp_platform.sources.layouts import describe_source
+from ubp_platform.store.cache import Metadata
+
+if TYPE_CHECKING:
+    from ubp_platform.features.dataset import Dataset
+    from ubp_platform.features.vocabulary import Vocabulary
+    from ubp_platform.models.block import Block
+    from ubp_platform.models.splits import Examples
+    from ubp_platform.models.training import Trainer
+
+
+class Saves(Protocol):
+    def save(self, folder: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The backtest's fit leaves out the hold-out, and is scored. The final one has all the data, and is published."""
+
+    is_backtest: bool
+
+    @property
+    def prefix(self) -> str:
+        """Of its assets' names."""
+        return "backtest_" if self.is_backtest else ""
+
+    def is_copy(self, run: Run) -> bool:
+        """Without `refit`, the backtest's weights are published, if they are for the right horizon."""
+        has_horizon = run.events.timeline.backtest_horizon_days == run.settings.time.horizon_days
+        return not self.is_backtest and not run.settings.refit and has_horizon
+
+    def until(self, run: Run) -> date:
+        timeline = run.events.timeline
+        return timeline.holdout_start if self.is_backtest or self.is_copy(run) else timeline.holdout_end
+
+    def settings(self, run: Run) -> Config:
+        shorter = {"horizon_days": run.events.timeline.backtest_horizon_days} if self.is_backtest else {}
+        return run.settings.changed(time=shorter)
+
+    def folder(self, run: Run, part: str) -> Path:
+        return run.cache.folder(self.prefix + part)
+
+    def vocabulary(self, run: Run) -> "Vocabulary":
+        from ubp_platform.features.vocabulary import Vocabulary
+
+        return run.loaded(
+            "vocabulary", f"{self.prefix}vocabulary", lambda: Vocabulary.load(self.folder(run, "vocabulary"))
+        )
+
+    def dataset(self, run: Run) -> "Dataset":
+        return run.loaded(
+            "dataset", f"{self.prefix}vocabulary", lambda: self.vocabulary(run).dataset(run.events, self.settings(run))
+        )
+
+    def examples(self, run: Run) -> tuple["Dataset", "Examples"]:
+        from ubp_platform.models.splits import Examples
+
+        data, examples = self.dataset(run), Examples.load(self.folder(run, "examples"))
+        data.config, data.precomputed = self.settings(run), examples.precomputed()
+        return data, examples
+
+    def blocks(self, run: Run, only: str | None = None) -> dict[str, "Block"]:
+        """The blocks, with the trained weights of all the methods or of `only` one."""
+        from ubp_platform.models.block import Encoder
+        from ubp_platform.models.model import blocks_of
+
+        blocks = blocks_of(run.settings, self.vocabulary(run))
+        for block in blocks.values():
+            if isinstance(block, Encoder) and only in (None, block.section):
+                block.load(self.folder(run, block.model_name))
+        return blocks
+
+    def parts(self, settings: Config) -> list[str]:
+        """The assets that a model is made of, without the prefix."""
+        return ["vocabulary", *(f"{name}_model" for name in methods(settings)), "stack_model", "predictor", "alignment"]
+
+
+BACKTEST, FINAL_FIT = Fit(is_backtest=True), Fit(is_backtest=False)
+
+
+@contextmanager
+def mlflow_run(run: Run, name: str, params: dict[str, Any], artifacts: Path | None = None) -> Iterator[Metadata]:
+    """Yield the metadata that leads to a run, which is open while the block works and says how it ended."""
+    mark = run.workspace.scratch / "open_mlflow_run.json"
+    if mark.exists():
+        run.tracker.end(read_json(mark), "KILLED")
+    settings = run.settings
+    params = {"as_of": run.events.timeline.as_of, "preset": settings.preset, "seed": settings.seed} | params
+    link = run.tracker.start(name, params, (describe_source(settings.source), run.cache.record("events").content)) or {}
+    if not link:
+        yield {}
+        return
+    mark.parent.mkdir(exist_ok=True)
+    write_json(mark, link["mlflow_run_id"])
+    try:
+        yield link
+    except BaseException:
+        run.tracker.end(link["mlflow_run_id"], "FAILED")
+        raise
+    else:
+        run.tracker.end(link["mlflow_run_id"], "FINISHED", artifacts)
+    finally:
+        remove(mark)
+
+
+@contextmanager
+def tracked_training(run: Run, fit: Fit, part: str, sections: tuple[str, ...], out: Path) -> Iterator[Metadata]:
+    settings = fit.settings(run)
+    params = {"fitted_until": fit.until(run), "engine": settings.compute.engine}
+    for section in ("time", "features", *sections):
+        params |= getattr(settings, section).model_dump(exclude={"as_of"})
+    with mlflow_run(run, fit.prefix + part, params, None if fit.is_backtest else out) as link:
+        yield link
+        if link and not fit.is_backtest:
+            log_scores(run, link["mlflow_run_id"], part, read_json(run.cache.folder("evaluation") / "evaluation.json"))
+
+
+def log_scores(run: Run, run_id: str, part: str, evaluation: dict[str, Any]) -> None:
+    """What the backtest found of a part, beside the baselines."""
+    from ubp_platform.evaluation.scoring import BASELINES
+    from ubp_platform.schema import FINAL
+
+    scores, block = evaluation["scores"], FINAL if part == "stack_model" else part.replace("_model", "_embedding")
+    named = {"auroc": scores.get(block, {})} | {f"{name}/auroc": scores[name] for name in BASELINES}
+    metrics = {f"{prefix}/{task}": score["auroc"] for prefix, tasks in named.items() for task, score in tasks.items()}
+    if part == "predictor" and (churn := evaluation["churn"]):
+        metrics |= {"auroc/churn": churn["auroc"], "calibration_error/churn": churn["calibration_error"]}
+    run.tracker.log_metrics(run_id, metrics)
+
+
+def train_network(
+    run: Run, fit: Fit, part: str, section: str, out: Path, train: Callable[["Trainer"], Saves]
+) -> Metadata:
+    from ubp_platform.models import parallel
+    from ubp_platform.models.loading import choose_device
+    from ubp_platform.models.training import Point, Trainer
+
+    name, settings = fit.prefix + part, run.settings
+    key = digest(run.cache.record(f"{fit.prefix}examples").version, settings.model_dump(exclude={"compute", "checks"}))
+    checkpoints = run.workspace.scratch / "checkpoints" / name
+    with tracked_training(run, fit, part, (section,), out) as link:
+
+        def log_point(point: Point) -> None:
+            if link and parallel.rank() == 0:
+                losses = {f"loss/{key}": value for key, value in point.items() if key != "step"}
+                run.tracker.log_metrics(link["mlflow_run_id"], losses, int(point["step"]))
+
+        def work() -> None:
+            device, own = choose_device(settings.compute.device), checkpoints / key
+            trainer = Trainer(name, settings.seed, device, own, settings.compute.checkpoint_seconds, log_point)
+            trained = train(trainer)
+            if parallel.rank() == 0:
+                trained.save(out)
+                write_json(out / "curve.json", trainer.curve)
+
+        run.cluster.train(work)
+    remove(checkpoints)
+    last = read_json(out / "curve.json")[-1]
+    return {"steps": last["step"], "training_loss": last["training"], **link}

@@ -1,0 +1,123 @@
+"""The group `published`: `final_embedding`, which publishes a candidate that has passed its checks."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import dagster as dg
+import numpy as np
+
+from ubp_platform.defs.asset import Asset, shown
+from ubp_platform.defs.messages import plain_failure, sent_to
+from ubp_platform.defs.resources import Run
+from ubp_platform.errors import UbpError
+from ubp_platform.files import read_json
+from ubp_platform.progress import log
+from ubp_platform.schema import EMBEDDING_WIDTH, FINAL
+from ubp_platform.store.publishing import publish
+from ubp_platform.store.versions import Version, require_current
+
+CODE_VERSION = "1"
+
+
+def final_embedding(
+    upstream: list[str], needed: Callable[[Run], dict[str, Asset]], build: Callable[[dg.OpExecutionContext], None]
+) -> dg.AssetsDefinition:
+    """`needed` gives every asset that a run's publish rests on, and `build` has them built by a child run."""
+
+    @dg.op(ins={name: dg.In(dg.Nothing) for name in upstream}, out=dg.Out(dg.Nothing), required_resource_keys={"run"})
+    def build_upstream(context: dg.OpExecutionContext) -> None:
+        if context.run.asset_selection == {dg.AssetKey(FINAL)}:
+            build(context)
+
+    @dg.op(
+        name="publish",
+        ins={"built": dg.In(dg.Nothing)},
+        out={"result": dg.Out(dg.Nothing, code_version=CODE_VERSION), "complete": dg.Out()},
+        required_resource_keys={"run"},
+    )
+    def publish_candidate(context: dg.OpExecutionContext) -> Any:
+        run: Run = context.resources.run
+        with sent_to(context.log), plain_failure():
+            metadata, version = publish_checked(run, needed(run).values()), require_current(run.workspace)
+        with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+            result = dg.Output(None, "result", metadata, data_version=dg.DataVersion(version.manifest["content"]))
+        yield result
+        yield dg.Output(_complete(version, run.cache.record("snapshots").metadata["rows"]), "complete")
+
+    check = dg.AssetCheckSpec("complete", asset=FINAL, description="The published files hold every client's vector.")
+
+    @dg.graph(
+        name=FINAL,
+        ins={name: dg.GraphIn() for name in upstream},
+        out={"result": dg.GraphOut(), check.get_python_identifier(): dg.GraphOut()},
+    )
+    def graph(**inputs: Any) -> Any:
+        published, complete = publish_candidate(build_upstream(**inputs))
+        return {"result": published, check.get_python_identifier(): complete}
+
+    return dg.AssetsDefinition.from_graph(
+        graph,
+        keys_by_input_name={name: dg.AssetKey(name) for name in upstream},
+        keys_by_output_name={"result": dg.AssetKey(FINAL)},
+        check_specs=[check],
+        group_name="published",
+        code_versions_by_output_name={"result": CODE_VERSION},
+        descriptions_by_output_name={
+            "result": "The checked 512-dimension vector of each client, published atomically to published/current."
+        },
+    )
+
+
+def publish_checked(run: Run, assets: Iterable[Asset]) -> dict[str, Any]:
+    is_new = publish(run.workspace, run.events, _passed_checks(run, assets), is_refresh=bool(run.refreshed))
+    version, outcome = require_current(run.workspace), "Published" if is_new else "Nothing new to publish"
+    log.info(f"{outcome}: version {version.name} is current, in {run.workspace.current}")
+    return describe_version(version, run.tracker.set_champion(version)) | {"outcome": outcome}
+
+
+def describe_version(version: Version, report_url: str | None) -> dict[str, Any]:
+    """What the asset's page shows. A browser follows no link to a file, so the report is MLflow's copy, if any."""
+    manifest, report = version.manifest, version.folder / "report.html"
+    means = read_json(version.model / "evaluation/evaluation.json")["means"]
+    scores = [dg.TableRecord({"vector": name, "mean AUROC": round(mean["auroc"], 4)}) for name, mean in means.items()]
+    checks = [dg.TableRecord({"check": name, "found": said}) for name, said in manifest.get("checks", {}).items()]
+    return shown(
+        {
+            "rows": len(np.load(version.folder / "client_ids.npy", mmap_mode="r")),
+            **{key: manifest[key] for key in ("version", "as_of", "model_version", "fitted_until")},
+            "mean_auroc": round(means[FINAL]["auroc"], 4),
+            "report_url": report_url or report.as_uri(),
+            "report_file": report,
+            "scores": dg.MetadataValue.table(scores),
+            **({"checks_passed": dg.MetadataValue.table(checks)} if checks else {}),
+        }
+    )
+
+
+def _passed_checks(run: Run, assets: Iterable[Asset]) -> dict[str, str]:
+    """Dagster's checks block only within their own run, and any selection of assets can be run."""
+    passed = {}
+    for each in assets:
+        if not run.cache.holds(each.name, each.key(run)):
+            raise UbpError(
+                f"Nothing was published: {each.name} is out of date. Materialize {FINAL} alone to build all it needs."
+            )
+        for check in (check for check in each.checks if check.blocking):
+            if not (verdict := check.judge(run)).passed:
+                raise UbpError(
+                    f"Nothing was published: the check {check.name} of {each.name} failed. {verdict.message}"
+                )
+            # A data check's message may quote customers' rows, which must not outlive `ubp forget` in a manifest.
+            passed[f"{each.name}: {check.name}"] = verdict.message.partition("\n")[0]
+    return passed
+
+
+def _complete(version: Version, clients: int) -> dg.AssetCheckResult:
+    ids, vectors = (np.load(version.folder / f"{name}.npy", mmap_mode="r") for name in ("client_ids", "embeddings"))
+    return dg.AssetCheckResult(
+        asset_key=FINAL,
+        check_name="complete",
+        passed=len(ids) == clients and vectors.shape == (clients, EMBEDDING_WIDTH),
+        description=f"It has {len(ids):,} ids and {len(vectors):,} vectors for {clients:,} clients.",
+    )

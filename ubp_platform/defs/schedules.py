@@ -1,0 +1,51 @@
+"""What runs unattended: the two schedules, and the sensors."""
+
+import json
+import urllib.request
+from contextlib import suppress
+from typing import Any
+
+import dagster as dg
+
+from ubp_platform.config.operations import Schedule
+from ubp_platform.defs.messages import failure_message
+from ubp_platform.defs.resources import fail_killed_runs
+from ubp_platform.errors import UbpError
+from ubp_platform.workspace import Workspace
+
+
+def schedule(name: str, cron: str, job: Any, settings: Schedule) -> dg.ScheduleDefinition:
+    running = dg.DefaultScheduleStatus.RUNNING
+    try:
+        return dg.ScheduleDefinition(
+            name, job=job, cron_schedule=cron, execution_timezone=settings.timezone, default_status=running
+        )
+    except dg.DagsterInvalidDefinitionError as error:
+        raise UbpError(f"'{cron}' under [schedule] is not a cron expression such as '0 2 * * *'.") from error
+
+
+def sensors(workspace: Workspace, settings: Schedule) -> list[dg.SensorDefinition]:
+    running, url = dg.DefaultSensorStatus.RUNNING, settings.failure_webhook
+
+    @dg.sensor(
+        default_status=running, description="Marks a run whose process was killed as failed, which frees the queue."
+    )
+    def killed_runs(context: dg.SensorEvaluationContext) -> None:
+        if workspace.running_file.exists():
+            with suppress(UbpError), workspace.locked():  # a live run holds the lock
+                fail_killed_runs(workspace, context.instance)
+
+    @dg.run_failure_sensor(default_status=running, description="Posts failed scheduled runs to the webhook.")
+    def failure_webhook(context: dg.RunFailureSensorContext) -> None:
+        run = context.dagster_run
+        if url and "dagster/schedule_name" in run.tags:
+            events = [entry.dagster_event for entry in context.instance.all_logs(run.run_id) if entry.dagster_event]
+            body = {
+                "text": f"ubp {run.job_name} failed: {failure_message(events)}",
+                "job": run.job_name,
+                "run_id": run.run_id,
+            }
+            request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+            urllib.request.urlopen(request, timeout=15).close()
+
+    return [failure_webhook, killed_runs] if url else [killed_runs]

@@ -1,0 +1,38 @@
+"""The group `sources`: the user's files, read and typed."""
+
+from pathlib import Path
+from typing import Any
+
+from ubp_platform.config import Config
+from ubp_platform.defs.asset import Asset
+from ubp_platform.defs.resources import Run
+from ubp_platform.files import digest
+from ubp_platform.sources import staging
+from ubp_platform.store.cache import Metadata
+from ubp_platform.warehouse.models import SqlModel
+
+
+def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
+    return [_staged(name, stage.description, sql.get(name)) for name, stage in staging.stages(settings.source).items()]
+
+
+def _staged(name: str, description: str, model: SqlModel | None) -> Asset:
+    def write(run: Run, out: Path) -> Metadata | None:
+        return staging.stages(run.settings.source)[name].write(run.events, run.workspace.forgotten(), out)
+
+    def files(run: Run) -> Any:
+        stamps = [staging.file_stamp(file) for file in staging.source_files(name, run.settings.source)]
+        return stamps, run.workspace.forgotten()
+
+    code_version = digest(staging.READERS_VERSION, model and model.sql)[:8]
+    return Asset(
+        name,
+        "sources",
+        description,
+        write,
+        {},
+        settings=("source",),
+        outside=files,
+        code_version=code_version,
+        kind="duckdb",
+    )

@@ -1,0 +1,79 @@
+"""The checks of an asset that holds a vector for each requested client."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from ubp_platform.defs.asset import Asset, Check, Verdict
+from ubp_platform.defs.resources import Run
+from ubp_platform.features.dataset import aligned
+from ubp_platform.store.cache import Metadata
+from ubp_platform.warehouse.tables import files_of
+
+
+def feature_values(table: pl.DataFrame) -> np.ndarray:
+    return table.cast(pl.Float32).fill_null(0).to_numpy()
+
+
+def published_values(table: pl.DataFrame) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return table["embedding"].to_numpy().astype(np.float16)
+
+
+def checked(
+    asset: Asset, values_of: Callable[[pl.DataFrame], np.ndarray], width: int | None = None, may_skip: bool = False
+) -> Asset:
+    """With `may_skip`, a client who has no row counts as zeros. Features may be alike for all, but no embedding."""
+    name, must_vary = asset.name, values_of is published_values
+
+    def write(run: Run, out: Path, **inputs: Path) -> Metadata:
+        if skipped := asset.write(run, out, **inputs):
+            return skipped
+        shards = ((pl.scan_parquet(files_of(out, shard), glob=False), shard) for shard in run.events.filled_shards())
+        tables = (aligned(rows.collect(), run.events.read("snapshots", shard), name) for rows, shard in shards)
+        return _measured(map(values_of, tables))
+
+    def shape(run: Run) -> Verdict:
+        found, clients = run.cache.record(name).metadata, run.cache.record("snapshots").metadata["rows"]
+        if "skipped" in found:
+            return Verdict(True, found["skipped"])
+        passed = (may_skip or found["rows"] == clients) and found["width"] == (width or found["width"])
+        return Verdict(
+            passed, f"{found['rows']:,} vectors of width {found['width']} for {clients:,} requested clients."
+        )
+
+    def values(run: Run) -> Verdict:
+        found = run.cache.record(name).metadata
+        if "skipped" in found:
+            return Verdict(True, found["skipped"])
+        if found["not_finite"]:
+            return Verdict(False, f"{found['not_finite']:,} vectors hold NaN or infinity.")
+        if must_vary and found["rows"] > 1 and found["spread"] <= 1e-3 * found["size"]:
+            return Verdict(False, "The vectors have collapsed: every client has much the same one.")
+        return Verdict(True, f"All values are finite, with a mean standard deviation of {found['spread']:.3f}.")
+
+    checks = (
+        Check("shape", "One vector for each requested client" + (f", {width} wide." if width else "."), shape),
+        Check("values", "The values are finite" + (" and not collapsed." if must_vary else "."), values),
+    )
+    return replace(asset, write=write, checks=checks)
+
+
+def _measured(matrices: Iterable[np.ndarray]) -> Metadata:
+    rows, not_finite, totals = 0, 0, []
+    for matrix in matrices:
+        is_finite = np.isfinite(matrix).all(1)
+        values = (matrix if is_finite.all() else matrix[is_finite]).astype(np.float64)
+        rows, not_finite = rows + len(values), not_finite + int((~is_finite).sum())
+        totals.append([values.sum(0), np.einsum("ij,ij->j", values, values)])
+    mean, square = np.sum(totals, 0) / max(rows, 1)
+    spread = np.sqrt(np.maximum(square - mean**2, 0))
+    return {
+        "width": len(mean),
+        "not_finite": not_finite,
+        "spread": float(spread.mean()),
+        "size": float(np.sqrt(square).mean()),
+    }

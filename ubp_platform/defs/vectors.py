@@ -1,0 +1,101 @@
+"""The groups `blocks`, `stack` and `predictions`: the model, applied at the as-of date, shard by shard."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from ubp_platform.config import Config
+from ubp_platform.defs.asset import Asset, asset
+from ubp_platform.defs.resources import Run
+from ubp_platform.defs.vector_checks import checked, feature_values, published_values
+from ubp_platform.models.names import block_names
+from ubp_platform.schema import EMBEDDING_WIDTH, KEYS, PREDICTED_TASKS, PREDICTION_TABLES
+from ubp_platform.store.cache import Metadata
+from ubp_platform.warehouse.models import SqlModel
+from ubp_platform.warehouse.tables import TABLE_FILE, shard_file, write_parts
+
+if TYPE_CHECKING:
+    from ubp_platform.models.model import Model
+
+
+def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
+    blocks = block_names(settings, sql)
+
+    @asset("stack", reads=tuple(blocks))
+    def stacked_embedding(run: Run, out: Path, model: Path) -> None:
+        """The candidate: each requested client's vector at the as-of date, in the published space."""
+        _write_shards(run, out, "stacked_embedding", blocks, lambda model, rows: model.embed(run.events, rows))
+
+    return [
+        *(_block(name) for name in blocks if name not in sql),
+        checked(stacked_embedding, published_values, EMBEDDING_WIDTH),
+        *(_predictions(name, task) for name, task in PREDICTION_TABLES.items()),
+    ]
+
+
+def _block(name: str) -> Asset:
+    is_trained = name.endswith("_embedding")
+    description = f"The features in source.features.{name}, as they were known at the as-of date."
+    if name == "behaviour_features":
+        description = "Recency, tenure, active days, decayed counts and the client's SVD factors."
+    elif is_trained:
+        description = f"Each requested client's vector from {name.removesuffix('_embedding')}_model alone."
+
+    @asset("blocks", name=name, description=description)
+    def block(run: Run, out: Path, model: Path, history: Path, activity_features: Path) -> Metadata | None:
+        def table(model: "Model", snapshots: pl.DataFrame) -> pl.DataFrame:
+            return snapshots.select(KEYS).hstack(model.block_table(name, run.events, snapshots))
+
+        if name not in _model(run).blocks:
+            return {"skipped": "The published model does not have this block. The next retrain adds it."}
+        _write_shards(run, out, name, ["activity_features"], table)
+        return None
+
+    return checked(block, published_values if is_trained else feature_values)
+
+
+def _predictions(name: str, task: str) -> Asset:
+    @asset(
+        "predictions", name=name, description=PREDICTED_TASKS[task], reads=("history", "candidates"), kind="lightgbm"
+    )
+    def predictions(run: Run, out: Path, model: Path) -> None:
+        def write(shard: int) -> None:
+            rows = _model(run).predict(run.events, run.events.read("snapshots", shard), task)
+            rows.write_parquet(out / shard_file(shard))
+
+        run.cluster.embed_each_shard(name, run.events.filled_shards(), write)
+        parts = sorted(out.iterdir())
+        write_parts(out / TABLE_FILE, (pl.read_parquet(part.read_bytes()) for part in parts))
+        for part in parts:
+            part.unlink()
+
+    return predictions
+
+
+def _model(run: Run) -> "Model":
+    from ubp_platform.store.opening import open_model
+
+    manifest = run.refreshed.manifest if run.refreshed else None
+    return run.loaded("model", "model", lambda: open_model(run.cache.folder("model"), manifest, run.settings))
+
+
+def _write_shards(
+    run: Run, out: Path, name: str, stored: list[str], rows_of: Callable[["Model", pl.DataFrame], pl.DataFrame]
+) -> None:
+    """The model looks up the `stored` tables, where they are what it would work out."""
+
+    def write(shard: int) -> None:
+        model = _model(run)
+        data = model.dataset(run.events)
+        usable = [each for each in stored if data.warehouse.tables.get(each) == run.cache.folder(each)]
+        data.precomputed = {
+            each: run.events.read(each, shard) for each in usable if "skipped" not in run.cache.record(each).metadata
+        }
+        rows = rows_of(model, run.events.read("snapshots", shard))
+        data.precomputed = {}
+        # Vectors hardly compress, and in small row groups they are read many times faster.
+        rows.write_parquet(out / shard_file(shard), compression="lz4", statistics=False, row_group_size=8192)
+
+    run.cluster.embed_each_shard(name, run.events.filled_shards(), write)

@@ -1,0 +1,91 @@
+"""The SQL models, whose `ref()`s are their lineage, and the other tables that are made before any training."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from ubp_platform.config import Config
+from ubp_platform.defs import data_checks
+from ubp_platform.defs.asset import Asset, asset
+from ubp_platform.defs.resources import Run
+from ubp_platform.defs.vector_checks import checked, feature_values
+from ubp_platform.features.history import History
+from ubp_platform.files import digest, write_json
+from ubp_platform.schema import AGGREGATED_WIDTH
+from ubp_platform.sources.events import find_timeline, timeline_table
+from ubp_platform.sources.quality import ACCOUNTED_TABLES, summarise
+from ubp_platform.store.cache import Metadata
+from ubp_platform.warehouse.models import HISTORY_REFS, SqlModel
+from ubp_platform.warehouse.tables import TABLE_FILE
+
+# What the models read besides the arrays, at dates of their own.
+_READ_BY_MODELS = (
+    "client_days",
+    "items",
+    "snapshots",
+    "top_values",
+    "query_vectors",
+    "events",
+    "catalogue",
+    "timeline",
+)
+
+
+def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
+    tables = {name: _sql_asset(model) for name, model in sql.items() if name not in ("stg_events", "stg_products")}
+    for name in tables.keys() & {"aggregated_features", *settings.stack.extra_blocks}:
+        width = AGGREGATED_WIDTH if name == "aggregated_features" else None
+        tables[name] = checked(replace(tables[name], group="features"), feature_values, width, may_skip=not width)
+    staged = ("stg_candidates", "stg_clients", *(f"stg_{name}" for name in settings.source.features))
+    return [*tables.values(), timeline, data_quality, replace(history, reads=(*history.reads, *staged))]
+
+
+def _sql_asset(model: SqlModel) -> Asset:
+    name = model.name
+
+    def published_table(run: Run) -> Path | None:
+        """A refresh takes a fitted table from the published model."""
+        return run.refreshed.fitted_table(name) if model.fitted and run.refreshed else None
+
+    def write(run: Run, out: Path) -> None:
+        if file := published_table(run):
+            (out / TABLE_FILE).write_bytes(file.read_bytes())
+        elif model.shards == "each":
+            run.cluster.for_each_shard(name, run.events.shards, lambda shard: run.events.write(name, out, shard))
+        else:
+            run.events.write(name, out)
+
+    def outside(run: Run) -> Any:
+        taken = published_table(run) and run.refreshed and run.refreshed.manifest["model_version"]
+        # A client's shard is DuckDB's hash of their id, which another release may change.
+        return run.events.models[name].sql, run.settings.source.timezone, duckdb.__version__, taken
+
+    reads = (*model.refs, "sharding") if model.shards else model.refs
+    version = digest(model.sql)[:8]
+    return Asset(
+        name, model.group, model.description, write, {}, reads, outside=outside, code_version=version, kind="duckdb"
+    )
+
+
+@asset("warehouse", settings=("time", "source"))
+def timeline(run: Run, out: Path, daily_counts: Path, stg_events: Path) -> Metadata:
+    """One row: the span of the data, the as-of date and the hold-out."""
+    found = find_timeline(run.events)
+    timeline_table(found).write_parquet(out / TABLE_FILE)
+    return {name: str(day) for name, day in asdict(found).items()}
+
+
+@asset("warehouse", reads=ACCOUNTED_TABLES, settings=("source", "time"), checks=data_checks.CHECKS)
+def data_quality(run: Run, out: Path, timeline: Path) -> Metadata:
+    """What became of every source row, and what looks wrong with the log."""
+    summary = summarise(run.events, run.events.timeline)
+    write_json(out / "summary.json", summary)
+    return summary
+
+
+@asset("features", reads=(*HISTORY_REFS, *_READ_BY_MODELS), after=("data_quality",), stands_for_inputs=True)
+def history(run: Run, out: Path) -> None:
+    """Every client's events as memory-mapped arrays, which the models slice at any cut-off."""
+    History.write(run.events, out)

@@ -1,0 +1,76 @@
+"""Making a version of what the cache holds."""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ubp_platform.config import Config
+from ubp_platform.files import digest, read_json, write_json
+from ubp_platform.schema import PREDICTION_TABLES
+from ubp_platform.sources.layouts import is_simulated
+from ubp_platform.store.cache import Cache, copy_output
+from ubp_platform.store.entries import write_entry
+from ubp_platform.store.versions import current_version, publishing, source_kind
+from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.tables import TABLE_FILE
+from ubp_platform.workspace import Workspace
+
+# What a manifest says of its model, and a refresh carries over.
+MODEL_FACTS = ("format_version", "model_version", "fitted_until", "horizon_days", "blocks", "mlflow_run_ids")
+
+
+def publish(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_refresh: bool) -> bool:
+    """Returns False, and makes no version, if the current one is the same."""
+    cache, settings, current = Cache(workspace.build), events.config, current_version(workspace)
+    manifest = _manifest(cache, events, is_refresh) | {"checks": checks}
+    if current and current.manifest["content"] == manifest["content"]:
+        return False
+    if current and manifest["format_version"] == 1:
+        manifest["settings"] = _with_model_settings(manifest["settings"], current.manifest["settings"])
+    with publishing(workspace, settings.publish.keep_versions) as (name, draft):
+        _write_version(cache, events, draft)
+        write_json(draft / "manifest.json", {"version": name, **manifest})
+    return True
+
+
+def _write_version(cache: Cache, events: Warehouse, folder: Path) -> None:
+    def vectors(shard: int) -> pl.DataFrame:
+        rows, clients = (events.read(name, shard) for name in ("stacked_embedding", "clients"))
+        joined = rows.join(clients, "client_id", maintain_order="left")
+        return joined.select("client_id", "embedding", has_history=pl.col("events") > 0)
+
+    write_entry(folder, map(vectors, events.filled_shards()))
+    model = cache.folder("model")
+    copy_output(model, folder / "model")
+    write_json(folder / "scores.json", read_json(model / "evaluation/evaluation.json")["scores"])
+    shutil.copyfile(model / "report/report.html", folder / "report.html")
+    for name in PREDICTION_TABLES:
+        shutil.copyfile(cache.folder(name) / TABLE_FILE, folder / f"{name}.parquet")
+
+
+def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, Any]:
+    def contents(*names: str) -> str:
+        return digest([cache.record(name).content for name in names])
+
+    settings: Config = events.config
+    model, data = cache.record("model").metadata, cache.record("data_quality").metadata
+    return {key: model[key] for key in MODEL_FACTS} | {
+        "as_of": str(events.timeline.as_of),
+        "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "is_refresh": is_refresh,
+        # The two that are left out may hold a password.
+        "settings": settings.model_dump(mode="json", exclude={"tracking": {"uri"}, "schedule": {"failure_webhook"}}),
+        "source_kind": source_kind(settings.source),
+        "is_simulated": is_simulated(settings.source.challenge),
+        "input_fingerprint": contents("sequences", "products", "clients"),
+        "content": contents("model", "stacked_embedding", "data_quality", *PREDICTION_TABLES),
+        "data": {key: data[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
+    }
+
+
+def _with_model_settings(today: dict[str, Any], trained_with: dict[str, Any]) -> dict[str, Any]:
+    """A model of format 1 has no settings of its own, so its manifest must go on saying what it was trained with."""
+    return today | {key: trained_with[key] for key in ("stack", "refit")}
