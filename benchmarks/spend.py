@@ -9,19 +9,17 @@ from lifetimes import BetaGeoFitter, GammaGammaFitter
 from ubp_platform.config.source import OwnTask
 from ubp_platform.evaluation.metrics import value_scores
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.serving.examples import examples, own_past
+from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.serving.examples import examples
 
 
 def classic_scores(data: Dataset, tested_from: date, horizon_days: int) -> dict[str, dict[str, float]]:
-    task = OwnTask(measure="amount")
-    found = examples(data, task, horizon_days)
+    found = examples(Shop(data, data.timeline.as_of), OwnTask(measure="amount"), horizon_days)
     tested = (found.snapshots["cutoff"] >= tested_from).to_numpy()
-    snapshots, actual = found.snapshots.filter(tested), found.targets[tested]
+    activity, actual = data.sql_features("activity_features", found.snapshots.filter(tested)), found.targets[tested]
     return {
-        "same_as_last_period": value_scores(own_past(data, task, snapshots, horizon_days)[:, 0], actual),
-        "bg_nbd_gamma_gamma": value_scores(
-            _bg_nbd(data.sql_features("activity_features", snapshots), horizon_days), actual
-        ),
+        "same_as_last_period": value_scores(found.features["total_of_1"][tested], actual),
+        "bg_nbd_gamma_gamma": value_scores(_bg_nbd(activity, horizon_days), actual),
     }
 
 

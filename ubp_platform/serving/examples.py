@@ -1,6 +1,6 @@
-"""The examples of a user's own task: labelled snapshots, from a declaration or from a file."""
+"""The examples of a user's own task: labelled snapshots with their features, from a declaration or from a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 import numpy as np
@@ -8,132 +8,111 @@ import polars as pl
 
 from ubp_platform.config.source import OwnTask
 from ubp_platform.errors import UbpError
-from ubp_platform.features.dataset import Dataset
-from ubp_platform.schema import EVENT_NAMES, KEYS
+from ubp_platform.models.predictor.learner import joined
+from ubp_platform.models.predictor.past import Features, Past
+from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.schema import KEYS
+from ubp_platform.serving.declared import DeclaredTask
 from ubp_platform.sources.lists import TRUTH, read_labels
-from ubp_platform.timeline import DAY, past_cutoffs, window_end
+from ubp_platform.timeline import DAY, window_end
 
-MAX_EXAMPLES = 14_000
-CUTOFFS = 12
+MAX_LABELS = 14_000  # from a file: each is embedded
+CUTOFFS, CLIENTS_PER_CUTOFF = 16, 10_000  # of a declared task
 MAX_CLASSES = 50
 
 
 @dataclass(frozen=True)
 class Examples:
     snapshots: pl.DataFrame
+    features: Features
     targets: np.ndarray
     kind: str
-    classes: list[str]
-    notes: list[str]
+    classes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    today: Features = field(default_factory=dict)  # of the same sample, for a declared task
 
 
-def examples(data: Dataset, task: OwnTask, horizon_days: int) -> Examples:
-    return _from_file(data, task, horizon_days) if task.labels else _declared(data, task, horizon_days)
+def examples(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
+    return _from_file(shop, task, horizon_days) if task.labels else _declared(shop, task, horizon_days)
 
 
-def eligible(data: Dataset, task: OwnTask, snapshots: pl.DataFrame) -> pl.DataFrame:
-    """The snapshots that the task is about."""
-    if task.labels:
-        return snapshots
-    events = data.warehouse.scan("client_days").select("client_id", "event_type", "day")
-    events = events.filter(event_type="purchase") if task.who == "buyers" else events
-    age_days = (pl.col("cutoff") - pl.col("day")).dt.total_days()
-    seen = (
-        snapshots.lazy().join(events, "client_id").filter(age_days > 0, age_days <= (task.active_within_days or 10**6))
-    )
-    return snapshots.join(seen.select(KEYS).unique().collect(), KEYS, "semi", maintain_order="left")
+def activity(shop: Shop, clients: pl.DataFrame, cutoff: date, horizon_days: int) -> Features:
+    """The features of a file's task. Its dates may be many, so it reads nothing that is shop-wide."""
+    parts = shop.data.history.chunks(shop.data.snapshots_at(clients, shop.as_of))
+    day = shop.calendar.day(cutoff)
+    return joined([Past(shop.read(part), day, horizon_days, shop.catalogue).activity for part in parts])
 
 
-def own_past(data: Dataset, task: OwnTask, snapshots: pl.DataFrame, horizon_days: int) -> np.ndarray:
-    """What the task measures, over the last one, four and sixteen horizons. A file's task has no such past."""
-    if task.labels:
-        return np.empty((len(snapshots), 0))
-    return _totals(data, task, snapshots, [(-spans * horizon_days, 0) for spans in (1, 4, 16)])
+def _declared(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
+    declared, (clients, visits) = DeclaredTask(shop, task), shop.learners
+    daily, rng = declared.daily(clients), np.random.default_rng(shop.data.config.seed)
+    snapshots, features, totals = [], [], []
 
+    def at(cutoff: int) -> tuple[np.ndarray, Features]:
+        market = shop.market(cutoff, horizon_days)
+        past = shop.past(market, visits)
+        rows = np.sort(rng.permutation(declared.eligible(past))[:CLIENTS_PER_CUTOFF])
+        return rows, declared.features(market, past, daily, rows) if len(rows) else {}
 
-def _declared(data: Dataset, task: OwnTask, horizon_days: int) -> Examples:
-    cutoffs = past_cutoffs(data.timeline, horizon_days, CUTOFFS)
-    clients = data.warehouse.read("snapshots").drop("cutoff")
-    clients = clients.gather_every(len(clients) // MAX_EXAMPLES + 1)
-    everyone = eligible(data, task, clients.join(pl.DataFrame({"cutoff": cutoffs}, {"cutoff": pl.Date}), how="cross"))
-    snapshots = _sampled(everyone)
-    totals = _totals(data, task, snapshots, [(0, horizon_days)])[:, 0]
-    is_binary = task.measure == "any"
+    for cutoff in shop.calendar.cutoffs(horizon_days, CUTOFFS, step_days=max(7, horizon_days // 2))[::-1]:
+        rows, found = at(cutoff)
+        if found:
+            snapshots.append(shop.data.snapshots_at(clients[rows], shop.calendar.date(cutoff)))
+            features.append(found)
+            totals.append(daily[:, cutoff : cutoff + horizon_days].sum(1)[rows])
+    if not snapshots:
+        raise UbpError(f"The task has no example with a finished label window of {horizon_days} days.")
+    targets, is_binary = np.concatenate(totals), task.measure == "any"
     return Examples(
-        snapshots, (totals > 0).astype(float) if is_binary else totals, "binary" if is_binary else "numeric", [], []
+        pl.concat(snapshots),
+        joined(features),
+        (targets > 0).astype(float) if is_binary else targets,
+        "binary" if is_binary else "numeric",
+        today=at(shop.today)[1],
     )
 
 
-def _totals(data: Dataset, task: OwnTask, snapshots: pl.DataFrame, windows: list[tuple[int, int]]) -> np.ndarray:
-    """Snapshots by windows, each given in days from the cut-off."""
-    catalogue = data.warehouse.read("catalogue").select("product_id", "category")
-    events = data.warehouse.scan("events").filter(event_type=EVENT_NAMES.get(task.event, task.event))
-    if task.products or task.categories:
-        product, category = (pl.col(name).cast(pl.String) for name in ("product_id", "category"))
-        for kind, wanted, column in (("product", task.products, product), ("category", task.categories, category)):
-            if unknown := set(wanted) - set(catalogue.select(column).to_series()):
-                raise UbpError(
-                    f"The data has no {kind} {', '.join(map(repr, sorted(unknown)))}. The table products lists them."
-                )
-        chosen = catalogue.filter(product.is_in(task.products) | category.is_in(task.categories))
-        events = events.join(chosen.lazy(), "product_id", "semi")
-    value = pl.col("amount").sum() if task.measure == "amount" else pl.len()
-    days = events.group_by("client_id", day=pl.col("occurred_at").dt.date()).agg(value=value)
-    offset = (pl.col("day") - pl.col("cutoff")).dt.total_days()
-    sums = [pl.col("value").filter(offset.is_between(*span, closed="left")).sum().alias(str(span)) for span in windows]
-    totals = snapshots.lazy().select(KEYS).unique().join(days, "client_id").group_by(KEYS).agg(sums).collect()
-    return (
-        snapshots.select(KEYS)
-        .join(totals, KEYS, "left", maintain_order="left")
-        .drop(KEYS)
-        .cast(pl.Float64)
-        .fill_null(0)
-        .to_numpy()
-    )
-
-
-def _from_file(data: Dataset, task: OwnTask, horizon_days: int) -> Examples:
+def _from_file(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
     assert task.labels
-    rows, as_of = read_labels(data.warehouse, task.labels), data.timeline.as_of
+    rows = read_labels(shop.data.warehouse, task.labels)
     latest: date = rows.select(pl.col("cutoff").max()).item()
-    if window_end(latest, horizon_days) > as_of:
+    if window_end(latest, horizon_days) > shop.as_of:
         raise UbpError(
             f"The label window from {latest} has not finished: it runs for {horizon_days} days, and the data ends on "
-            f"{as_of - DAY}. Leave those labels out, or give the task its true horizon_days."
+            f"{shop.as_of - DAY}. Leave those labels out, or give the task its true horizon_days."
         )
-    clients = data.warehouse.read("clients").select(
-        "client_id", "client_index", written=pl.col("client_id").cast(pl.String)
-    )
+    clients = shop.data.clients.select("client_id", "client_index", written=pl.col("client_id").cast(pl.String))
     known = rows.rename({"client_id": "written"}).join(clients, "written").drop("written")
-    notes = (
-        [f"{len(rows) - len(known):,} labels are of clients that the data does not have."]
-        if len(known) < len(rows)
-        else []
-    )
     if known.is_empty():
         raise UbpError(f"None of the client ids in {task.labels.path} is in the data.")
-    snapshots = _sampled(known)
-    labels, numbers = snapshots["label"], snapshots["number"]
+    unknown, snapshots = len(rows) - len(known), _sampled(known)
+    notes = [f"{unknown:,} labels are of clients that the data does not have."] if unknown else []
+    targets, kind, classes = _targets(snapshots["label"], snapshots["number"], task.kind)
+    features = [activity(shop, part, part["cutoff"][0], horizon_days) for part in snapshots.partition_by("cutoff")]
+    return Examples(snapshots, joined(features), targets, kind, classes, notes)
+
+
+def _targets(labels: pl.Series, numbers: pl.Series, kind: str | None) -> tuple[np.ndarray, str, list[str]]:
+    """The labels as numbers, the kind of task, and any classes."""
     truth = labels.str.to_lowercase().replace_strict(TRUTH, default=None)
     is_measure = not numbers.has_nulls() and (numbers.n_unique() > 10 or (numbers % 1 != 0).any())
-    kind = task.kind or ("binary" if not truth.has_nulls() else "numeric" if is_measure else "multiclass")
+    kind = kind or ("binary" if not truth.has_nulls() else "numeric" if is_measure else "multiclass")
     if kind == "multiclass":
         classes = labels.unique().sort().to_list()
         if len(classes) > MAX_CLASSES:
             raise UbpError(
                 f"The labels have {len(classes):,} classes, such as {classes[-1]!r}, and the limit is {MAX_CLASSES}."
             )
-        return Examples(snapshots, labels.rank("dense").to_numpy() - 1, kind, classes, notes)
+        return labels.rank("dense").to_numpy() - 1, kind, classes
     targets = truth if kind == "binary" else numbers
     if targets.has_nulls():
         raise UbpError(f"The task is {kind}, but has the label {labels.filter(targets.is_null())[0]!r}.")
-    return Examples(snapshots, targets.to_numpy(), kind, [], notes)
+    return targets.to_numpy(), kind, []
 
 
 def _sampled(snapshots: pl.DataFrame) -> pl.DataFrame:
     """The latest date, on which the task is tested, gets up to a quarter of the room."""
-    snapshots = snapshots.sort(KEYS).sample(fraction=1, shuffle=True, seed=0)
-    is_first = (pl.col("cutoff") == pl.col("cutoff").max()) & (
-        pl.int_range(pl.len()).over("cutoff") < MAX_EXAMPLES // 4
-    )
-    return snapshots.sort(is_first, descending=True, maintain_order=True).head(MAX_EXAMPLES).sort("cutoff", "client_id")
+    snapshots = snapshots.sort(*KEYS, "label").sample(fraction=1, shuffle=True, seed=0)
+    is_first = (pl.col("cutoff") == pl.col("cutoff").max()) & (pl.int_range(pl.len()).over("cutoff") < MAX_LABELS // 4)
+    kept = snapshots.sort(is_first, descending=True, maintain_order=True).head(MAX_LABELS)
+    return kept.sort("cutoff", "client_id", maintain_order=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.label_history import label_matrix
-from ubp_platform.models.propensity.encoder import PropensityEncoder
-from ubp_platform.serving.recommender import purchases
+from ubp_platform.models.model import Predicts
+from ubp_platform.serving.ranking import purchases
 
+ATTRIBUTES = {"propensity_sku": "product", "propensity_category": "category", "propensity_price": "price"}
 TOP_LABELS, TOP_FEATURES, RECENT_EVENTS = 3, 6, 10
 
 
@@ -21,23 +21,20 @@ class Explanation:
     recent_events: pl.DataFrame
 
 
-def explain(data: Dataset, snapshot: pl.DataFrame, predictions: dict[str, pl.DataFrame]) -> Explanation:
-    candidates = data.warehouse.read("candidates")
-    bought = purchases(data, snapshot["client_index"].to_numpy(), snapshot["cutoff"][0], float("inf")) @ label_matrix(
-        data, candidates
-    )
-    times = pl.DataFrame({"task": "churn", "label": [None]}, {"task": str, "label": str}).vstack(
-        candidates["task", "label"]
-    )
-    times = times.with_columns(times_bought=bought.toarray()[0].astype(int))
-    likeliest = [
-        rows.top_k(TOP_LABELS, by="probability").with_columns(task=pl.lit(task)) for task, rows in predictions.items()
-    ]
-    scores = pl.concat(likeliest).join(times, ["task", "label"], "left", nulls_equal=True)
+def explain(
+    data: Dataset, predictor: Predicts, snapshot: pl.DataFrame, predictions: dict[str, pl.DataFrame]
+) -> Explanation:
+    counts = purchases(data, snapshot["client_index"].to_numpy(), snapshot["cutoff"][0], float("inf"))
+    bought = data.items[counts.indices].with_columns(times_bought=counts.data.astype(int))
 
-    model = PropensityEncoder()
-    model.load(data.warehouse.locate(model.model_name))
-    features = model.churn_effects(data, snapshot).sort(pl.col("effect").abs(), descending=True).head(TOP_FEATURES)
+    def likeliest(task: str, rows: pl.DataFrame) -> pl.DataFrame:
+        label = pl.col(ATTRIBUTES[task]) if task in ATTRIBUTES else pl.lit(None, pl.String)
+        times = bought.with_columns(label=label).group_by("label").agg(pl.col("times_bought").sum())
+        top = rows.top_k(TOP_LABELS, by="probability").join(times, "label", "left", nulls_equal=True)
+        return top.with_columns(pl.col("times_bought").fill_null(0), task=pl.lit(task))
+
+    scores = pl.concat(likeliest(task, rows) for task, rows in predictions.items())
+    features = predictor.churn_effects(data, snapshot).sort(pl.col("effect").abs(), descending=True).head(TOP_FEATURES)
 
     events = data.warehouse.scan("events").filter(client_id=snapshot["client_id"][0]).drop("category", "name").collect()
     events = events.join(data.warehouse.read("products")["product_id", "category", "name"], "product_id", "left")

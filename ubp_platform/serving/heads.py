@@ -1,29 +1,67 @@
-"""A head for a user's own task: LightGBM on the vector as it was at each label's date. No encoder is retrained."""
+"""A head for a user's own task: the predictor's trees and features, as of each label's date. No encoder is retrained.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+A declared task reads the events alone. A task from a file reads the leading components of the vector as well.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import lightgbm
 import numpy as np
 import polars as pl
 from safetensors.numpy import load_file, save_file
+from scipy.special import expit, softmax
 
 from ubp_platform.config.source import OwnTask
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.baselines import rfm
 from ubp_platform.evaluation.metrics import auroc, value_scores
-from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import principal_axes
-from ubp_platform.features.trees import fit_trees, predict_trees
 from ubp_platform.files import read_json, write_json
-from ubp_platform.serving.examples import Examples, examples, own_past
-from ubp_platform.timeline import window_end
+from ubp_platform.models.predictor.calendar import Calendar
+from ubp_platform.models.predictor.learner import CLIENT_TREES, Learner, log_shift, logit_shift, taken
+from ubp_platform.models.predictor.past import Features
+from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.serving.declared import DeclaredTask
+from ubp_platform.serving.examples import Examples, activity, examples
 
 COMPONENTS = 24
 MIN_EXAMPLES = 50
-Embed = Callable[[pl.DataFrame], np.ndarray]
+LINKS = {"binary": expit, "multiclass": lambda scores: softmax(scores, 1), "tweedie": np.exp, "regression": np.asarray}
+
+
+class Embedder(NamedTuple):
+    fitted_until: date
+    embed: Callable[[pl.DataFrame], pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Trees cannot extrapolate, so where the features have a `scale`, they learn a multiple of it."""
+
+    learner: Learner
+    objective: str
+    shift: float = 0
+
+    @classmethod
+    def fit(cls, found: Examples, features: Features, rows: np.ndarray, seed: int) -> "Estimator":
+        numeric = "tweedie" if found.targets.min() >= 0 else "regression"
+        objective = numeric if found.kind == "numeric" else found.kind
+        scale = features.get("scale", np.ones(len(rows)))
+        options = CLIENT_TREES | {"objective": objective, "num_leaves": 8, "num_class": len(found.classes) or 1}
+        targets, weights = (found.targets / scale)[rows], np.sqrt(scale[rows] / np.median(scale[rows]))
+        return cls(Learner.fit(taken(features, rows), targets, seed, weights=weights, **options), objective)
+
+    def levelled(self, features: Features, actual: np.ndarray) -> "Estimator":
+        """With the shift that makes its mean for these features that of the outcomes."""
+        if self.objective == "binary":
+            return replace(self, shift=logit_shift(self.learner.score(features), actual.mean()))
+        return replace(self, shift=log_shift(self.predict(features), actual)) if self.objective == "tweedie" else self
+
+    def predict(self, features: Features) -> np.ndarray:
+        return np.asarray(LINKS[self.objective](self.learner.score(features) + self.shift) * features.get("scale", 1))
 
 
 @dataclass(frozen=True)
@@ -32,76 +70,101 @@ class Head:
 
     facts: dict[str, Any]
     axes: np.ndarray
-    trees: lightgbm.Booster
+    estimator: Estimator
 
     @classmethod
-    def fit(cls, data: Dataset, task: OwnTask, embed: Embed, manifest: dict[str, Any]) -> "Head":
-        horizon_days, seed = task.horizon_days or manifest["horizon_days"], data.config.seed
-        found = examples(data, task, horizon_days)
-        earlier, tested = _out_of_time(found, horizon_days)
-        vectors = embed(found.snapshots)
-        axes = principal_axes(vectors[earlier] - vectors[earlier].mean(0), COMPONENTS, seed)
-        features, start = _features(data, task, found.snapshots, vectors @ axes, horizon_days)
-        simple, flat = rfm(data, found.snapshots), np.ones(len(start))
+    def fit(
+        cls, shop: Shop, task: OwnTask, horizon_days: int, version: object, embedders: Sequence[Embedder] = ()
+    ) -> "Head":
+        """A task from a file needs `embedders`: the published model's first, then any that stopped earlier."""
+        seed = shop.data.config.seed
+        found, calendar = examples(shop, task, horizon_days), shop.calendar
+        days = np.searchsorted(calendar.open_dates, found.snapshots["cutoff"].cast(pl.Int64))
+        earlier, tested = _out_of_time(found, days, horizon_days, tested_share=0.1 if task.labels else 0)
+        tested_from = found.snapshots.filter(tested)["cutoff"][0]
+        shipped, backtested, axes, warnings = found.features, found.features, np.empty(0), list(found.notes)
+        if task.labels:
+            axes, shipped = _with_components(found, embedders[0], seed)
+            if blind := [each for each in embedders if each.fitted_until <= tested_from]:
+                backtested = _with_components(found, blind[0], seed)[1]
+            else:
+                warnings.append(
+                    f"The backtest, from {tested_from}, overlaps the encoders' training, so it leaves the vectors "
+                    "out. The predictions do read them."
+                )
 
-        def backtest(inputs: np.ndarray, scale: np.ndarray) -> dict[str, float]:
-            trees = _fit(inputs[earlier], found.targets[earlier], scale[earlier], found, seed)
-            return _scores(_predict(trees, inputs[tested], scale[tested]), found.targets[tested], found)
+        def fitted(features: Features, rows: np.ndarray, known: Calendar, now: Features) -> Estimator:
+            estimator, cutoffs = Estimator.fit(found, features, rows, seed), np.unique(days[rows])[::-1].tolist()
+            if task.labels:
+                return estimator
+            level = known.level_cutoff(horizon_days, cutoffs)
+            # An unusual week since then has moved today's features, so it is those that must give the usual level.
+            levelled = taken(features, days == level) if level == cutoffs[0] or not now else now
+            return estimator.levelled(levelled, found.targets[days == level])
 
-        tested_from = str(found.snapshots.filter(tested)["cutoff"].min())
-        warnings = list(found.notes)
-        if tested_from < manifest["fitted_until"]:
-            warnings.append(
-                f"The backtest, from {tested_from}, overlaps the encoders' training, which read events up to "
-                f"{manifest['fitted_until']}. It may flatter the vectors."
-            )
+        def backtest(features: Features) -> dict[str, float]:
+            estimator = fitted(features, earlier, calendar.before(days[tested][0]), taken(features, tested))
+            return _scores(estimator.predict(taken(features, tested)), found.targets[tested], found)
+
+        simple = {f"rfm_{place}": column for place, column in enumerate(rfm(shop.data, found.snapshots).T)}
         facts = {
             "kind": found.kind,
             "classes": found.classes,
             "horizon_days": horizon_days,
-            "model_version": manifest["model_version"],
+            "model_version": version,
             "examples": len(found.targets),
-            "tested_from": tested_from,
+            "tested_from": str(tested_from),
             "tested_examples": int(tested.sum()),
-            "scores": {"profile": backtest(features, start), "rfm_lightgbm": backtest(simple, flat)},
+            "scores": {"profile": backtest(backtested), "rfm_lightgbm": backtest(simple)},
             "warnings": warnings,
         }
-        return cls(facts, axes, _fit(features, found.targets, start, found, seed))
+        return cls(facts, axes, fitted(shipped, np.full(len(days), True), calendar, found.today))
 
-    def predict(self, data: Dataset, task: OwnTask, snapshots: pl.DataFrame, vectors: np.ndarray) -> pl.DataFrame:
-        values = _predict(
-            self.trees, *_features(data, task, snapshots, vectors @ self.axes, self.facts["horizon_days"])
-        )
+    def predict(self, shop: Shop, task: OwnTask, clients: pl.DataFrame, vectors: np.ndarray) -> pl.DataFrame:
+        """For those of the clients that the task is about."""
+        if task.labels:
+            features = activity(shop, clients, shop.as_of, self.facts["horizon_days"]) | _named(vectors @ self.axes)
+            return self._rows(clients, self.estimator.predict(features))
+        declared, market = DeclaredTask(shop, task), shop.market(shop.today, self.facts["horizon_days"])
+        parts = [self._rows(clients.clear(), np.empty(0))]
+        for chunk, past in shop.chunks(market, clients):
+            if len(rows := declared.eligible(past)):
+                features = declared.features(market, past, declared.daily(chunk), rows)
+                parts.append(self._rows(chunk[rows], self.estimator.predict(features)))
+        return pl.concat(parts)
+
+    def _rows(self, clients: pl.DataFrame, values: np.ndarray) -> pl.DataFrame:
         if self.facts["kind"] == "numeric":
-            return snapshots.select("client_id", value=values)
+            return clients.select("client_id", value=values)
         labels = pl.DataFrame({"label": self.facts["classes"] or [None]}, {"label": pl.String})
-        pairs = snapshots.select("client_id").join(labels, how="cross", maintain_order="left_right")
+        pairs = clients.select("client_id").join(labels, how="cross", maintain_order="left_right")
         return pairs.with_columns(probability=values.ravel())
 
     def save(self, folder: Path) -> None:
         write_json(folder / "head.json", self.facts)
-        write_json(folder / "trees.json", self.trees.model_to_string())
+        write_json(folder / "link.json", {"objective": self.estimator.objective, "shift": self.estimator.shift})
+        self.estimator.learner.save(folder / "trees.json")
         save_file({"axes": self.axes}, folder / "axes.safetensors")
 
     @classmethod
     def load(cls, folder: Path) -> "Head":
-        trees = lightgbm.Booster(model_str=read_json(folder / "trees.json"))
-        return cls(read_json(folder / "head.json"), load_file(folder / "axes.safetensors")["axes"], trees)
+        estimator = Estimator(Learner.load(folder / "trees.json"), **read_json(folder / "link.json"))
+        return cls(read_json(folder / "head.json"), load_file(folder / "axes.safetensors")["axes"], estimator)
 
 
-def _out_of_time(found: Examples, horizon_days: int) -> tuple[np.ndarray, np.ndarray]:
-    """The latest tenth or so is tested. Only labels that were known by then are trained on."""
-    cutoffs = found.snapshots["cutoff"]
-    if len(cutoffs) < 2 * MIN_EXAMPLES:
-        raise UbpError(
-            f"The task has {len(cutoffs)} examples with a finished label window, and needs {2 * MIN_EXAMPLES}."
-        )
-    start = cutoffs.sort()[-max(len(cutoffs) // 10, MIN_EXAMPLES)]
-    earlier, tested = (cutoffs <= window_end(start, -horizon_days)).to_numpy(), (cutoffs >= start).to_numpy()
+def _out_of_time(
+    found: Examples, days: np.ndarray, horizon_days: int, tested_share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The latest date is tested, or as many as make up the share. Only labels known by then are trained on."""
+    if len(days) < 2 * MIN_EXAMPLES:
+        raise UbpError(f"The task has {len(days)} examples with a finished label window, and needs {2 * MIN_EXAMPLES}.")
+    start = days[-max(int(len(days) * tested_share), MIN_EXAMPLES)]
+    earlier, tested = days <= start - horizon_days, days >= start
     if earlier.sum() < MIN_EXAMPLES:
         raise UbpError(
             f"A backtest needs at least {MIN_EXAMPLES} examples from {horizon_days} or more days before the latest "
-            f"({start}), and there are {earlier.sum()}. Add earlier dates, or shorten horizon_days."
+            f"({found.snapshots.filter(tested)['cutoff'][0]}), and there are {earlier.sum()}. Add earlier dates, or "
+            "shorten horizon_days."
         )
     if min(len(np.unique(found.targets[rows])) for rows in (earlier, tested)) < 2:
         raise UbpError(
@@ -110,31 +173,15 @@ def _out_of_time(found: Examples, horizon_days: int) -> tuple[np.ndarray, np.nda
     return earlier, tested
 
 
-def _features(
-    data: Dataset, task: OwnTask, snapshots: pl.DataFrame, components: np.ndarray, horizon_days: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The inputs; and for amounts and counts a first guess, which the trees scale, since they cannot extrapolate."""
-    activity, past = data.sql_features("activity_features", snapshots), own_past(data, task, snapshots, horizon_days)
-    start = np.ones(len(snapshots))
-    if task.measure != "any":
-        horizons = (
-            activity[f"{'purchase' if task.who == 'buyers' else 'view'}_days_since_first"].to_numpy() / horizon_days
-        )
-        start = 0.5 + (past[:, 1] / (np.minimum(horizons, 4) + 1) + past[:, 2] / (np.minimum(horizons, 16) + 1)) / 2
-    return np.hstack([activity.to_numpy(), past, start[:, None], components]), start
+def _with_components(found: Examples, embedder: Embedder, seed: int) -> tuple[np.ndarray, Features]:
+    """The leading axes of the model's vectors, and the examples' features with their components."""
+    vectors = embedder.embed(found.snapshots)["embedding"].to_numpy().astype(np.float32)
+    axes = principal_axes(vectors - vectors.mean(0), COMPONENTS, seed)
+    return axes, found.features | _named(vectors @ axes)
 
 
-def _fit(features: np.ndarray, targets: np.ndarray, scale: np.ndarray, found: Examples, seed: int) -> lightgbm.Booster:
-    options: dict[str, Any] = {"rounds": 120, "learning_rate": 0.04, "num_leaves": 8, "feature_fraction": 0.5}
-    options["min_data_in_leaf"] = min(50, len(targets) // 10)
-    if found.kind == "multiclass":
-        return fit_trees(features, targets, seed, "multiclass", num_class=len(found.classes), **options)
-    objective = "binary" if found.kind == "binary" else "tweedie" if found.targets.min() >= 0 else "regression"
-    return fit_trees(features, targets / scale, seed, objective, weights=np.sqrt(scale), **options)
-
-
-def _predict(trees: lightgbm.Booster, features: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return np.asarray((predict_trees(trees, features).T * scale).T)
+def _named(components: np.ndarray) -> Features:
+    return {f"component_{place}": column for place, column in enumerate(components.T)}
 
 
 def _scores(predicted: np.ndarray, targets: np.ndarray, found: Examples) -> dict[str, float]:

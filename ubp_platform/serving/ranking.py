@@ -1,19 +1,51 @@
 """Top products by any way of scoring the whole catalogue, a chunk of clients at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import date
 from functools import lru_cache
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.history import seconds_of
 from ubp_platform.models.ranker import Ranker
-from ubp_platform.serving.recommender import chunks, purchases, top_columns
+from ubp_platform.timeline import window_end
 
 EMBEDDED_AT_ONCE = 25_000
+CELLS_PER_CHUNK = 8_000_000
 
 Scorer = Callable[[np.ndarray], np.ndarray]  # from clients to their scores for every item
+
+
+def purchases(
+    data: Dataset, clients: np.ndarray, cutoff: date, half_life_days: float, kind: str = "purchase"
+) -> sparse.csr_array:
+    """Clients by items, decayed."""
+    counts = data.history.decayed_counts(
+        clients, seconds_of(pl.Series([cutoff]))[0], half_life_days, len(data.items), kind
+    )
+    counts.sum_duplicates()
+    counts.eliminate_zeros()
+    return counts
+
+
+def bought_next(data: Dataset, clients: np.ndarray, cutoff: date, horizon_days: int) -> sparse.csr_array:
+    """Clients by items: 1 for a product bought in the horizon from the cut-off."""
+    before, after = (purchases(data, clients, day, np.inf) for day in (cutoff, window_end(cutoff, horizon_days)))
+    return sparse.csr_array((after - before).sign().multiply(data.is_product))
+
+
+def chunks(clients: np.ndarray, items: int) -> Iterator[np.ndarray]:
+    yield from np.array_split(clients, len(clients) // max(1, min(CELLS_PER_CHUNK // items, 2_000)) + 1)
+
+
+def top_columns(scores: np.ndarray, count: int) -> np.ndarray:
+    """Each row's best columns, best first."""
+    count = min(count, scores.shape[1])
+    best = np.argpartition(-scores, count - 1, axis=1)[:, :count]
+    return np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1, kind="stable"), 1)
 
 
 def block_scorer(data: Dataset, block: Ranker, snapshots: pl.DataFrame) -> Scorer:

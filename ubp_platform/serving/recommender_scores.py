@@ -9,40 +9,34 @@ from scipy import sparse
 
 from ubp_platform.evaluation.metrics import ranking_scores
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.ranker import Ranker
-from ubp_platform.serving.ranking import Scorer, as_lists, block_scorer, top_products
-from ubp_platform.serving.recommender import (
-    MAX_COUNTED_CLIENTS,
-    Market,
-    Recommender,
-    bought_next,
-    purchases,
-)
+from ubp_platform.serving.ranking import Scorer, as_lists, block_scorer, bought_next, purchases, top_products
+from ubp_platform.serving.recommender import Recommender, Shelf
 
 K = 10
-MAX_SCORED_CLIENTS = 5_000
+MAX_KNOWN_CLIENTS, MAX_SCORED_CLIENTS = 100_000, 5_000
 
 
 def next_buyers(data: Dataset, cutoff: date, horizon_days: int) -> tuple[np.ndarray, pl.DataFrame]:
     """A sorted sample of those who had bought by the cut-off; and snapshots of some who bought again in the horizon."""
     known = data.clients.filter(pl.col("first_purchase_at") < cutoff)
-    known = known.gather_every(len(known) // MAX_COUNTED_CLIENTS + 1).sort("client_index")
+    known = known.gather_every(len(known) // MAX_KNOWN_CLIENTS + 1).sort("client_index")
     buyers = known.filter(bought_next(data, known["client_index"].to_numpy(), cutoff, horizon_days).sum(1) > 0)
     return known["client_index"].to_numpy(), data.snapshots_at(
         buyers.gather_every(len(buyers) // MAX_SCORED_CLIENTS + 1), cutoff
     )
 
 
-def score_recommender(
-    data: Dataset, recommender: Recommender, blocks: dict[str, Ranker], cutoff: date, horizon_days: int
-) -> pl.DataFrame:
-    """For `new` products, both the lists and the targets leave out what the client had bought before."""
-    market, (known, snapshots) = Market(data, cutoff), next_buyers(data, cutoff, horizon_days)
-    clients = snapshots["client_index"].to_numpy()
+def score_recommender(data: Dataset, blocks: dict[str, Ranker], cutoff: date, horizon_days: int) -> pl.DataFrame:
+    """Fit before the cut-off, and score from it. For `new` products, what a client had bought is left out."""
+    shop, (known, snapshots) = Shop(data, cutoff), next_buyers(data, cutoff, horizon_days)
+    recommender, shelf = Recommender.fit(shop, horizon_days), Shelf(shop, shop.today, horizon_days)
+    clients, popularity = snapshots["client_index"].to_numpy(), purchases(data, known, cutoff, 7).log1p().sum(0)
     had, bought = purchases(data, clients, cutoff, np.inf).sign(), bought_next(data, clients, cutoff, horizon_days)
-    tie_break = market.popularity / (market.popularity.max() + 1)
+    tie_break, allowed = popularity / (popularity.max() + 1), np.isin(np.arange(len(popularity)), shelf.items)
     scorers: dict[str, Scorer] = {
-        "popularity": lambda chunk: np.broadcast_to(market.popularity, (len(chunk), len(tie_break))),
+        "popularity": lambda chunk: np.broadcast_to(popularity, (len(chunk), len(tie_break))),
         "own_most_bought": lambda chunk: purchases(data, chunk, cutoff, np.inf).toarray() + tie_break,
     }
     if find_spec("implicit"):
@@ -52,9 +46,9 @@ def score_recommender(
 
     rows = []
     for products, repeats, targets in (("all", True, bought), ("new", False, bought - bought.multiply(had))):
-        ranked = {"ubp": recommender.recommend(market, clients, market.is_known, repeats, K)}
+        ranked = {"ubp": recommender.recommend(shop, shelf, snapshots, repeats, K)}
         for name, scorer in scorers.items():
-            ranked[name] = top_products(data, scorer, clients, cutoff, market.is_known, repeats, K)
+            ranked[name] = top_products(data, scorer, clients, cutoff, allowed, repeats, K)
         for name, top in ranked.items():
             scores = ranking_scores(as_lists(top, clients, K), sparse.csr_array(targets))
             rows.append({"products": products, "method": name, "ndcg": scores["ndcg"], "recall": scores["recall"]})

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import lightgbm
 import numpy as np
 import polars as pl
 
@@ -14,18 +14,19 @@ from ubp_platform.config.source import OwnTask
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest, read_json, replacing, write_json
 from ubp_platform.models.model import Model
+from ubp_platform.models.names import EXTRA_METHODS
+from ubp_platform.models.predictor.learner import Learner
+from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.ranker import Ranker
-from ubp_platform.models.registry import EXTRA_ENCODERS
-from ubp_platform.serving.examples import eligible
-from ubp_platform.serving.heads import Head
+from ubp_platform.serving.heads import Embedder, Head
 from ubp_platform.serving.ranking import block_scorer, top_products
-from ubp_platform.serving.recommender import Market, Recommender
+from ubp_platform.serving.recommender import Recommender, Shelf
 from ubp_platform.serving.recommender_scores import score_recommender
 from ubp_platform.sources.readers import find_files
 from ubp_platform.sources.staging import file_stamp
 from ubp_platform.warehouse.engine import Warehouse
 
-HEADS_VERSION = "2"  # raise it when the same inputs would give another head
+HEADS_VERSION = "3"  # raise it when the same inputs would give another head
 
 
 @dataclass
@@ -40,6 +41,10 @@ class Server:
     def __post_init__(self) -> None:
         self.data = self.model.dataset(self.events)
         self.as_of = date.fromisoformat(self.manifest["as_of"])
+
+    @cached_property
+    def shop(self) -> Shop:
+        return Shop(self.data, self.as_of)
 
     def snapshots(self, client_ids: pl.Series) -> pl.DataFrame:
         clients = self.data.warehouse.read("clients").select("client_id", "client_index")
@@ -57,18 +62,18 @@ class Server:
         ):
             raise UbpError("Spend needs real prices or amounts, and this log has none. Price buckets will not do.")
 
-        def embed(snapshots: pl.DataFrame) -> np.ndarray:
-            return self.model.embed(self.events, snapshots)["embedding"].to_numpy()
+        def fit(folder: Path) -> None:
+            models = filter(None, (self.model, self.backtest_model))
+            embedders = [Embedder(model.fitted_until, partial(model.embed, self.events)) for model in models]
+            horizon_days = task.horizon_days or self.manifest["horizon_days"]
+            Head.fit(self.shop, task, horizon_days, self.manifest["model_version"], embedders).save(folder)
 
         files = list(map(file_stamp, find_files(task.labels.path))) if task.labels else []
-        inputs = [task.model_dump(), files, self.events_digest]
-        return Head.load(
-            self._kept(name, inputs, lambda folder: Head.fit(self.data, task, embed, self.manifest).save(folder))
-        )
+        return Head.load(self._kept(name, [task.model_dump(), files, self.events_digest, str(self.as_of)], fit))
 
     def predict(self, name: str, task: OwnTask, client_ids: pl.Series, vectors: np.ndarray) -> pl.DataFrame:
-        snapshots = eligible(self.data, task, self.snapshots(client_ids).with_row_index())
-        return self.head(name, task).predict(self.data, task, snapshots, vectors[snapshots["index"].to_numpy()])
+        clients = self.snapshots(client_ids)
+        return self.head(name, task).predict(self.shop, task, clients, vectors)
 
     def recommend(
         self,
@@ -79,12 +84,8 @@ class Server:
         exclude: list[str],
         model: str | None,
     ) -> pl.DataFrame:
-        market, products, snapshots = (
-            Market(self.data, self.as_of),
-            self.data.items["product"],
-            self.snapshots(client_ids),
-        )
-        offered = market.is_known if in_stock is None else products.is_in(in_stock).fill_null(False).to_numpy()
+        products, snapshots = self.data.items["product"], self.snapshots(client_ids)
+        offered = self._sold() if in_stock is None else products.is_in(in_stock).fill_null(False).to_numpy()
         allowed = offered & self.data.is_product & ~products.is_in(exclude).fill_null(False).to_numpy()
         if not self.data.is_product.any():
             raise UbpError("There is nothing to recommend, since the log names no product.")
@@ -92,13 +93,15 @@ class Server:
             raise UbpError("No product is left to recommend. Do the ids in the in-stock list match those in the data?")
         clients = snapshots["client_index"].to_numpy()
         if model is None:
-            ranked = self._recommender().recommend(market, clients, allowed, repeats, k)
-        elif block := self._rankers().get(model):
+            recommender = self._recommender()
+            shelf = Shelf(self.shop, self.shop.today, recommender.horizon_days, allowed)
+            ranked = recommender.recommend(self.shop, shelf, snapshots, repeats, k)
+        elif block := _rankers(self.model).get(model):
             scorer = block_scorer(self.data, block, snapshots)
             ranked = top_products(self.data, scorer, clients, self.as_of, allowed, repeats, k)
         else:
             raise UbpError(
-                f"The published version has no model '{model}'. Name one of {', '.join(EXTRA_ENCODERS)} in "
+                f"The published version has no model '{model}'. Name one of {', '.join(EXTRA_METHODS)} in "
                 "stack.extra_blocks, and `ubp run` trains it."
             )
         names = self.data.warehouse.read("items").join(self.data.warehouse.read("products"), "product_id")
@@ -106,22 +109,25 @@ class Server:
         return ranked.select("client_id", "rank", "product_id", "name", "score").sort("client_id", "rank")
 
     def recommendation_scores(self) -> pl.DataFrame:
-        start = self.data.timeline.holdout_start
-        if str(start) < self.manifest["fitted_until"]:
-            raise UbpError(f"The model was fitted on events after {start}, so there is no hold-out to score it on.")
-        return score_recommender(self.data, self._recommender(), self._rankers(), start, self.manifest["horizon_days"])
+        timeline, model = self.data.timeline, self.backtest_model or self.model
+        if timeline.holdout_start < model.fitted_until:
+            raise UbpError(
+                f"This version has no model fitted without the events from {timeline.holdout_start}, so there is no "
+                "hold-out to score it on. `ubp run` makes one."
+            )
+        data = model.dataset(self.events)
+        return score_recommender(data, _rankers(model), timeline.holdout_start, timeline.backtest_horizon_days)
 
-    def _rankers(self) -> dict[str, Ranker]:
-        return {block.section: block for block in self.model.blocks.values() if isinstance(block, Ranker)}
+    def _sold(self) -> np.ndarray:
+        return np.asarray(self.shop.visits.bought(-1, self.shop.today).sum(0) > 0)
 
     def _recommender(self) -> Recommender:
-        def fit(folder: Path) -> None:
-            fitted = Recommender.fit(
-                self.data, date.fromisoformat(self.manifest["fitted_until"]), self.manifest["horizon_days"]
-            )
-            write_json(folder / "trees.json", fitted.trees.model_to_string())
+        horizon_days = self.model.settings.time.horizon_days
 
-        return Recommender(lightgbm.Booster(model_str=read_json(self._kept("_recommender", [], fit) / "trees.json")))
+        def fit(folder: Path) -> None:
+            Recommender.fit(Shop(self.data, self.model.fitted_until), horizon_days).learner.save(folder / "trees.json")
+
+        return Recommender(Learner.load(self._kept("_recommender", [], fit) / "trees.json"), horizon_days)
 
     def _kept(self, name: str, inputs: list[object], fit: Callable[[Path], None]) -> Path:
         """The folder of a head, which is fitted again whenever the model or its own inputs have changed."""
@@ -133,3 +139,7 @@ class Server:
                 fit(draft)
                 write_json(draft / "fitted_on.json", stamp)
         return folder
+
+
+def _rankers(model: Model) -> dict[str, Ranker]:
+    return {block.section: block for block in model.blocks.values() if isinstance(block, Ranker)}

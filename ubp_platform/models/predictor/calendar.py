@@ -9,10 +9,10 @@ from datetime import date
 
 import numpy as np
 
-from ubp_platform.timeline import DAY
+from ubp_platform.timeline import DAY, MIN_HISTORY_DAYS
 
 EPOCH = date(1970, 1, 1)
-MIN_CLOSED_DAYS, CLOSED_SHARE, MIN_MISSING_BUYERS = 5, 0.1, 20
+MIN_CLOSED_DAYS, CLOSED_SHARE, MIN_MISSING_BUYERS = 4, 0.1, 20
 USUAL_WEEKS, JUDGED_WEEKS = 6, 8
 UNUSUAL_RATIO, UNUSUAL_DEVIATIONS = 1.3, 4
 
@@ -44,13 +44,19 @@ class Calendar:
     def date(self, day: int) -> date:
         return EPOCH + int(self.open_dates[day]) * DAY
 
-    def level_cutoff(self, horizon_days: int) -> int:
-        """The start of the latest finished window that holds no unusual week, or else of the latest of all."""
-        unusual = self._unusual_weeks()
-        for end in range(self.today, horizon_days + 6, -7):
-            if not any(end - horizon_days - 7 < start < end for start in unusual):
-                return end - horizon_days
-        return self.today - horizon_days
+    def before(self, day: int) -> "Calendar":
+        return Calendar(self.open_dates[: day + 1], self.buyers[:day])
+
+    def cutoffs(self, horizon_days: int, count: int, step_days: int = 7) -> list[int]:
+        """Days whose label windows have finished, the latest first."""
+        latest = self.today - horizon_days
+        return list(range(latest, min(latest, MIN_HISTORY_DAYS) - 1, -step_days))[:count] if latest > 0 else []
+
+    def level_cutoff(self, horizon_days: int, cutoffs: list[int] | None = None) -> int:
+        """Where the shop's current rate is read: the latest of the cut-offs whose window holds no unusual week."""
+        cutoffs, unusual = cutoffs or self.cutoffs(horizon_days, JUDGED_WEEKS) or [0], self._unusual_weeks()
+        usual = (day for day in cutoffs if not any(day - 7 < week < day + horizon_days for week in unusual))
+        return next(usual, cutoffs[0])
 
     def notes(self, horizon_days: int) -> list[str]:
         notes = [
@@ -67,18 +73,20 @@ class Calendar:
         ]
 
     def _unusual_weeks(self) -> dict[int, float]:
-        """Recent weeks far from those before them, and since undone. A change that has lasted is the current rate."""
+        """Recent weeks far from those before them. A change that has lasted, or that comes monthly, is not unusual."""
         weeks = self.buyers[self.today % 7 :].reshape(-1, 7)
         found = {}
         for week in range(max(2, len(weeks) - JUDGED_WEEKS), len(weeks)):
             earlier = weeks[max(0, week - USUAL_WEEKS) : week]
-            total, usual = weeks[week].sum() + 1, np.median(earlier.sum(1)) + 1
+            totals, usual = weeks.sum(1) + 1, np.median(earlier.sum(1)) + 1
+            if abs(change := np.log(totals[week] / usual)) < np.log(UNUSUAL_RATIO):
+                continue
             latest = slice(4 if week == len(weeks) - 1 else 0, 7)
             now = (weeks[-1, latest].sum() + 1) / (np.median(earlier[:, latest].sum(1)) + 1)
-            change = np.log(total / usual)
-            is_far = abs(change) > np.log(UNUSUAL_RATIO) and abs(total - usual) > UNUSUAL_DEVIATIONS * np.sqrt(usual)
-            if is_far and np.log(now) / change < 0.5:
-                found[self.today - 7 * (len(weeks) - week)] = float(total / usual)
+            month_before = totals[max(0, week - 5) : max(0, week - 3)] / usual
+            is_alone = (np.log([now, *month_before]) / change < 0.5).all()
+            if is_alone and abs(totals[week] - usual) > UNUSUAL_DEVIATIONS * np.sqrt(usual):
+                found[self.today - 7 * (len(weeks) - week)] = float(totals[week] / usual)
         return found
 
 

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from ubp_platform.models.predictor.learner import Learner, joined, recency_weights, taken
 from ubp_platform.models.predictor.past import Features, ratio, rhythm
 from ubp_platform.models.predictor.shop import Shop
-from ubp_platform.models.predictor.visits import PURCHASE
+from ubp_platform.models.predictor.visits import PURCHASE, present
 
 CUTOFFS, LABELS_PER_CUTOFF = 16, 1_000
 WITHDRAWN_ODDS = 1e-3  # before a silence is heard; each sale that it lacks multiplies them by e
@@ -26,13 +26,13 @@ class Sales:
             (np.ones(len(visits.day), np.float32), (visits.day.clip(0), np.arange(len(visits.day)))),
             (shop.today, len(visits.day)),
         )
-        self.daily = by_day @ (visits.items @ members).sign()  # days by labels: buyers
+        self.daily = by_day @ present(visits.items @ members)  # days by labels: buyers
         self.daily_buyers = by_day.sum(1)
 
     def buyers(self, start: int, end: int) -> tuple[np.ndarray, int]:
         """How many clients bought each label on these days, and how many bought anything."""
         bought = self.visits.bought(start, end)
-        return (bought @ self.members).sign().sum(0), np.count_nonzero(np.diff(bought.indptr))
+        return present(bought @ self.members).sum(0), np.count_nonzero(np.diff(bought.indptr))
 
     def trend(self, cutoff: int, horizon_days: int) -> tuple[Features, np.ndarray]:
         """Features of each label; and a first guess at the logit of its share of the next window's buyers."""
@@ -75,7 +75,7 @@ class Demand:
     def fit(cls, shop: Shop, members: sparse.csr_array, horizon_days: int) -> "Demand":
         sales, rng, parts = Sales(shop, members), np.random.default_rng(shop.data.config.seed), []
         # Cut-offs fall on every weekday, since a refresh does, and a product's life may be counted in weeks.
-        for cutoff in shop.cutoffs(horizon_days, CUTOFFS, step_days=6):
+        for cutoff in shop.calendar.cutoffs(horizon_days, CUTOFFS, step_days=6):
             (features, guess), (buyers, everyone) = (
                 sales.trend(cutoff, horizon_days),
                 sales.buyers(cutoff, cutoff + horizon_days),

@@ -33,6 +33,9 @@ class Learner:
         """Before the link function, and without the offsets that it was fitted with."""
         return predict_trees(self.trees, _matrix(features, self.trees.feature_name()), raw=True)
 
+    def probability(self, features: Features) -> np.ndarray:
+        return np.asarray(expit(self.score(features)))
+
     def save(self, file: Path) -> None:
         write_json(file, self.trees.model_to_string())
 
@@ -53,9 +56,18 @@ def recency_weights(age_days: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp2((age_days.min() - age_days) / AGE_HALF_LIFE_DAYS))
 
 
-def logit_shift(logits: np.ndarray, outcomes: np.ndarray) -> float:
-    """What to add to the logits, so that they foretell as many of the outcomes as there were."""
-    return float(brentq(lambda shift: expit(logits + shift).sum() - outcomes.sum() + LEVEL_PRIOR * shift, -1e5, 1e5))
+def logit_shift(logits: np.ndarray, rate: float) -> float:
+    """What to add to the logits, so that their probabilities have this mean."""
+    return float(brentq(lambda shift: (expit(logits + shift) - rate).sum() + LEVEL_PRIOR * shift, -1e6, 1e6))
+
+
+def log_shift(expected: np.ndarray, actual: np.ndarray) -> float:
+    """The same for the logarithms of amounts. Each counts up to a cap, so that one huge order sets no level."""
+    large = np.quantile(expected, 0.98)
+    wanted, found = (
+        each.clip(max=10 * large).mean() * len(expected) + LEVEL_PRIOR * large for each in (actual, expected)
+    )
+    return float(np.log(wanted / found))
 
 
 def _varies(values: np.ndarray) -> bool:

@@ -1,17 +1,17 @@
-"""Shop-wide facts at a cut-off, from a sample's earlier events: what is rising, and what goes with what."""
+"""Shop-wide facts at a cut-off, from a sample's earlier events: what sells, what is rising, and who buys it."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
+from ubp_platform.features import linear
 from ubp_platform.models.predictor.past import HALF_LIVES_DAYS, LONG_DAYS, SHORT_DAYS, Features, Past, ratio
-from ubp_platform.models.predictor.visits import PURCHASE
+from ubp_platform.models.predictor.similarity import Matrices, Similarity, unit_rows
+from ubp_platform.models.predictor.visits import PURCHASE, present
 
-MAX_SIMILAR_ITEMS, MAX_EASE_ITEMS = 3_000, 1_000  # the most popular, from which collaborative scores are read
 MAX_LINKED_LABELS = 1_500  # the most popular, which get collaborative scores
-EASE_PENALTY = 3  # in units of the Gram matrix's mean diagonal
 ITEM_FACTS = ("items_popularity", "items_trend", "items_buyers_activity", "items_age")
 
 
@@ -20,9 +20,9 @@ class LabelFacts:
     members: sparse.csr_array  # items by labels
     features: Features
     text: np.ndarray
-    categories: sparse.csr_array
-    link: np.ndarray  # each label's column in the `similarities`, or -1
-    similarities: dict[str, np.ndarray]  # popular items by linked labels
+    category: np.ndarray  # where most of its sales are, or -1
+    link: np.ndarray  # its column in the `weights`, or -1
+    weights: Matrices
 
 
 class Market:
@@ -32,11 +32,8 @@ class Market:
         self.activity = np.log1p(past.activity["purchase_days_decayed_30d"])
 
     @cached_property
-    def popular(self) -> np.ndarray:
-        """Items, the most popular first."""
-        seen = np.flatnonzero(self.long_sales)
-        shares = sum(sales[seen] / (sales.sum() + 1e-9) for sales in (self.long_sales, self.short_sales))
-        return seen[np.argsort(-shares, kind="stable")[:MAX_SIMILAR_ITEMS]]
+    def similarity(self) -> Similarity:
+        return Similarity(self.past, sum(sales / (sales.sum() + 1e-9) for sales in (self.long_sales, self.short_sales)))
 
     def client_features(self, past: Past) -> Features:
         """Their activity, and what the shop says of their items: popular, rising, bought by the active, long sold."""
@@ -46,10 +43,10 @@ class Market:
     def describe(self, members: sparse.csr_array) -> LabelFacts:
         """`members` is items by labels."""
         past, catalogue = self.past, self.past.catalogue
-        holds = (past.visits.items @ members).sign()
+        holds = present(past.visits.items @ members)
         long, short = past.decayed(holds, LONG_DAYS), past.decayed(holds, SHORT_DAYS)
         clients, visits = np.bincount(long.indices, minlength=members.shape[1]), holds.sum(0)
-        mix = unit_columns(sparse.diags_array(self.long_sales + 0.01) @ members, order=1).T  # labels by items
+        mix = unit_rows(members.T * (self.long_sales + 0.01), order=1)  # labels by items
         features = {}
         for days in HALF_LIVES_DAYS:
             weights = np.exp2(-past.age / days) * (past.visits.kind == PURCHASE)
@@ -66,34 +63,15 @@ class Market:
         linked = np.argsort(-features["share_30d"], kind="stable")[:MAX_LINKED_LABELS]
         link = np.full(members.shape[1], -1)
         link[linked] = np.arange(len(linked))
-        similarities = self._similarities(members[:, linked], long[:, linked], short[:, linked])
-        return LabelFacts(members, features, mix @ catalogue.text, mix @ catalogue.category, link, similarities)
-
-    def _similarities(
-        self, members: sparse.csr_array, long: sparse.csr_array, short: sparse.csr_array
-    ) -> dict[str, np.ndarray]:
-        """How each popular item goes with having a label. A label's own items are left to the client's own history."""
-        outside = members[self.popular].toarray() == 0
-        items_long, items_short = (profile[:, self.popular] for profile in (self.past.long, self.past.short))
-        long, short, by_item = unit_columns(long), unit_columns(short), unit_columns(items_long).T.tocsr()
-        found = {
-            "long": (by_item @ long).toarray() * outside,
-            "recent": (by_item @ short).toarray() * outside,
-            "short": (unit_columns(items_short).T.tocsr() @ short).toarray() * outside,
-        }
-        # EASE (Steck, 2019): a ridge regression of each label on the items, with its own taken out in closed form.
-        inputs = ease_inputs(items_long)
-        gram = dense(inputs.T @ inputs)
-        gram[np.diag_indices_from(gram)] += EASE_PENALTY * np.trace(gram) / max(1, len(gram)) + 1e-3
-        inverse, outside = linalg.inv(gram, check_finite=False), outside[:MAX_EASE_ITEMS]
-        for name, targets in (("ease_long", long), ("ease_recent", short)):
-            weights = inverse @ dense(targets.T @ inputs).T
-            found[name] = (weights - inverse @ (weights * ~outside / np.diag(inverse)[:, None])) * outside
-        return found
+        weights = self.similarity.weights(members[:, linked], long[:, linked], short[:, linked])
+        labels, categories = (mix @ catalogue.category > 0.5).nonzero()
+        category = np.full(members.shape[1], -1)
+        category[labels] = categories
+        return LabelFacts(members, features, linear.unit_rows(mix @ catalogue.text), category, link, weights)
 
     @cached_property
     def _item_facts(self) -> np.ndarray:
-        past, has = self.past, self.past.long.sign()
+        past, has = self.past, present(self.past.long)
         clients, total = has.sum(0), self.long_sales.sum() + 1e-9
         activity = self.activity @ has
         facts = (
@@ -103,21 +81,3 @@ class Market:
             np.log1p(past.age @ past.visits.items / past.visits.items.sum(0).clip(1)),
         )
         return np.column_stack(facts).astype(np.float32)
-
-
-def ease_inputs(popular_profiles: sparse.csr_array) -> sparse.csr_array | np.ndarray:
-    return compact(unit_columns(popular_profiles[:, :MAX_EASE_ITEMS].T).T)
-
-
-def unit_columns(matrix: sparse.sparray, order: int = 2) -> sparse.csr_array:
-    lengths = matrix.power(order).sum(0) ** (1 / order)
-    return sparse.csr_array(matrix @ sparse.diags_array(1 / lengths.clip(1e-9), dtype=np.float32))
-
-
-def compact(matrix: sparse.csr_array) -> sparse.csr_array | np.ndarray:
-    """Whichever form multiplies faster."""
-    return matrix.toarray() if matrix.nnz > 0.03 * np.prod(matrix.shape) else matrix
-
-
-def dense(matrix: sparse.sparray | np.ndarray) -> np.ndarray:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

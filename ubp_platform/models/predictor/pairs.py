@@ -3,12 +3,18 @@
 import numpy as np
 from scipy import sparse
 
-from ubp_platform.features.linear import unit_rows
-from ubp_platform.models.predictor.market import LabelFacts, Market, compact, ease_inputs
+from ubp_platform.models.predictor.market import LabelFacts, Market
 from ubp_platform.models.predictor.past import Features, Past, rhythm
 from ubp_platform.models.predictor.visits import KINDS, PURCHASE
 
 BRIEF_HISTORY = ("days_decayed_3d", "days_decayed_30d", "days", "days_since_last")  # of visits that are not purchases
+PROFILES = {  # which of the client's profiles each collaborative score reads
+    "similar_long": "long",
+    "similar_recent": "long",
+    "similar_short": "short",
+    "ease_long": "ease",
+    "ease_recent": "ease",
+}
 
 
 def pair_features(market: Market, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
@@ -46,26 +52,18 @@ def _own_history(past: Past, kind: int, members: sparse.csr_array, rows: np.ndar
 
 def _affinities(market: Market, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
     """How well the label goes with the rest of the client's history: by co-purchase, by name and by category."""
-    clients, rows = np.unique(rows, return_inverse=True)
-    long, short = (profile[clients][:, market.popular] for profile in (past.long, past.short))
-    link, features = labels.link[columns], {}
-    cells = rows * (labels.link.max() + 1) + link
-    unlinked = np.where(link < 0, np.nan, 0).astype(np.float32)
+    clients, places = np.unique(rows, return_inverse=True)
+    profiles, link, features = market.similarity.profiles(past, clients), labels.link[columns], {}
+    cells, unlinked = places * (labels.link.max() + 1) + link, np.where(link < 0, np.float32("nan"), np.float32(0))
+    for name, profile in PROFILES.items():
+        features[name] = (profiles[profile] @ labels.weights[name]).take(cells) + unlinked
+        if profile != "ease":
+            features[f"{name}_mean"] = features[name] / (profiles[profile].sum(1) + 0.3)[places]
+    if len(past.catalogue.kinds) > 1:  # the cube picks out the closest item, such as a product's own page
+        features["similar_closest"] = (profiles["short"] @ labels.weights["similar_long"] ** 3).take(cells) + unlinked
 
-    def score(profiles: sparse.csr_array | np.ndarray, similarity: np.ndarray) -> np.ndarray:
-        return np.asarray((profiles @ similarity).take(cells) + unlinked)
-
-    for profile, names in ((long, ("long", "recent")), (short, ("short",))):
-        inputs, totals = compact(profile), profile.sum(1)[rows] + 0.3
-        for name in names:
-            features[f"similar_{name}"] = score(inputs, labels.similarities[name])
-            features[f"similar_{name}_mean"] = features[f"similar_{name}"] / totals
-    inputs = ease_inputs(long)
-    features |= {name: score(inputs, labels.similarities[name]) for name in ("ease_long", "ease_recent")}
-    if len(past.catalogue.kinds) > 1:
-        features["similar_closest"] = score(short, labels.similarities["long"] ** 3)  # such as a product's own page
-
-    categories, cells = past.categories[clients], rows * labels.members.shape[1] + columns
-    features["in_category"] = (categories @ labels.categories.T).toarray().take(cells)
-    features["in_category_share"] = features["in_category"] / (categories.sum(1)[rows] + 0.5)
-    return features | {"similar_name": (past.text[clients] @ unit_rows(labels.text).T).take(cells)}
+    category, features["in_category"] = labels.category[columns], np.full(len(rows), np.nan, np.float32)
+    if (has := category >= 0).any():
+        features["in_category"][has] = past.categories[rows[has], category[has]]
+    features["in_category_share"] = features["in_category"] / (past.categories.sum(1) + 0.5)[rows]
+    return features | {"similar_name": np.einsum("pw,pw->p", past.text[rows], labels.text[columns])}

@@ -39,7 +39,9 @@ class Past:
         """From visits by anything to clients by it: the logarithm of a decayed count."""
         weights = self.visits.by_client(np.exp2(-self.age / half_life_days) * (self.age <= 10 * half_life_days))
         weights.eliminate_zeros()
-        return (weights @ contents).log1p()
+        counts = weights @ contents
+        np.log1p(counts.data, out=counts.data)
+        return counts
 
     @cached_property
     def long(self) -> sparse.csr_array:
@@ -55,7 +57,7 @@ class Past:
 
     @cached_property
     def categories(self) -> sparse.csr_array:
-        return self.long @ self.catalogue.category
+        return (self.long @ self.catalogue.category).sorted_indices()
 
     @cached_property
     def activity(self) -> Features:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,8 +15,10 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
 from ubp_platform.files import read_json, write_json
+from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.predictor.learner import CLIENT_TREES, Learner, joined, logit_shift, recency_weights, taken
 from ubp_platform.models.predictor.market import LabelFacts, Market
+from ubp_platform.models.predictor.network import Network
 from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features
 from ubp_platform.models.predictor.propensity import LABELS_PER_CUTOFF, Propensity, pair_examples
@@ -35,20 +36,20 @@ class Predictor:
     propensity: Propensity | None  # none where the purchases name no product
     typical: dict[str, float]  # each of churn's features, for the median buyer
     notes: list[str]
-    network: Any
+    network: Network
     _latest: "Forecast | None" = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def fit(cls, data: Dataset, until: date, network: Any) -> "Predictor":
+    def fit(cls, data: Dataset, until: date, network: ContrastiveEncoder | None) -> "Predictor":
         shop, horizon_days = Shop(data, until), data.config.time.horizon_days
         families = {attribute: shop.labels(attribute) for attribute in LABELS_PER_CUTOFF}
-        cutoffs, rng = shop.cutoffs(horizon_days, CHURN_CUTOFFS), np.random.default_rng(data.config.seed)
+        cutoffs, rng = shop.calendar.cutoffs(horizon_days, CHURN_CUTOFFS), np.random.default_rng(data.config.seed)
         clients, pairs = [], []
         for cutoff in track(cutoffs, "predictor", len(cutoffs)):
             market = shop.market(cutoff, horizon_days)
             clients.append(_balanced(*_churn_examples(shop, market), rng))
             clients[-1]["age"] = np.full(len(clients[-1]["churned"]), shop.today - cutoff)
-            if len(pairs) < PAIR_CUTOFFS and (found := pair_examples(shop, market, families, rng)):
+            if len(pairs) < PAIR_CUTOFFS and (found := pair_examples(shop, market, Network(network), families, rng)):
                 pairs.append(found)
         if not sum(len(part["age"]) for part in clients):
             raise UbpError(f"There is nothing to learn churn from: nobody bought {horizon_days} days before {until}.")
@@ -60,7 +61,7 @@ class Predictor:
         if cycle := shop.visits.cycle_days():
             notes.append(cycle_note(cycle, horizon_days))
         propensity = Propensity.fit(shop, pairs, horizon_days) if pairs else None
-        return cls(horizon_days, churn, propensity, {name: latest[name] for name in rows}, notes, network)
+        return cls(horizon_days, churn, propensity, {name: latest[name] for name in rows}, notes, Network(network))
 
     def at(self, data: Dataset, as_of: date) -> "Forecast":
         """The shop-wide facts are kept for the next call, which is often for the next shard."""
@@ -99,10 +100,10 @@ class Predictor:
             self.propensity.save(folder)
 
     @classmethod
-    def load(cls, folder: Path, network: Any) -> "Predictor":
+    def load(cls, folder: Path, network: ContrastiveEncoder | None) -> "Predictor":
         propensity = Propensity.load(folder) if (folder / "buyers.json").exists() else None
         facts = read_json(folder / "predictor.json")
-        return cls(churn=Learner.load(folder / "churn.json"), propensity=propensity, network=network, **facts)
+        return cls(churn=Learner.load(folder / "churn.json"), propensity=propensity, network=Network(network), **facts)
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,13 @@ class Forecast:
 
     @cached_property
     def churn_shift(self) -> float:
-        horizon_days = self.predictor.horizon_days
-        market = self.shop.market(self.shop.calendar.level_cutoff(horizon_days), horizon_days)
-        features, churned = _churn_examples(self.shop, market)
-        return logit_shift(self.predictor.churn.score(features), churned) if len(churned) else 0
+        """What brings churn to the shop's current rate: the trees' error on the latest usual window."""
+        shop, horizon_days = self.shop, self.predictor.horizon_days
+        cutoff = shop.calendar.level_cutoff(horizon_days)
+        features, churned = _churn_examples(shop, shop.market(cutoff, horizon_days))
+        if cutoff < shop.today - horizon_days:  # an unusual week since then has moved today's features
+            features = _churn_examples(shop, self.market)[0]
+        return logit_shift(self.predictor.churn.score(features), churned.mean()) if len(churned) else 0
 
     @cached_property
     def candidates(self) -> dict[str, tuple[pl.Series, Labels]]:
@@ -156,9 +160,11 @@ class Forecast:
         parts = []
         for chunk, past in self.shop.chunks(self.market, clients, len(labels.levels)):
             columns, rows = np.indices((len(labels.levels), len(chunk))).reshape(2, -1)
-            scores = self.predictor.propensity.buyers.score(
-                pair_features(self.market, labels.facts, past, rows, columns)
+            features = pair_features(self.market, labels.facts, past, rows, columns)
+            features |= self.predictor.network.features(
+                self.shop, past.cutoff, chunk, labels.facts.members, rows, columns
             )
+            scores = self.predictor.propensity.buyers.score(features)
             parts.append(expit(scores.reshape(-1, len(chunk)).T + labels.levels).astype(np.float32))
         return np.vstack(parts)
 

@@ -13,12 +13,14 @@ from scipy import sparse
 from ubp_platform.models.predictor.demand import Demand, draw
 from ubp_platform.models.predictor.learner import Learner, joined
 from ubp_platform.models.predictor.market import Market
+from ubp_platform.models.predictor.network import Network
 from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features
 from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.models.predictor.visits import present
 
 LABELS_PER_CUTOFF = {"product": 150, "category": 70, "price": 20}
-BUYERS_PER_LABEL, OTHERS_PER_LABEL = 40, 80
+BUYERS_PER_LABEL, OTHERS_PER_LABEL, MAX_OTHERS = 40, 80, 2_000
 TREES = {
     "rounds": 100,
     "learning_rate": 0.1,
@@ -52,7 +54,7 @@ class Propensity:
 
 
 def pair_examples(
-    shop: Shop, market: Market, families: dict[str, sparse.csr_array], rng: np.random.Generator
+    shop: Shop, market: Market, network: Network, families: dict[str, sparse.csr_array], rng: np.random.Generator
 ) -> Features:
     """For some labels that sold in the market's window: a sample of their buyers, and of everyone else."""
     past, cutoff = shop.past(market, shop.learners[1]), market.past.cutoff
@@ -60,7 +62,7 @@ def pair_examples(
     future = shop.learners[1].bought(cutoff, cutoff + past.horizon_days)[known]
     members = sparse.hstack(
         [
-            labels[:, draw((future @ labels).sign().sum(0) ** 2, LABELS_PER_CUTOFF[attribute], rng)]
+            labels[:, draw(present(future @ labels).sum(0) ** 2, LABELS_PER_CUTOFF[attribute], rng)]
             for attribute, labels in families.items()
         ],
         format="csr",
@@ -68,10 +70,11 @@ def pair_examples(
     if not members.shape[1]:
         return {}
     bought = (future @ members).toarray() > 0
-    buyers = bought.sum(0)
-    others = len(known) - buyers + 1
-    kept = np.minimum(buyers, BUYERS_PER_LABEL), np.minimum(others, OTHERS_PER_LABEL)
-    chance = np.where(bought, np.float32(kept[0] / buyers), np.float32(kept[1] / others))
+    # The others come from one pool, since the network's cost is by the client.
+    others = ~bought & (rng.permutation(len(known)) < MAX_OTHERS)[:, None]
+    kept = [np.minimum(side.sum(0), limit) for side, limit in ((bought, BUYERS_PER_LABEL), (others, OTHERS_PER_LABEL))]
+    chance = bought * np.float32(kept[0] / bought.sum(0)) + others * np.float32(kept[1] / others.sum(0).clip(1))
     columns, rows = np.nonzero((rng.random(bought.shape, np.float32) < chance).T)
     features = pair_features(market, market.describe(members), past, known[rows], columns)
-    return features | {"bought": bought[rows, columns], "offset": np.log(kept[0] / kept[1])[columns]}
+    features |= network.features(shop, cutoff, shop.learners[0], members, known[rows], columns)
+    return features | {"bought": bought[rows, columns], "offset": np.log(kept[0] / kept[1].clip(1))[columns]}

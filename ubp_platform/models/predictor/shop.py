@@ -14,7 +14,7 @@ from ubp_platform.models.predictor.calendar import EPOCH, Calendar
 from ubp_platform.models.predictor.market import Market
 from ubp_platform.models.predictor.past import Catalogue, Past
 from ubp_platform.models.predictor.visits import PURCHASE, Visits, events_before, kind_of
-from ubp_platform.timeline import MIN_HISTORY_DAYS, SECONDS_PER_DAY
+from ubp_platform.timeline import SECONDS_PER_DAY
 
 MAX_CLIENTS, MAX_EVENTS = 60_000, 2_500_000  # of a sample
 MIN_REQUESTED = 1_000  # with fewer requested clients than this, the others are learned from as well
@@ -51,11 +51,6 @@ class Shop:
         """Items by every value of `product`, `category` or `price`."""
         values = self.data.items[attribute].rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
         return indicator(values - 1, int(values.max()))
-
-    def cutoffs(self, horizon_days: int, count: int, step_days: int = 7) -> list[int]:
-        """Days whose label windows have finished, the latest first."""
-        latest = self.today - horizon_days
-        return list(range(latest, min(latest, MIN_HISTORY_DAYS) - 1, -step_days))[:count] if latest > 0 else []
 
     def market(self, cutoff: int, horizon_days: int) -> Market:
         return Market(Past(self.visits, cutoff, horizon_days, self.catalogue))

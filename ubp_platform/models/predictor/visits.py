@@ -68,6 +68,11 @@ class Visits:
         return usual if np.mean(abs(gaps - usual) <= usual // 14) >= MIN_CYCLE_SHARE else None
 
 
+def present(counts: sparse.csr_array) -> sparse.csr_array:
+    """1 for each entry of a sparse product. SciPy's `sign` would sort them first."""
+    return sparse.csr_array((np.ones(counts.nnz, np.float32), counts.indices, counts.indptr), counts.shape)
+
+
 def events_before(history: History, clients: np.ndarray, date: int) -> tuple[np.ndarray, np.ndarray]:
     """For each event of these clients before a date (in days since 1970): its client's row, and its place."""
     starts = history.position(clients)

@@ -1,0 +1,68 @@
+"""A task that is declared in the settings, or `spend`: whom it is about, what it counts, and its features."""
+
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from ubp_platform.config.source import OwnTask
+from ubp_platform.errors import UbpError
+from ubp_platform.models.predictor.learner import taken
+from ubp_platform.models.predictor.market import Market
+from ubp_platform.models.predictor.pairs import pair_features
+from ubp_platform.models.predictor.past import Features, Past
+from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.models.predictor.visits import PURCHASE, events_before
+from ubp_platform.schema import EVENT_NAMES
+from ubp_platform.timeline import SECONDS_PER_DAY
+
+PAST_WINDOWS = (1, 4, 16)
+
+
+class DeclaredTask:
+    def __init__(self, shop: Shop, task: OwnTask) -> None:
+        self.shop, self.task, items = shop, task, shop.data.items
+        for kind, wanted in (("product", task.products), ("category", task.categories)):
+            if unknown := set(wanted) - set(items[kind].filter(items[kind].is_in(wanted))):
+                raise UbpError(
+                    f"The data has no {kind} {', '.join(map(repr, sorted(unknown)))}. The table products lists them."
+                )
+        self.has_label = bool(task.products or task.categories)
+        named = items["product"].is_in(task.products) | items["category"].is_in(task.categories)
+        self.counts = named.fill_null(False).to_numpy() | (not self.has_label)  # for each item
+        members = sparse.csr_array(self.counts[:, None].astype(np.float32))
+        self._label_facts = lru_cache(1)(lambda market: market.describe(members))
+
+    def daily(self, clients: pl.DataFrame) -> sparse.csr_array:
+        """Clients by the shop's days: what the task measures."""
+        history, calendar = self.shop.data.history, self.shop.calendar
+        rows, events = events_before(history, clients["client_index"].to_numpy(), calendar.open_dates[-1])
+        is_of_type = np.equal(history.event_types, EVENT_NAMES.get(self.task.event, self.task.event))
+        kept = is_of_type[history.kind[events]] & self.counts[history.item[events]]
+        rows, events = rows[kept], events[kept]
+        values = history.amount[events].astype(float) if self.task.measure == "amount" else np.ones(len(events))
+        days = calendar.days(history.second(events) // SECONDS_PER_DAY).clip(0)
+        return sparse.csr_array((values, (rows, days)), (len(clients), calendar.today))
+
+    def eligible(self, past: Past) -> np.ndarray:
+        """The rows of the clients that the task is about."""
+        counted = (past.visits.kind == PURCHASE) | (self.task.who == "all")
+        dates = self.shop.calendar.open_dates
+        age_days = dates[past.cutoff] - dates[past.visits.day.clip(0)]
+        return np.unique(past.visits.client[counted & (age_days <= (self.task.active_within_days or np.inf))])
+
+    def features(self, market: Market, past: Past, daily: sparse.csr_array, rows: np.ndarray) -> Features:
+        """With the client's own past of what is measured; and `scale`, a first guess at an amount or a count."""
+        if self.has_label:
+            features = pair_features(market, self._label_facts(market), past, rows, np.zeros_like(rows))
+        else:
+            features = taken(market.client_features(past), rows)
+        known = past.age[np.searchsorted(past.visits.client, rows)] / past.horizon_days
+        for windows in PAST_WINDOWS:
+            total = daily[:, max(0, past.cutoff - windows * past.horizon_days) : past.cutoff].sum(1)[rows]
+            features[f"total_of_{windows}"] = total
+            features[f"mean_of_{windows}"] = total.clip(0) / (np.minimum(known, windows) + 1)
+        if self.task.measure != "any":
+            features["scale"] = 0.5 + (features["mean_of_4"] + features["mean_of_16"]) / 2
+        return features
