@@ -62,7 +62,7 @@ class Timeline:
                 f"time.horizon_days (now {time.horizon_days}; a run needs two horizons and {MIN_HISTORY_DAYS} days)."
             )
         # The networks' item SVD is fitted on the events before the first cut-off, so a long log leaves it more of them.
-        earliest = max(earliest, min(self.first_day + (until - self.first_day).days // 3 * DAY, latest - horizon))
+        earliest = max(earliest, min(self.first_day + (until - self.first_day).days // 4 * DAY, latest - horizon))
         room = (latest - horizon - earliest) // step + 2
         stack = [latest - index * step for index in range(min(time.stack_cutoffs, room // 2))]
         encoders = [stack[-1] - horizon - index * step for index in range(time.encoder_cutoffs)]

@@ -36,8 +36,8 @@ class SequenceModel(Training):
     layers: PositiveInt = 2
     heads: Literal[1, 2, 4, 8] = 2
     feed_forward: PositiveInt = 128
-    max_tokens: PositiveInt = 32
-    max_events_per_token: PositiveInt = 24
+    max_tokens: PositiveInt = 4
+    max_events_per_token: PositiveInt = 16
     pool_baskets: bool = True
     max_learned_ids: PositiveInt = 4_000
     time_bins: PositiveInt = 16
@@ -45,9 +45,10 @@ class SequenceModel(Training):
 
 class Contrastive(SequenceModel):
     epochs: PositiveInt = 3
-    max_steps: PositiveInt = 300
+    max_steps: PositiveInt = 320
     batch_size: PositiveInt = 128
-    learning_rate: PositiveFloat = 1e-2
+    learning_rate: PositiveFloat = 2e-2
+    max_learned_ids: PositiveInt = 12_000
     temperature: PositiveFloat = 0.1
     pooling: Literal["lstm", "mean"] = "lstm"
     clients: Literal["weighted", "relevant", "unweighted"] = "weighted"
@@ -55,10 +56,9 @@ class Contrastive(SequenceModel):
 
 class Multitask(SequenceModel):
     epochs: PositiveInt = 3
-    max_steps: PositiveInt = 200
+    max_steps: PositiveInt = 100
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 2e-3
-    max_tokens: PositiveInt = 16
     fused_width: PositiveInt = 256
     experts: PositiveInt = 2
     expert_width: PositiveInt = 64
@@ -66,7 +66,7 @@ class Multitask(SequenceModel):
 
 class Propensity(Training):
     epochs: PositiveInt = 10
-    max_steps: PositiveInt = 500
+    max_steps: PositiveInt = 240
     batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 1e-2
 
@@ -133,7 +133,7 @@ class Velf(Training):
 
 class Stack(Training):
     epochs: PositiveInt = 6
-    max_steps: PositiveInt = 160
+    max_steps: PositiveInt = 80
     batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 2e-3
     merged_only: bool = False

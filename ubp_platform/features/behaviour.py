@@ -15,14 +15,16 @@ LABEL_HISTORY_COLUMNS = cs.starts_with("purchases_of_top_")
 FACTOR_FIELDS = {"purchase": ("product", "category", "price"), "cart": ("product",), "view": ("product", "url")}
 
 
-def behaviour_features(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
-    """One row for each snapshot, in order, for the event types and fields that training saw."""
+def activity_features(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
+    """One row for each snapshot, in order, for the event types that training saw."""
+    activity = data.sql_features("activity_features", snapshots)
+    seen = tuple(f"{event_type}_" for event_type in data.item_vectors.event_types)
+    return activity.select(name for name in activity.columns if name.startswith(seen))
 
+
+def behaviour_features(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
     def compute() -> pl.DataFrame:
-        activity = data.sql_features("activity_features", snapshots)
-        seen = tuple(f"{event_type}_" for event_type in data.item_vectors.event_types)
-        activity = activity.select(name for name in activity.columns if name.startswith(seen))
-        return activity.hstack(_factors_and_label_history(data, snapshots))
+        return activity_features(data, snapshots).hstack(_factors_and_label_history(data, snapshots))
 
     return data.remembered("behaviour_features", snapshots, compute)
 

@@ -15,6 +15,7 @@ from ubp_platform.features.text import SentenceModel, TextEncoder
 from ubp_platform.files import read_json, write_json
 
 FIELDS = ("product", "url", "category", "price")
+CONTENT_FIELDS = ("product", "url")
 SVD_HALF_LIFE_DAYS = 112
 MAX_SVD_CLIENTS = 100_000
 
@@ -34,28 +35,36 @@ def positions(values: pl.Series, vocabulary: list[str]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ItemVectors:
-    """Vocabularies, most frequent first, with an SVD vector for each entry; and the text encoder."""
+    """Vocabularies, most frequent first, with SVD vectors for each entry; and the text encoder.
+
+    `factors` are fitted on all events, the training examples' label windows too, so nothing that trains may read them.
+    The networks read `early_factors`, which are fitted on the events before the first example's cut-off.
+    """
 
     event_types: list[str]
     vocabularies: dict[str, list[str]]
     factors: dict[str, np.ndarray]
+    early_factors: dict[str, np.ndarray]
     text: TextEncoder
 
     @classmethod
     def fit(
-        cls, items: pl.DataFrame, history: History, clients: np.ndarray, fit_end: int, config: Config
+        cls, items: pl.DataFrame, history: History, clients: np.ndarray, first_cutoff: int, fit_end: int, config: Config
     ) -> "ItemVectors":
         settings = config.features
         clients = clients[:: len(clients) // MAX_SVD_CLIENTS + 1]
         counts = history.decayed_counts(clients, fit_end, SVD_HALF_LIFE_DAYS, len(items))
         seen = items.with_columns(weight=np.bincount(counts.indices, minlength=len(items))).filter(pl.col("weight") > 0)
-        vocabularies, factors = {}, {}
+        early_counts = history.decayed_counts(clients, first_cutoff, SVD_HALF_LIFE_DAYS, len(items))
+        vocabularies, factors, early_factors = {}, {}, {}
         for field in FIELDS:
             frequent = seen.drop_nulls(field).group_by(field).agg(pl.col("weight").sum())
             frequent = frequent.sort("weight", field, descending=[True, False]).head(settings.max_vocabulary)
             vocabulary = vocabularies[field] = frequent[field].to_list()
-            matrix = counts @ indicator(positions(items[field], vocabulary), len(vocabulary))
-            factors[field] = principal_axes(matrix.log1p().sorted_indices(), settings.svd_width, config.seed)
+            spread = indicator(positions(items[field], vocabulary), len(vocabulary))
+            factors[field] = _factors(counts @ spread, config)
+            if field in CONTENT_FIELDS:
+                early_factors[field] = _factors(early_counts @ spread, config)
         event_types = [
             name
             for name in history.event_types
@@ -65,11 +74,15 @@ class ItemVectors:
             event_types,
             vocabularies,
             factors,
+            early_factors,
             TextEncoder.fit(seen["text"], settings.text_width, settings.text_model, config.seed),
         )
 
     def save(self, folder: Path) -> None:
-        save_file(self.factors | {"text": np.ascontiguousarray(self.text.table)}, folder / "vectors.safetensors")
+        early = {f"early_{field}": factors for field, factors in self.early_factors.items()}
+        save_file(
+            self.factors | early | {"text": np.ascontiguousarray(self.text.table)}, folder / "vectors.safetensors"
+        )
         write_json(
             folder / "vocabularies.json",
             {
@@ -87,7 +100,8 @@ class ItemVectors:
         # Format 1 kept only the text model's name.
         model = str(folder / "text_model") if (folder / "text_model").exists() else words.get("text_model")
         text = TextEncoder(words["text"], vectors.pop("text"), SentenceModel(model) if model else None)
-        return cls(words["event_types"], words["fields"], vectors, text)
+        early = {field: vectors.pop(f"early_{field}", vectors[field]) for field in CONTENT_FIELDS}  # it had one SVD
+        return cls(words["event_types"], words["fields"], vectors, early, text)
 
     def locate(self, items: pl.DataFrame) -> dict[str, np.ndarray]:
         return {field: positions(items[field], self.vocabularies[field]) for field in FIELDS}
@@ -95,9 +109,17 @@ class ItemVectors:
     def content(self, items: pl.DataFrame) -> np.ndarray:
         """Items by content width: the SVD vector of the product or URL, then the text vector. Unknown parts are 0."""
         places = self.locate(items)
-        product, url = (self.spread(field, places) @ self.factors[field] for field in ("product", "url"))
+        product, url = (self.spread(field, places) @ self.early_factors[field] for field in CONTENT_FIELDS)
         return np.hstack([unit_rows(product + url), self.text.encode(items["text"])])
 
     def spread(self, field: str, places: dict[str, np.ndarray]) -> sparse.csr_array:
         """Items by the field's vocabulary."""
         return indicator(places[field], len(self.vocabularies[field]))
+
+
+def _factors(counts: sparse.csr_array, config: Config) -> np.ndarray:
+    """A value that nobody met gets zeros. The SVD would give it rounding errors, which scaling would blow up."""
+    met = np.unique(counts.indices)
+    factors = np.zeros((counts.shape[1], config.features.svd_width), np.float32)
+    factors[met] = principal_axes(counts[:, met].log1p().sorted_indices(), config.features.svd_width, config.seed)
+    return factors

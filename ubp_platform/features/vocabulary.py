@@ -12,7 +12,7 @@ from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import ItemVectors
 from ubp_platform.files import read_json, write_json
 from ubp_platform.warehouse.engine import Warehouse
-from ubp_platform.warehouse.models import SqlModel, upstream
+from ubp_platform.warehouse.models import SqlModel, load_models, upstream
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,27 @@ class Vocabulary:
     @classmethod
     def fit(cls, events: Warehouse, until: date, settings: Config) -> "Vocabulary":
         data = Dataset(events, settings)
-        last_second = seconds_of(pl.Series([until]))[0]
+        first_cutoff = events.timeline.training_cutoffs(until, settings.time)[0][0]
+        ends = seconds_of(pl.Series([first_cutoff, until]))
         return cls(
             tables={name: events.read(name) for name, model in events.models.items() if model.fitted},
             own_sql={name: model for name, model in events.models.items() if model.is_own},
             candidates=events.run("candidates", timeline=events.read("timeline").with_columns(as_of=until)),
-            item_vectors=ItemVectors.fit(data.items, data.history, data.seen_before(until), last_second, settings),
+            item_vectors=ItemVectors.fit(data.items, data.history, data.seen_before(until), ends[0], ends[1], settings),
         )
 
     def dataset(self, events: Warehouse, settings: Config) -> Dataset:
         """How the events were cleaned is their own affair. All that is derived from them is as in training."""
         cleaning = upstream({"events", "products", "snapshots"}, events.models)
-        features = {name: model for name, model in self.own_sql.items() if name not in cleaning}
+        trained_with = self.sql(settings) if any(model.is_own for model in events.models.values()) else self.own_sql
+        features = {name: model for name, model in trained_with.items() if name not in cleaning}
         data = Dataset(events.replacing(self.tables, features), settings)
         data.item_vectors, data.candidates = self.item_vectors, self.candidates
         return data
+
+    def sql(self, settings: Config) -> dict[str, SqlModel]:
+        """The built-in SQL models, and the user's as they were."""
+        return load_models(settings.changed(sql={"folder": None})) | self.own_sql
 
     def save(self, folder: Path) -> None:
         self.item_vectors.save(folder)

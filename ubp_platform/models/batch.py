@@ -22,3 +22,28 @@ class Tokens(NamedTuple):
     @classmethod
     def of(cls, **arrays: np.ndarray) -> "Tokens":
         return cls(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+
+
+class Bags(NamedTuple):
+    """All that B clients ever did, as C bags each, which hold I learned ids in all."""
+
+    ids: Tensor  # I
+    weights: Tensor  # I
+    offsets: Tensor  # C * B: where each bag's ids begin
+    content: Tensor  # C * B x content width
+
+
+class Past(NamedTuple):
+    """What a network reads of B clients at their cut-offs."""
+
+    tokens: Tokens
+    bags: Bags
+    activity: Tensor  # B x features
+
+
+class Choices(NamedTuple):
+    """The U learned ids that any of B clients met in the horizon, field by field."""
+
+    ids: Tensor  # U
+    content: Tensor  # U x content width
+    targets: list[Tensor]  # for each field, B x its ids: how much each client had to do with each

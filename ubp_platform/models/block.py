@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 from safetensors import numpy as arrays
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from ubp_platform.config.models import SequenceModel, Training
+from ubp_platform.config.models import Training
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import signed_log
 from ubp_platform.files import read_json, write_json
-from ubp_platform.models.layers import SequenceShape
 from ubp_platform.models.loading import Load, choose_device, in_batches
 from ubp_platform.models.splits import Examples
-from ubp_platform.models.tokens import Spans, Tokenizer
 from ubp_platform.models.training import Budget, Trainer
+
+GPU_STEPS = 10  # times the default `max_steps`. `epochs` still ends the training on a small log
 
 
 class Block(ABC):
@@ -28,6 +29,7 @@ class Block(ABC):
     name: str
     description: str
     is_scaled = False  # whether its vectors are already centred and scaled for a downstream model
+    stack_share = 0.2  # its weight in the stack's merge when training starts
 
     @abstractmethod
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
@@ -39,8 +41,12 @@ class Block(ABC):
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         return self.vectors(self.table(data, snapshots))
 
-    def kept(self, table: pl.DataFrame) -> list[np.ndarray]:
-        """Parts that should reach the final vector as they are, besides passing through the stack's merge."""
+    def for_stack(self, table: pl.DataFrame) -> np.ndarray:
+        """What the stack's trained layers read. Nothing in it may be fitted on the labels of the stack's examples."""
+        return self.vectors(table)
+
+    def bypass(self, table: pl.DataFrame) -> list[np.ndarray]:
+        """Parts that go round the stack's trained layers, and reach the final vector as they are."""
         return []
 
 
@@ -95,9 +101,12 @@ class Encoder(Block):
         self.network = load_weights(self.build(), folder)
 
 
+def weights_of(network: nn.Module) -> dict[str, torch.Tensor]:
+    return {name: tensor.cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
+
+
 def save_network(folder: Path, network: nn.Module, spec: dict[str, Any]) -> None:
-    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
-    save_file(weights, folder / "weights.safetensors")
+    save_file(weights_of(network), folder / "weights.safetensors")
     write_json(folder / "spec.json", spec)
 
 
@@ -106,19 +115,7 @@ def load_weights(network: nn.Module, folder: Path) -> Any:
     return network.eval()
 
 
-def budget(settings: Training) -> Budget:
-    return Budget(settings.epochs, settings.max_steps, settings.batch_size, getattr(settings, "width", 0))
-
-
-def sequence_shape(tokenizer: Tokenizer, spans: Spans, settings: SequenceModel) -> dict[str, Any]:
-    shape = SequenceShape(
-        kinds=tokenizer.kinds,
-        ids=tokenizer.ids,
-        content_width=tokenizer.content.shape[1],
-        age_edges=tokenizer.age_edges(spans, settings.time_bins),
-        width=settings.width,
-        heads=settings.heads,
-        feed_forward=settings.feed_forward,
-        layers=settings.layers,
-    )
-    return vars(shape)
+def budget(settings: Training, device: torch.device) -> Budget:
+    is_default = settings.max_steps == type(settings).model_fields["max_steps"].default
+    steps = settings.max_steps * (GPU_STEPS if device.type == "cuda" and is_default else 1)
+    return Budget(settings.epochs, steps, settings.batch_size, getattr(settings, "width", 0))

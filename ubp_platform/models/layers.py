@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from ubp_platform.models.batch import Tokens
 
 LENGTH_GROUPS = 3
+SHORT_SEQUENCE = 12  # up to this length, padding costs less than grouping
 
 
 @dataclass(frozen=True)
@@ -90,18 +91,22 @@ class SequenceEncoder(nn.Module):
         self.norm = nn.LayerNorm(shape.width)
         self.lstm = averaging_lstm(shape.width) if with_lstm else None
 
-    def forward(self, tokens: Tokens) -> Tensor:
-        vectors = torch.cat([self.opening, self.embedding(tokens)])
-        starts = tokens.lengths.cumsum(0) - tokens.lengths
+    def forward(self, tokens: Tokens, summary: Tensor | None = None) -> Tensor:
+        """`summary`, of what came before each sequence, is added to its opening token."""
+        count = len(tokens.lengths)
+        openings = self.opening.expand(count, -1) if summary is None else self.opening + summary
+        vectors = torch.cat([openings, self.embedding(tokens)])
+        starts = count + tokens.lengths.cumsum(0) - tokens.lengths
         # Lengths are very skewed, so sequences are padded only to the longest of their own group.
         order = tokens.lengths.argsort(stable=True)
-        pooled = [self._pooled(vectors, starts[rows], tokens.lengths[rows]) for rows in order.chunk(LENGTH_GROUPS)]
+        groups = order.chunk(LENGTH_GROUPS if tokens.lengths.max() > SHORT_SEQUENCE else 1)
+        pooled = [self._pooled(vectors, rows, starts[rows], tokens.lengths[rows]) for rows in groups]
         return torch.cat(pooled)[order.argsort()]
 
-    def _pooled(self, vectors: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
+    def _pooled(self, vectors: Tensor, openings: Tensor, starts: Tensor, lengths: Tensor) -> Tensor:
         place = torch.arange(int(lengths.max()) + 1, device=lengths.device)
         real = place <= lengths[:, None]  # B x L
-        x = F.embedding(torch.where(real & (place > 0), starts[:, None] + place, 0), vectors)
+        x = F.embedding(torch.where(real & (place > 0), starts[:, None] + place - 1, openings[:, None]), vectors)
         for layer in self.layers:
             x = layer(x, real[:, None, None])
         x = self.norm(x)
@@ -168,18 +173,9 @@ def perceptron(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, 2 * outputs), nn.GELU(), nn.Linear(2 * outputs, outputs))
 
 
-def start_at_base_rates(head: nn.Module, targets: Tensor) -> None:
-    """Most labels are rare. Starting from their rates leaves the few training steps for what differs by client."""
-    with torch.no_grad():
-        head.get_parameter("bias").copy_(base_rates(targets).logit())
-
-
-def base_rates(targets: Tensor) -> Tensor:
-    return (targets.sum(0) + 0.5) / (len(targets) + 1)
-
-
-def balanced_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    return (F.binary_cross_entropy_with_logits(logits, targets.float(), reduction="none") @ weights).mean()
+def label_losses(logits: Tensor, targets: Tensor, base_logits: Tensor) -> Tensor:
+    """B x labels. `logits` say how a client differs from `base_logits`, which are each label's in that window."""
+    return F.binary_cross_entropy_with_logits(logits + base_logits, targets.float(), reduction="none")
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:

@@ -4,10 +4,15 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.features.behaviour import FACTOR_COLUMNS, LABEL_HISTORY_COLUMNS, behaviour_features
+from ubp_platform.features.behaviour import FACTOR_COLUMNS, LABEL_HISTORY_COLUMNS, activity_features, behaviour_features
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.linear import signed_log
 from ubp_platform.models.block import FeatureBlock
 from ubp_platform.warehouse.models import SqlModel
+
+
+def activity_vectors(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+    return signed_log(activity_features(data, snapshots).cast(pl.Float32).fill_null(0).to_numpy(order="c"))
 
 
 class SqlFeatures(FeatureBlock):
@@ -37,8 +42,12 @@ class BehaviourFeatures(FeatureBlock):
         activity = self.vectors(table.drop(FACTOR_COLUMNS, LABEL_HISTORY_COLUMNS))
         return [activity, self.vectors(factors) if factors.width else np.zeros((len(table), 1), np.float32)]
 
-    def kept(self, table: pl.DataFrame) -> list[np.ndarray]:
-        return self.groups(table)
+    def for_stack(self, table: pl.DataFrame) -> np.ndarray:
+        return self.vectors(table.drop(FACTOR_COLUMNS))
+
+    def bypass(self, table: pl.DataFrame) -> list[np.ndarray]:
+        """The SVD is fitted up to the end of the data, so no trained layer may read its factors."""
+        return self.groups(table)[1:] if table.select(FACTOR_COLUMNS).width else []
 
 
 class FileFeatures(FeatureBlock):

@@ -1,40 +1,44 @@
 """The last, linear layer of a vector: it changes nothing that the vector knows, only how easily that is learned."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-MAX_ROWS = 4_000
-
-
-def sample_of(rows: np.ndarray) -> np.ndarray:
-    """Enough rows to fit a conditioner, evenly spaced."""
-    return rows[:: len(rows) // MAX_ROWS + 1]
-
 
 class PcaProjection(nn.Module):
-    """Keeps the leading principal components, spreads them evenly over the dimensions, and adds a constant.
+    """Joins parts, each with a set share of a total variance of 1, and keeps their leading principal components.
 
-    Spread evenly, every weight of a downstream model helps to read the strong components. The constant is as long as
-    the typical vector: a model that normalises its input would otherwise lose how far a client is from the average.
+    The components are spread evenly over the dimensions, so that every weight of a downstream model helps to read the
+    strong ones. A constant of length 1 is added: a model that normalises its input would otherwise lose how far a
+    client is from the average.
     """
 
-    def __init__(self, inputs: int, width: int) -> None:
+    def __init__(self, inputs: list[int], shares: list[float], width: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Buffer(torch.eye(inputs, width)), nn.Buffer(torch.zeros(width))
+        self.shares = [share / sum(shares) for share in shares]
+        self.mean, self.scale = nn.Buffer(torch.zeros(sum(inputs))), nn.Buffer(torch.ones(sum(inputs)))
+        self.axes, self.constant = nn.Buffer(torch.eye(sum(inputs), width)), nn.Buffer(torch.zeros(width))
 
     @torch.no_grad()
-    def fit(self, values: Tensor, importance: Tensor | float = 1.0) -> None:
-        """`importance` scales each input column first."""
-        width, values = len(self.bias), values.cpu().double()
-        scale = torch.ones(values.shape[1]).double() * importance
-        variances, axes = torch.linalg.eigh(torch.cov((values * scale).T))
-        variances, axes = variances.flip(0)[: width - 1], axes.flip(1)[:, : width - 1]
+    def fit(self, parts: list[Tensor]) -> None:
+        self.rescale(parts)
+        width, values = len(self.constant), self._scaled(parts).cpu().double()
+        axes = torch.linalg.eigh(values.T @ values).eigenvectors.flip(1)[:, : width - 1]
         spread = torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(0)).double()).Q
-        length = (width / 2) ** 0.5  # so that values are of the order of 1
-        weight = scale[:, None] * axes @ spread[: len(variances)] * length / variances.sum().clamp(min=1e-12).sqrt()
-        self.weight.copy_(weight)
-        self.bias.copy_(spread[-1] * length - values.mean(0) @ weight)
+        self.axes.copy_(axes @ spread[: axes.shape[1]])
+        self.constant.copy_(spread[-1])
 
-    def forward(self, values: Tensor) -> Tensor:
-        return values @ self.weight + self.bias
+    @torch.no_grad()
+    def rescale(self, parts: list[Tensor]) -> None:
+        """Centre and scale the parts anew, but keep the axes, and so what each dimension means."""
+        spreads = [part.var(0, correction=0).sum().sqrt().expand(part.shape[1]) for part in parts]
+        scales = [
+            torch.where(each > 1e-4, share**0.5 / each, 0) for each, share in zip(spreads, self.shares, strict=True)
+        ]
+        self.mean.copy_(torch.cat(parts, 1).mean(0))
+        self.scale.copy_(torch.cat(scales))
+
+    def forward(self, parts: list[Tensor]) -> Tensor:
+        return self._scaled(parts) @ self.axes + self.constant
+
+    def _scaled(self, parts: list[Tensor]) -> Tensor:
+        return (torch.cat(parts, 1) - self.mean) * self.scale

@@ -15,7 +15,7 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases
 from ubp_platform.models.block import Encoder, budget
 from ubp_platform.models.loading import Load, choose_device, in_batches
-from ubp_platform.models.splits import Examples, encoder_examples
+from ubp_platform.models.splits import Examples, validation_window
 from ubp_platform.models.training import Trainer
 
 
@@ -49,7 +49,8 @@ class Ranker(Encoder):
 
     def examples(self, data: Dataset, drawn: Examples, seed: int) -> PurchaseExamples:
         """The training examples. How often their clients bought each product is kept with the model."""
-        snapshots, *both = encoder_examples(drawn)
+        snapshots = drawn.of("encoder")
+        both = validation_window(snapshots, data.config.time.horizon_days)
         purchases = Purchases(data, snapshots)
         rows, validation_rows = (
             np.array([row for row in part if len(purchases.future(row).items) and len(purchases.past(row).items)], int)
@@ -88,4 +89,4 @@ def fit_with_adam(
 ) -> None:
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.Adam(weights, lr=settings.learning_rate, fused=True)
-    trainer.fit(network, optimizer, load, network.losses, rows, validation_rows, budget(settings))
+    trainer.fit(network, optimizer, load, network.losses, rows, validation_rows, budget(settings, trainer.device))

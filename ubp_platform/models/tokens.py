@@ -31,14 +31,19 @@ class Spans:
         return Spans(self.cutoff[rows], self.start[rows], self.end[rows])
 
 
+def id_counts(data: Dataset, limit: int) -> list[int]:
+    """How many values of each field have a learned id."""
+    return [min(len(data.item_vectors.vocabularies[field]), limit) for field in FIELDS]
+
+
 def learned_ids(data: Dataset, limit: int) -> tuple[np.ndarray, int]:
     """Items by fields: their rows in one table that serves all fields; and that table's size.
 
     A rare or new value has no row, which is -1, and is known by its content alone.
     """
     size, columns = 0, []
-    for field in FIELDS:
-        count, places = min(len(data.item_vectors.vocabularies[field]), limit), data.item_places[field]
+    for field, count in zip(FIELDS, id_counts(data, limit), strict=True):
+        places = data.item_places[field]
         columns.append(np.where((places >= 0) & (places < count), places + size, -1))
         size += count
     return np.column_stack(columns), size

@@ -19,13 +19,14 @@ from ubp_platform.models.checkpoint import TrainingState, load_checkpoint, save_
 from ubp_platform.models.loading import Load, precision, prefetch, split
 from ubp_platform.progress import log, track
 
-VALIDATIONS = 8
-PATIENCE = 3
-MAX_VALIDATION_BATCHES = 8
+VALIDATIONS = 5
+PATIENCE = 2
+MAX_VALIDATION_BATCHES = 5
 MAX_GRADIENT_NORM = 5.0
 
 Network = TypeVar("Network", bound=nn.Module)
 Losses = Callable[..., dict[str, Tensor]]  # of what a `Load` gives
+Draw = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]  # endless batches of rows, of a size
 Point = dict[str, float]  # of a loss curve: `step`, `training` and, with validation rows, `validation` and its parts
 
 
@@ -37,6 +38,14 @@ class Budget:
     max_steps: int
     batch_size: int
     width: int = 0  # of the network's layers, which decides its precision
+
+    def steps(self, rows: int) -> int:
+        return min(self.max_steps, self.epochs * math.ceil(rows / self.batch_size))
+
+
+def shuffled(rows: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    while True:
+        yield from split(rng.permutation(rows), size)
 
 
 @dataclass
@@ -69,12 +78,14 @@ class Trainer:
         rows: np.ndarray,
         validation_rows: np.ndarray,
         budget: Budget,
-    ) -> None:
+        draw: Draw = shuffled,
+    ) -> int:
         """Minimise the sum of `losses` over batches of `rows`.
 
         It keeps the weights that do best on `validation_rows` or, if there are none, the last.
+        It gives the number of useful steps: all of them or, if it stopped early, those up to the best.
         """
-        steps = min(budget.max_steps, budget.epochs * math.ceil(len(rows) / budget.batch_size))
+        steps = budget.steps(len(rows))
         steps_before = int(self.curve[-1]["step"]) if self.curve else 0
         seed, validation = self.seed + steps_before, self._validation_batches(load, validation_rows, budget)
         checkpoint = self.checkpoints and self.checkpoints / f"{steps_before}.safetensors"
@@ -84,7 +95,8 @@ class Trainer:
             log.info(f"{self.name}: resuming from the checkpoint at step {state.step:,}")
 
         objective = parallel.distributed_objective(network, losses)
-        batches = prefetch(load, islice(_batches(rows, budget.batch_size, seed), state.step, steps), self.device)
+        drawn = map(parallel.own_share, draw(rows, budget.batch_size, np.random.default_rng(seed)))
+        batches = prefetch(load, islice(drawn, state.step, steps), self.device)
         for inputs in track(batches, self.name, steps, state.step):
             state.step += 1
             torch.manual_seed(seed + state.step + (parallel.rank() << 32))
@@ -96,7 +108,7 @@ class Trainer:
                 state.curve.append(point | self._validate(losses, validation, state.step))
                 state.losses.clear()
                 self.on_point(state.curve[-1])
-                since_best = int(np.argmin([each.get("validation", 0) for each in reversed(state.curve)]))
+                since_best = _since_best(state.curve)
                 if since_best == 0:
                     state.best_weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
                 if since_best >= PATIENCE:
@@ -107,6 +119,7 @@ class Trainer:
         self.curve += state.curve
         network.load_state_dict(state.best_weights)
         network.eval()
+        return steps if state.step == steps else int(state.curve[-1 - PATIENCE]["step"]) - steps_before
 
     def _step(
         self, objective: nn.Module, optimizer: torch.optim.Optimizer, inputs: tuple[Any, ...], budget: Budget
@@ -142,10 +155,8 @@ class Trainer:
         return loss
 
 
-def _batches(rows: np.ndarray, size: int, seed: int) -> Iterator[np.ndarray]:
-    rng = np.random.default_rng(seed)
-    while True:
-        yield from map(parallel.own_share, split(rng.permutation(rows), size))
+def _since_best(curve: list[Point]) -> int:
+    return int(np.argmin([point.get("validation", 0) for point in reversed(curve)]))
 
 
 def _set_mode(network: nn.Module, optimizer: torch.optim.Optimizer, training: bool) -> None:

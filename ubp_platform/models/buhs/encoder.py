@@ -11,7 +11,7 @@ from ubp_platform.config.models import Buhs
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases
 from ubp_platform.models.buhs.network import BuhsNetwork
-from ubp_platform.models.named import BehaviourFeatures
+from ubp_platform.models.named import activity_vectors
 from ubp_platform.models.ranker import Ranker, fit_with_adam
 from ubp_platform.models.splits import Examples
 from ubp_platform.models.tokens import learned_ids
@@ -41,7 +41,7 @@ class BuhsEncoder(Ranker):
     def fit(self, data: Dataset, drawn: Examples, trainer: Trainer) -> None:
         settings, examples = data.config.buhs, self.examples(data, drawn, trainer.seed)
         self.spec = {"settings": settings.model_dump(), "seed": trainer.seed}
-        reader, features = _Reader(self, data), _activity(data, examples.snapshots)
+        reader, features = _Reader(self, data), activity_vectors(data, examples.snapshots)
         self.spec["shape"] = {
             "ids": reader.id_count,
             "content_width": data.item_content.shape[1],
@@ -65,7 +65,7 @@ class BuhsEncoder(Ranker):
         fit_with_adam(trainer, self.network, load, examples.rows, examples.validation_rows, settings)
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        reader, features, purchases = _Reader(self, data), _activity(data, snapshots), Purchases(data, snapshots)
+        reader, features, purchases = _Reader(self, data), activity_vectors(data, snapshots), Purchases(data, snapshots)
 
         def sample(row: int) -> np.ndarray:
             """The draw is seeded by the model and the history, so the same history gives the same vector."""
@@ -100,8 +100,3 @@ class _Reader:
     def clients(self, features: np.ndarray, samples: list[np.ndarray]) -> tuple[Any, ...]:
         items = np.array(samples)
         return features, self.products(items), items.any(1)
-
-
-def _activity(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-    behaviour = BehaviourFeatures()
-    return behaviour.groups(behaviour.table(data, snapshots))[0]

@@ -1,60 +1,123 @@
 """The contrastive transformer."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import torch
 from schedulefree import RAdamScheduleFree
+from scipy import sparse
+from torch.nn import functional as F
 
 from ubp_platform.config.models import Contrastive
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.models.block import Encoder, budget, sequence_shape
+from ubp_platform.models.block import budget
 from ubp_platform.models.contrastive.network import ContrastiveNetwork
 from ubp_platform.models.contrastive.relevance import client_weights
-from ubp_platform.models.layers import SequenceShape
-from ubp_platform.models.pca import sample_of
-from ubp_platform.models.splits import Examples, encoder_examples
-from ubp_platform.models.tokens import Tokenizer
+from ubp_platform.models.history_encoder import HistoryShape
+from ubp_platform.models.loading import in_batches
+from ubp_platform.models.reader import HistoryReader
+from ubp_platform.models.splits import Examples
 from ubp_platform.models.training import Trainer
+from ubp_platform.models.walk_forward import Stages, WalkForwardEncoder
+
+REFERENCE_PRODUCTS = 256
 
 
-class ContrastiveEncoder(Encoder):
+class PairScores(NamedTuple):
+    """Logarithms of odds, up to a constant for each label: they rank the clients, and are not probabilities."""
+
+    labels: np.ndarray  # snapshots by labels
+    purchase: np.ndarray  # of buying anything
+
+
+class ContrastiveEncoder(WalkForwardEncoder):
     name = "contrastive_embedding"
     model_name = "contrastive_model"
     section = "contrastive"
-    description = "A transformer and LSTM, trained so that a client's past picks out their own future."
+    description = "A transformer and LSTM over the whole history, trained so that a past picks out its own future."
     is_scaled = True
+    stack_share = 1.0
     network: ContrastiveNetwork
 
+    @property
+    def settings(self) -> Contrastive:
+        return Contrastive(**self.spec["settings"])
+
     def build(self) -> ContrastiveNetwork:
-        settings = Contrastive(**self.spec["settings"])
-        return ContrastiveNetwork(SequenceShape(**self.spec["shape"]), settings.pooling == "lstm", settings.temperature)
+        shape = HistoryShape.of(self.spec["shape"])
+        return ContrastiveNetwork(shape, self.settings.pooling == "lstm", self.settings.temperature)
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
-        settings = data.config.contrastive
-        snapshots, rows, validation_rows = encoder_examples(examples)
-        tokenizer = Tokenizer(data, settings)
-        past, future = tokenizer.past(snapshots), tokenizer.future(snapshots, data.config.time.horizon_days)
-        clients = snapshots["client_index"].to_numpy()
-        weighted = snapshots.join(client_weights(data, examples), "client_id", "left", maintain_order="left")
-        weights = weighted["weight"].fill_null(1).to_numpy()
-        if settings.clients == "unweighted":
-            weights = np.ones_like(weights)
-        elif settings.clients == "relevant":
-            rows = rows[snapshots["is_requested"].to_numpy()[rows]]
+        settings, horizon_days = data.config.contrastive, data.config.time.horizon_days
+        snapshots = examples.snapshots.filter(pl.col("is_requested") | (settings.clients != "relevant"))
+        stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), horizon_days)
+        reader, clients = HistoryReader(data, settings, snapshots), snapshots["client_index"].to_numpy()
+        future, content = reader.tokenizer.future(snapshots, horizon_days), _content_of_ids(reader)
+        sizes, buys = future.end - future.start, examples.labels.matrix(snapshots, "any")
+        outcomes = np.column_stack([sizes > 0, buys, np.log1p(sizes)]).astype(np.float32)
+        weights = np.ones(len(snapshots), np.float32)
+        if settings.clients == "weighted":
+            weights = client_weights(data, examples, snapshots)
 
-        self.spec = {"settings": settings.model_dump(), "shape": sequence_shape(tokenizer, past[rows], settings)}
+        self.spec = {"settings": settings.model_dump(), "shape": reader.shape(stages.first)}
         self.network = trainer.create(self.build)
+        self.network.past.standardise.fit(torch.from_numpy(reader.activity[stages.first]))
 
-        def load(batch: np.ndarray) -> tuple[Any, ...]:
-            return tokenizer.tokens(past[batch]), tokenizer.tokens(future[batch]), clients[batch], weights[batch]
+        def load(rows: np.ndarray) -> tuple[Any, ...]:
+            after = reader.tokenizer.tokens(future[rows]), reader.choices(future[rows], content)
+            return reader.past(rows, thinned=True), *after, outcomes[rows], clients[rows], weights[rows]
 
-        optimizer = RAdamScheduleFree(self.network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98))
-        trainer.fit(self.network, optimizer, load, self.network.losses, rows, validation_rows, budget(settings))
-        self.network.conditioner.fit(torch.from_numpy(self.embed(data, snapshots[sample_of(rows)])))
+        self.walk_forward(
+            examples,
+            stages,
+            trainer,
+            lambda: RAdamScheduleFree(self.network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98)),
+            load,
+            lambda rows: (reader.past(rows),),
+            budget(settings, trainer.device),
+        )
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        tokenizer = Tokenizer(data, Contrastive(**self.spec["settings"]))
-        past = tokenizer.past(snapshots)
-        return self.apply(data, lambda rows: (tokenizer.tokens(past[rows]),), len(snapshots))
+        reader = HistoryReader(data, self.settings, snapshots)
+        return self.apply(data, lambda rows: (reader.past(rows),), len(snapshots))
+
+    @torch.no_grad()
+    def pair_scores(self, data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> PairScores:
+        """`labels` is items by labels, and says which items each holds: a product, a category or any other set."""
+        reader, network = HistoryReader(data, self.settings, snapshots), self.network.cpu()
+        vectors, reference = self._label_vectors(reader, labels), self._reference_vectors(reader)
+
+        def scores(past: Any) -> torch.Tensor:
+            history, activity = network.parts(past)
+            purchase, log_size = activity[:, 1:2], activity[:, 2:]
+            lifts = history @ vectors.T - (history @ reference.T).logsumexp(1, keepdim=True) + np.log(len(reference))
+            return torch.cat([purchase, F.logsigmoid(purchase) + log_size + lifts], 1)
+
+        found = in_batches(scores, lambda rows: (reader.past(rows),), len(snapshots), torch.device("cpu"))
+        return PairScores(found[:, 1:], found[:, 0])
+
+    def _label_vectors(self, reader: HistoryReader, labels: sparse.csr_array) -> torch.Tensor:
+        """The mean of the vectors of a label's ids. An id, such as a category, counts as far as the label holds it."""
+        ids_of, sizes = reader.tokenizer.ids_of, labels.sum(0).clip(1)[:, None]
+        held = sparse.csr_array(labels.T @ ids_of)
+        shares = sparse.csr_array(held * held / ids_of.sum(0).clip(1) / sizes)
+        content = torch.from_numpy(labels.T @ reader.content / sizes).float()
+        learned = torch.from_numpy(shares @ self.network.past.table.numpy(force=True)[: held.shape[1]]).float()
+        return (learned + self.network.past.content_vectors(content)) / torch.tensor(shares.sum(1).clip(1)).float()[
+            :, None
+        ]
+
+    def _reference_vectors(self, reader: HistoryReader) -> torch.Tensor:
+        """Products that stand for the catalogue in a softmax. They are in order of sales, and drawn by Zipf's law."""
+        if not (products := int((reader.field_of == 0).sum())):
+            return torch.zeros(1, self.settings.width)
+        ids = (np.geomspace(10, products + 10, REFERENCE_PRODUCTS, endpoint=False).round(6) - 10).astype(np.int64)
+        return self.network.id_vectors(torch.from_numpy(ids), torch.from_numpy(_content_of_ids(reader)[ids]))
+
+
+def _content_of_ids(reader: HistoryReader) -> np.ndarray:
+    """Learned ids by content width. A category or price bucket has none."""
+    has_content = (reader.field_of < 2).astype(np.float32)[:, None]
+    ids_of = reader.tokenizer.ids_of
+    return np.asarray(has_content * (ids_of.T @ reader.content) / ids_of.sum(0).clip(1)[:, None], np.float32)

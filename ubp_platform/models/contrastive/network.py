@@ -6,10 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ubp_platform.models.batch import Tokens
-from ubp_platform.models.layers import SequenceEncoder, SequenceShape, weighted_mean
+from ubp_platform.models.batch import Choices, Past, Tokens
+from ubp_platform.models.history_encoder import HistoryEncoder, HistoryShape
+from ubp_platform.models.layers import SequenceEncoder, weighted_mean
 from ubp_platform.models.parallel import gathered
 from ubp_platform.models.pca import PcaProjection
+
+LOSS_WEIGHTS = {"contrast": 0.3, "activity": 1.0, "size": 0.4, "choice": 1.0}
+FIELD_WEIGHTS = (1.0, 0.5, 0.5, 0.5)  # of the choice among products, pages, categories and price buckets
+ACTIVITY_SHARE = 1 / 3  # of the vector's variance
 
 
 def nt_xent(past: Tensor, future: Tensor, clients: Tensor, temperature: float) -> Tensor:
@@ -21,25 +26,64 @@ def nt_xent(past: Tensor, future: Tensor, clients: Tensor, temperature: float) -
     return (F.cross_entropy(logits, own, reduction="none") + F.cross_entropy(logits.T, own, reduction="none")) / 2
 
 
+def choice_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """A softmax over the values that the batch's clients chose. Clients by values.
+
+    Each value's popularity in the batch is added to its logits, so these need only say how a client differs from the
+    others in the same weeks. A client who chose n values counts as the root of n clients.
+    """
+    targets = targets * weights[:, None] / targets.sum(1, keepdim=True).clamp(min=1).sqrt()
+    log_chances = (logits.float() + targets.sum(0).clamp(min=1e-9).log()).log_softmax(1)
+    return -(targets * log_chances).sum() / targets.sum().clamp(min=1e-6)
+
+
 class ContrastiveNetwork(nn.Module):
-    def __init__(self, shape: SequenceShape, with_lstm: bool, temperature: float) -> None:
+    def __init__(self, shape: HistoryShape, with_lstm: bool, temperature: float) -> None:
         super().__init__()
-        self.past = SequenceEncoder(shape, with_age=True, with_lstm=with_lstm)
-        self.future = SequenceEncoder(replace(shape, layers=1), with_age=False, with_lstm=False)
-        self.activity = nn.Linear(shape.width, 1)
-        self.conditioner = PcaProjection(shape.width, shape.width)
-        self.temperature = temperature
-        # The towers share no weights, but start with one idea of each product, so that they agree from the first step.
-        self.future.embedding.ids.load_state_dict(self.past.embedding.ids.state_dict())
-        self.future.embedding.content.load_state_dict(self.past.embedding.content.state_dict())
+        width, self.temperature = shape.sequence.width, temperature
+        self.past = HistoryEncoder(shape, with_lstm)
+        self.future = SequenceEncoder(replace(shape.sequence, layers=1), with_age=False, with_lstm=False)
+        # The towers share their idea of each product, so that they agree from the first step.
+        self.future.embedding.ids = self.past.sequence.embedding.ids
+        self.future.embedding.content.load_state_dict(self.past.sequence.embedding.content.state_dict())
+        self.to_future = nn.Linear(width, width)
+        self.dropout = nn.Dropout(0.3)
+        # The logits of any event and of a purchase in the horizon, and the logarithm of how many events if any.
+        self.activity = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), nn.Linear(width, 3))
+        self.projection = PcaProjection([width, 3], [1 - ACTIVITY_SHARE, ACTIVITY_SHARE], width)
 
-    def forward(self, past: Tokens) -> Tensor:
-        return self.conditioner(self.past(past))
+    def forward(self, past: Past) -> Tensor:
+        return self.projection(self.parts(past))
 
-    def losses(self, past: Tokens, future: Tokens, clients: Tensor, weights: Tensor) -> dict[str, Tensor]:
-        before, after, active = self.past(past), self.future(future), future.lengths > 0
-        activity = F.binary_cross_entropy_with_logits(self.activity(before)[:, 0], active.float(), reduction="none")
-        loss = weighted_mean(activity, weights)
-        before, after, clients, weights, active = map(gathered, (before, after, clients, weights, active))
+    def parts(self, past: Past) -> list[Tensor]:
+        """What a client would choose, and how active they will be."""
+        history, activity = self.past(past)
+        # The history could memorise who buys, so the head leans on the activity features.
+        return [history, self.activity(torch.cat([activity, 0.3 * self.dropout(history)], 1))]
+
+    def id_vectors(self, ids: Tensor, content: Tensor) -> Tensor:
+        return F.embedding(ids, self.past.table) + self.past.content_vectors(content)
+
+    def losses(
+        self, past: Past, future: Tokens, choices: Choices, outcomes: Tensor, clients: Tensor, weights: Tensor
+    ) -> dict[str, Tensor]:
+        """`outcomes` are what the activity head predicts."""
+        (before, predicted), after, active = self.parts(past), self.future(future), future.lengths > 0
+        activity = F.binary_cross_entropy_with_logits(predicted[:, :2], outcomes[:, :2], reduction="none").sum(1)
+        logits = before[active] @ self.id_vectors(choices.ids, choices.content).T
+        by_field = logits.split([targets.shape[1] for targets in choices.targets], 1)
+        chosen = [
+            weight * choice_loss(field_logits, targets[active], weights[active])
+            for field_logits, targets, weight in zip(by_field, choices.targets, FIELD_WEIGHTS, strict=True)
+        ]
+        losses = {
+            "activity": weighted_mean(activity, weights),
+            "size": weighted_mean((predicted[:, 2] - outcomes[:, 2]).square(), weights * active),
+            "choice": torch.stack(chosen).sum(),
+        }
+        before, after, clients, weights, active = map(
+            gathered, (self.to_future(before), after, clients, weights, active)
+        )
         contrast = nt_xent(before[active], after[active], clients[active], self.temperature)
-        return {"contrast": weighted_mean(contrast, weights[active]), "activity": loss}
+        losses["contrast"] = weighted_mean(contrast, weights[active])
+        return {name: LOSS_WEIGHTS[name] * loss for name, loss in losses.items()}

@@ -8,15 +8,17 @@ import torch
 
 from ubp_platform.config.models import Multitask
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.models.block import Encoder, budget, sequence_shape
-from ubp_platform.models.layers import SequenceShape, start_at_base_rates
+from ubp_platform.features.labels import BaseLogits
+from ubp_platform.models.block import budget
+from ubp_platform.models.history_encoder import HistoryShape
 from ubp_platform.models.multitask.network import MultitaskNetwork
-from ubp_platform.models.named import BehaviourFeatures
-from ubp_platform.models.pca import sample_of
-from ubp_platform.models.splits import Examples, encoder_examples
-from ubp_platform.models.tokens import Tokenizer
+from ubp_platform.models.reader import HistoryReader
+from ubp_platform.models.splits import Examples
 from ubp_platform.models.training import Trainer
+from ubp_platform.models.walk_forward import Stages, WalkForwardEncoder
 from ubp_platform.progress import log
+
+TABLE_SPEEDUP = 10  # an id's row starts at zero, and few batches hold it
 
 # Each task's event type, and which labels of it are predicted.
 TASKS = {
@@ -30,65 +32,63 @@ TASKS = {
 }
 
 
-class MultitaskEncoder(Encoder):
+class MultitaskEncoder(WalkForwardEncoder):
     name = "multitask_embedding"
     model_name = "multitask_model"
     section = "multitask"
-    description = "A transformer fused with the client's statistics, trained on eight tasks through PLE."
+    description = "A transformer over the whole history and its statistics, trained on eight tasks through PLE."
     is_scaled = True
+    stack_share = 0.3
     network: MultitaskNetwork
 
+    @property
+    def settings(self) -> Multitask:
+        return Multitask(**self.spec["settings"])
+
     def build(self) -> MultitaskNetwork:
-        settings, shape = Multitask(**self.spec["settings"]), SequenceShape(**self.spec["shape"])
+        settings, shape = self.settings, HistoryShape.of(self.spec["shape"])
         return MultitaskNetwork(
-            shape,
-            self.spec["statistics"],
-            self.spec["tasks"],
-            settings.fused_width,
-            settings.experts,
-            settings.expert_width,
+            shape, self.spec["tasks"], settings.fused_width, settings.experts, settings.expert_width
         )
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
-        settings, labels = data.config.multitask, examples.labels
-        snapshots, rows, validation_rows = encoder_examples(examples)
-        targets, counted = {}, {}
-        for task, (event_type, label) in TASKS.items():
-            matrix = labels.matrix(snapshots, label, event_type)
-            if not matrix[rows].any() or (label != "any" and matrix.shape[1] < 2):
-                log.info(f"{self.model_name}: no {task} task, since the log has no such labels")
-                continue
-            targets[task] = torch.tensor(~matrix if task == "churn" else matrix)
-            has_event = labels.matrix(snapshots, "any", event_type)[:, 0]
-            counted[task] = torch.tensor(has_event | (label == "any"))
-
-        tokenizer = Tokenizer(data, settings)
-        past = tokenizer.past(snapshots)
-        statistics = torch.from_numpy(BehaviourFeatures().embed(data, snapshots))
+        settings, snapshots = data.config.multitask, examples.snapshots
+        stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), data.config.time.horizon_days)
+        reader, labels = HistoryReader(data, settings, snapshots), self._labels(examples)
         self.spec = {
             "settings": settings.model_dump(),
-            "shape": sequence_shape(tokenizer, past[rows], settings),
-            "statistics": statistics.shape[1],
-            "tasks": {task: matrix.shape[1] for task, matrix in targets.items()},
+            "shape": reader.shape(stages.first),
+            "tasks": {task: targets.shape[1] for task, (targets, _, _) in labels.items()},
         }
-        self.network = trainer.create(self.build)
-        self.network.standardise.fit(statistics[: len(rows)])
-        for task, head in self.network.heads.items():
-            start_at_base_rates(head, targets[task][rows][counted[task][rows]])
+        self.network = network = trainer.create(self.build)
+        network.past.standardise.fit(torch.from_numpy(reader.activity[stages.first]))
 
-        def load(batch: np.ndarray) -> tuple[Any, ...]:
-            return (
-                tokenizer.tokens(past[batch]),
-                statistics[batch],
-                {task: matrix[batch] for task, matrix in targets.items()},
-                {task: flags[batch] for task, flags in counted.items()},
-            )
+        def load(rows: np.ndarray) -> tuple[Any, ...]:
+            return reader.past(rows, thinned=True), {task: [each[rows] for each in labels[task]] for task in labels}
 
-        optimizer = torch.optim.AdamW(self.network.parameters(), lr=settings.learning_rate, fused=True)
-        trainer.fit(self.network, optimizer, load, self.network.losses, rows, validation_rows, budget(settings))
-        self.network.conditioner.fit(torch.from_numpy(self.embed(data, snapshots[sample_of(rows)])))
+        def optimizer() -> torch.optim.Optimizer:
+            groups = [
+                {"params": [weight for weight in network.parameters() if weight is not network.past.table]},
+                {"params": [network.past.table], "lr": settings.learning_rate * TABLE_SPEEDUP},
+            ]
+            return torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)
+
+        steps = budget(settings, trainer.device)
+        self.walk_forward(examples, stages, trainer, optimizer, load, lambda rows: (reader.past(rows),), steps)
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        tokenizer = Tokenizer(data, Multitask(**self.spec["settings"]))
-        past, statistics = tokenizer.past(snapshots), BehaviourFeatures().embed(data, snapshots)
-        return self.apply(data, lambda rows: (tokenizer.tokens(past[rows]), statistics[rows]), len(snapshots))
+        reader = HistoryReader(data, self.settings, snapshots)
+        return self.apply(data, lambda rows: (reader.past(rows),), len(snapshots))
+
+    def _labels(self, examples: Examples) -> dict[str, tuple[np.ndarray, BaseLogits, np.ndarray]]:
+        """For each task that the log supports: the targets, their base logits, and which examples count."""
+        snapshots, labels = examples.snapshots, {}
+        for task, (event_type, label) in TASKS.items():
+            matrix = examples.labels.matrix(snapshots, label, event_type)
+            if task != "churn" and (not matrix.any() or (label != "any" and matrix.shape[1] < 2)):
+                log.info(f"{self.model_name}: no {task} task, since the log has no such labels")
+                continue
+            targets = ~matrix if task == "churn" else matrix
+            counted = (examples.labels.matrix(snapshots, "any", event_type)[:, 0] | (label == "any")).astype(np.float32)
+            labels[task] = targets, BaseLogits(snapshots, targets, counted), counted
+        return labels

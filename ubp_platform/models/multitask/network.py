@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ubp_platform.models.batch import Tokens
-from ubp_platform.models.layers import SequenceEncoder, SequenceShape, Standardise, weighted_mean
+from ubp_platform.models.batch import Past
+from ubp_platform.models.history_encoder import HistoryEncoder, HistoryShape
+from ubp_platform.models.layers import label_losses, weighted_mean
 from ubp_platform.models.pca import PcaProjection
 
 BINARY_WEIGHT = 0.025
@@ -38,33 +39,29 @@ def _mix(gate: Tensor, experts: list[Tensor]) -> Tensor:
 
 
 class MultitaskNetwork(nn.Module):
-    def __init__(
-        self, shape: SequenceShape, statistics: int, tasks: dict[str, int], width: int, experts: int, expert_width: int
-    ) -> None:
+    def __init__(self, shape: HistoryShape, tasks: dict[str, int], width: int, experts: int, expert_width: int) -> None:
         super().__init__()
-        self.sequence = SequenceEncoder(shape, with_age=True, with_lstm=False)
-        self.standardise = Standardise(statistics)
-        self.fuse = nn.Sequential(nn.Dropout(0.1), nn.Linear(shape.width + statistics, width), nn.GELU())
+        self.past = HistoryEncoder(shape, with_lstm=False)
+        self.fuse = nn.Sequential(nn.Dropout(0.1), nn.Linear(2 * shape.sequence.width, width), nn.GELU())
         self.levels = nn.Sequential(
             ExtractionLevel(len(tasks), experts, width, 2 * expert_width, is_last=False),
             ExtractionLevel(len(tasks), experts, 2 * expert_width, expert_width, is_last=True),
         )
         self.heads = nn.ModuleDict({task: nn.Linear(expert_width, labels) for task, labels in tasks.items()})
-        self.conditioner = PcaProjection(width, width)
+        self.projection = PcaProjection([width], [1], width)
 
-    def forward(self, tokens: Tokens, statistics: Tensor) -> Tensor:
-        return self.conditioner(self.fused(tokens, statistics))
+    def forward(self, past: Past) -> Tensor:
+        return self.projection(self.parts(past))
 
-    def fused(self, tokens: Tokens, statistics: Tensor) -> Tensor:
-        return self.fuse(torch.cat([self.sequence(tokens), self.standardise(statistics)], 1))
+    def parts(self, past: Past) -> list[Tensor]:
+        return [self.fuse(torch.cat(self.past(past), 1))]
 
-    def losses(
-        self, tokens: Tokens, statistics: Tensor, targets: dict[str, Tensor], counted: dict[str, Tensor]
-    ) -> dict[str, Tensor]:
-        """`counted` says which examples count for each task."""
-        streams = self.levels([self.fused(tokens, statistics)] * (len(self.heads) + 1))
+    def losses(self, past: Past, labels: dict[str, tuple[Tensor, Tensor, Tensor]]) -> dict[str, Tensor]:
+        """For each task, `labels` has the targets, their base logits, and which examples count."""
+        streams = self.levels(self.parts(past) * (len(self.heads) + 1))
         losses = {}
         for (task, head), stream in zip(self.heads.items(), streams, strict=True):
-            each = F.binary_cross_entropy_with_logits(head(stream), targets[task].float(), reduction="none").mean(1)
-            losses[task] = weighted_mean(each, counted[task]) * (BINARY_WEIGHT if targets[task].shape[1] == 1 else 1)
+            targets, base_logits, counted = labels[task]
+            each = label_losses(head(stream), targets, base_logits).mean(1)
+            losses[task] = weighted_mean(each, counted) * (BINARY_WEIGHT if targets.shape[1] == 1 else 1)
         return losses

@@ -1,8 +1,6 @@
 """Merging the blocks into the 512 dimensions that are published.
 
-The winners' stack is the merged layer. A narrow supervised layer forgets what its tasks don't need, and on a small
-log it memorises clients, so what each block asks to have `kept` goes round it. The conditioner then finds the 512
-directions that hold most of the whole, with each part given an equal share of the variance.
+The stack learns from the encoders' earlier weights, which saw none of its labels, and then reads their latest ones.
 """
 
 from pathlib import Path
@@ -15,14 +13,14 @@ from schedulefree import RAdamScheduleFree
 
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.labels import BaseLogits
 from ubp_platform.files import read_json
 from ubp_platform.models.block import Block, Encoder, budget, load_weights, save_network
-from ubp_platform.models.layers import balanced_loss, start_at_base_rates
 from ubp_platform.models.loading import in_batches
-from ubp_platform.models.pca import sample_of
-from ubp_platform.models.splits import Examples, validation_window
+from ubp_platform.models.splits import Examples, at_most, representative
 from ubp_platform.models.stack.network import StackNetwork
 from ubp_platform.models.training import Trainer
+from ubp_platform.models.walk_forward import Stages
 from ubp_platform.schema import EMBEDDING_WIDTH
 
 Tables = dict[str, pl.DataFrame]
@@ -36,47 +34,43 @@ class Stack:
         self.blocks = blocks
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
-        settings, snapshots = data.config.stack, examples.of("stack")
-        start = snapshots["cutoff"][0]
-        tables = {
-            name: (block.before(start) if isinstance(block, Encoder) else block).table(data, snapshots)
-            for name, block in self.blocks.items()
-            if name not in settings.without_blocks
-        }
-        rows, validation_rows = validation_window(snapshots)
-        targets, weights = map(torch.from_numpy, examples.labels.purchases(snapshots))
+        settings, steps = data.config.stack, budget(data.config.stack, trainer.device)
+        snapshots = at_most(
+            examples.of("stack"), steps.max_steps * steps.batch_size // steps.epochs + steps.batch_size, trainer.seed
+        )
+        tables = self._out_of_sample(data, snapshots)
         self.spec = {
             "blocks": list(tables),
             "columns": {name: table.columns for name, table in tables.items()},
             "merged_only": settings.merged_only,
         }
-        joined, kept = self._inputs(tables)
+        blocks, bypass = self._inputs(tables)
+        targets, weights = examples.labels.purchases(snapshots), snapshots["weight"].to_numpy()
+        base_logits = BaseLogits(snapshots, targets, weights)
         self.spec["shape"] = {
-            "inputs": joined.shape[1],
-            "kept": sum(part.shape[1] for part in kept),
+            "blocks": [block.shape[1] for block in blocks],
+            "shares": [self.blocks[name].stack_share for name in tables],
+            "bypass": [part.shape[1] for part in bypass],
             "width": EMBEDDING_WIDTH,
             "head_width": settings.head_width,
             "head_layers": settings.head_layers,
             "labels": targets.shape[1],
         }
         self.network = network = trainer.create(lambda: StackNetwork(**self.spec["shape"]))
-        network.standardise.fit(joined)
-        start_at_base_rates(network.head.leave, targets)
+        network.label_weights.copy_(torch.from_numpy(examples.labels.task_weights(targets)))
+        for name, branch, block in zip(tables, network.branches, blocks, strict=True):
+            branch.get_submodule("standardise").fit(block, together=self.blocks[name].is_scaled)
 
-        def load(batch: np.ndarray) -> tuple[torch.Tensor, ...]:
-            return joined[batch], targets[batch], weights
-
-        def losses(blocks: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor) -> dict[str, torch.Tensor]:
-            return {"purchases": balanced_loss(network.head(network.merged(blocks)), targets, weights)}
-
-        optimizer = RAdamScheduleFree(network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98))
-        trainer.fit(network, optimizer, load, losses, rows, validation_rows, budget(settings))
+        Stages.of(snapshots, np.ones(len(snapshots), bool), data.config.time.horizon_days).train(
+            trainer,
+            network,
+            lambda: RAdamScheduleFree(network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98)),
+            lambda rows: ([block[rows] for block in blocks], targets[rows], base_logits[rows], weights[rows]),
+            steps,
+        )
         network.cpu().requires_grad_(False)
-        if not settings.merged_only:
-            sample = sample_of(np.arange(len(snapshots)))
-            parts = [network.merged(joined[sample]), *(part[sample] for part in kept)]
-            shares = [part.var(0).sum().clamp(min=1e-6).rsqrt().expand(part.shape[1]) for part in parts]
-            network.conditioner.fit(torch.cat(parts, 1), torch.cat(shares))
+        rows = representative(snapshots)
+        network.projection.fit([network.merged([block[rows] for block in blocks]), *(part[rows] for part in bypass)])
 
     def embed(self, tables: Tables) -> np.ndarray:
         for name, columns in self.spec["columns"].items():
@@ -84,10 +78,12 @@ class Stack:
                 raise UbpError(
                     f"The block {name} is gone or has changed since the model was trained. `ubp run` retrains."
                 )
-        joined, kept = self._inputs(tables)
-        return in_batches(
-            self.network, lambda rows: (joined[rows], [part[rows] for part in kept]), len(joined), torch.device("cpu")
-        )
+        blocks, bypass = self._inputs(tables)
+
+        def load(rows: np.ndarray) -> tuple[Any, ...]:
+            return [block[rows] for block in blocks], [part[rows] for part in bypass]
+
+        return in_batches(self.network, load, len(blocks[0]), torch.device("cpu"))
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)
@@ -97,8 +93,15 @@ class Stack:
         self.network = load_weights(StackNetwork(**self.spec["shape"]), folder)
         return self
 
-    def _inputs(self, tables: Tables) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    def _out_of_sample(self, data: Dataset, snapshots: pl.DataFrame) -> Tables:
+        first_cutoff = snapshots["cutoff"][0]
+        return {
+            name: (block.before(first_cutoff) if isinstance(block, Encoder) else block).table(data, snapshots)
+            for name, block in self.blocks.items()
+            if name not in data.config.stack.without_blocks
+        }
+
+    def _inputs(self, tables: Tables) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         pairs = [(self.blocks[name], tables[name]) for name in self.spec["blocks"]]
-        joined = np.hstack([block.vectors(table) for block, table in pairs])
-        kept = [] if self.spec["merged_only"] else [part for block, table in pairs for part in block.kept(table)]
-        return torch.from_numpy(joined), [torch.tensor(part) for part in kept]
+        bypass = [] if self.spec["merged_only"] else [part for block, table in pairs for part in block.bypass(table)]
+        return [torch.tensor(block.for_stack(table)) for block, table in pairs], list(map(torch.tensor, bypass))

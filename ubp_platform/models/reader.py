@@ -1,0 +1,101 @@
+"""Batches for the networks that read a whole history: its latest tokens, its decayed bags and its activity."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from scipy import sparse
+
+from ubp_platform.config.models import SequenceModel
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.history import ranges
+from ubp_platform.features.items import FIELDS
+from ubp_platform.models.batch import Bags, Choices, Past
+from ubp_platform.models.history_encoder import HistoryShape
+from ubp_platform.models.layers import SequenceShape
+from ubp_platform.models.named import activity_vectors
+from ubp_platform.models.tokens import Spans, Tokenizer, id_counts
+from ubp_platform.timeline import SECONDS_PER_DAY
+
+DECAYS = ((10, 50), (112, np.inf))  # of the recent bag and the lifelong one: half-life and reach, in days
+FAINT = 0.05  # the squared length below which a bag fades away, and is no longer scaled up to length 1
+BROWSING_TARGET = 0.3  # how much an event in the horizon counts if it is not a purchase
+
+
+class HistoryReader:
+    """Rows are those of `snapshots`. Only the constructor uses Polars, so a forked loader can call the rest."""
+
+    def __init__(self, data: Dataset, settings: SequenceModel, snapshots: pl.DataFrame) -> None:
+        self.history, self.content, self.settings = data.history, data.item_content, settings
+        self.tokenizer = Tokenizer(data, settings)
+        self.spans, self.activity = self.tokenizer.past(snapshots), activity_vectors(data, snapshots)
+        self.field_of = np.repeat(np.arange(len(FIELDS)), id_counts(data, settings.max_learned_ids))
+        self.is_purchase = np.equal(data.history.event_types, "purchase")
+        # Purchases have bags of their own, or views would drown them.
+        self.groups = [self.is_purchase]
+        if browsing := [name for name in data.item_vectors.event_types if name != "purchase"]:
+            self.groups.append(np.isin(data.history.event_types, browsing))
+
+    def shape(self, rows: np.ndarray) -> dict[str, Any]:
+        sequence = SequenceShape(
+            kinds=self.tokenizer.kinds,
+            ids=self.tokenizer.ids,
+            content_width=self.content.shape[1],
+            age_edges=self.tokenizer.age_edges(self.spans[rows], self.settings.time_bins),
+            **self.settings.model_dump(include={"width", "heads", "feed_forward", "layers"}),
+        )
+        return asdict(HistoryShape(sequence, len(self.groups) * len(DECAYS), self.activity.shape[1]))
+
+    def past(self, rows: np.ndarray, thinned: bool = False) -> Past:
+        """`thinned` hides half of each client's items from the bags, so that training cannot memorise clients."""
+        spans = self.spans[rows]
+        return Past(self.tokenizer.tokens(spans), self._bags(spans, thinned), torch.from_numpy(self.activity[rows]))
+
+    def choices(self, future: Spans, content_of_ids: np.ndarray) -> Choices:
+        owners, events = _events(future)
+        weights = np.where(self.is_purchase, 1, BROWSING_TARGET).astype(np.float32)[self.history.kind[events]]
+        met = self._matrix(weights, owners, events, len(future.end)) @ self.tokenizer.ids_of
+        ids = np.unique(met.indices).astype(np.int64)
+        targets = torch.from_numpy(met[:, ids].toarray()).clamp(max=1)
+        by_field = targets.split(np.bincount(self.field_of[ids], minlength=len(FIELDS)).tolist(), 1)
+        return Choices(torch.from_numpy(ids), torch.from_numpy(content_of_ids[ids]), list(by_field))
+
+    def _bags(self, spans: Spans, thinned: bool) -> Bags:
+        """Decayed counts, through log(1 + x) and scaled to length 1 in each field; and the sums of their content."""
+        owners, events = _events(spans)
+        if thinned:
+            rng = np.random.default_rng(np.abs(spans.cutoff) + spans.end - spans.start)
+            salts = rng.integers(1 << 32, size=len(spans.end), dtype=np.uint32) | 1
+            kept = self.history.item[events].astype(np.uint32) * salts[owners] < 1 << 31  # the top bit of a hash
+            owners, events = owners[kept], events[kept]
+        ages = (spans.cutoff[owners] - self.history.second(events)).astype(np.float32) / SECONDS_PER_DAY
+        kinds, matrices = self.history.kind[events], []
+        for group in self.groups:
+            for half_life, reach in DECAYS:
+                held = np.flatnonzero(group[kinds] & (ages < reach))
+                decays = np.exp2(-np.minimum(ages[held] / half_life, 20))
+                matrices.append(self._matrix(decays, owners[held], events[held], len(spans.end)))
+        items = sparse.vstack(matrices, format="csr")
+
+        content, counts = items @ self.content, items @ self.tokenizer.ids_of
+        content /= np.sqrt(np.square(content).sum(1, keepdims=True) + FAINT)
+        weights = np.log1p(counts.data)
+        fields = (
+            np.repeat(np.arange(len(content)) * len(FIELDS), np.diff(counts.indptr)) + self.field_of[counts.indices]
+        )
+        weights /= np.sqrt(np.bincount(fields, weights * weights) + FAINT)[fields]
+        ids, offsets = counts.indices.astype(np.int64), counts.indptr[:-1].astype(np.int64)
+        return Bags(*map(torch.from_numpy, (ids, weights, offsets, content)))
+
+    def _matrix(self, weights: np.ndarray, rows: np.ndarray, events: np.ndarray, count: int) -> sparse.csr_array:
+        """`count` rows by items, from events in the order of their `rows`."""
+        starts = np.searchsorted(rows, np.arange(count + 1)).astype(np.int32)
+        return sparse.csr_array((weights, self.history.item[events], starts), (count, len(self.content)))
+
+
+def _events(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+    """For every event of the spans: its span, and its place in the history."""
+    lengths = spans.end - spans.start
+    return np.repeat(np.arange(len(lengths)), lengths), ranges(spans.start, lengths)
