@@ -18,7 +18,7 @@ lint: .venv/installed-dev
 	.venv/bin/lint-imports
 
 benchmark: .venv/installed-benchmarks
-	.venv/bin/python -m benchmarks
+	.venv/bin/python -m benchmarks $(if $(DATA),--data $(DATA))
 
 .venv/installed: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv

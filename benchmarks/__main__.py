@@ -4,15 +4,17 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import extra_blocks, measures, next_product, scale, training_speed
-from benchmarks.logs import prepare
+from benchmarks import extra_blocks, measures, next_product, quality, scale, stability, training_speed
+from benchmarks.logs import PREPARED, prepare
 from ubp_platform.files import write_json
 
 REAL = ["complete_journey", "online_retail"]
 PLAN = {
     measures.speed: ["complete_journey"],
-    measures.quality: [*REAL, "simulated"],
-    measures.stability: REAL,
+    quality.vectors: [*REAL, *PREPARED, "simulated"],
+    quality.predictions: [*REAL, *PREPARED],
+    stability.retrain: REAL,
+    stability.weekly_retrains: ["cdnow"],
     measures.uses: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
     measures.audience: ["generated"],
@@ -30,14 +32,14 @@ PLAN = {
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in PLAN])
-parser.add_argument("--logs", nargs="+", choices=[*REAL, "simulated", "generated"])
-parser.add_argument("--online-retail", type=Path, help="a copy of the Online Retail table, in place of the download")
+parser.add_argument("--logs", nargs="+", choices=[*REAL, *PREPARED, "simulated", "generated"])
+parser.add_argument("--data", type=Path, help="a folder of logs, each as NAME.parquet")
 parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
 options = parser.parse_args()
 
 for measure, names in PLAN.items():
     for name in names:
         if measure.__name__ in (options.only or [measure.__name__]) and name in (options.logs or names):
-            figures = measure(prepare(name, options.work.resolve(), options.online_retail))
+            figures = measure(prepare(name, options.work.resolve(), options.data))
             write_json(options.work / f"{measure.__name__}.{name}.json", figures)
             print(f"{measure.__name__}, {name}:", json.dumps(figures, indent=1), flush=True)

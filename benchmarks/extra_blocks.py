@@ -3,30 +3,27 @@
 from typing import Any
 
 import numpy as np
-import polars as pl
 import torch
 from scipy import sparse
 
 from benchmarks.logs import Log, prepare
 from benchmarks.window import SEEDS, Figures, Window, over_seeds
-from ubp_platform.models.block import Block
-from ubp_platform.models.registry import EXTRA_ENCODERS, trained_blocks
 from ubp_platform.evaluation.metrics import auroc, ranking_scores, repeat_scores
 from ubp_platform.evaluation.probes import quick_protocol
-from ubp_platform.evaluation.tasks import Holdout
+from ubp_platform.evaluation.tasks import Holdout, Vectors
+from ubp_platform.models.block import Block
+from ubp_platform.models.names import EXTRA_METHODS
 from ubp_platform.models.pisa import memory
+from ubp_platform.models.stack.stack import Stack
 from ubp_platform.models.training import Trainer
-from ubp_platform.pipeline.stack_steps import stack_tables, tables_at
-from ubp_platform.serving.ranking import Scorer, block_scorer
-from ubp_platform.serving.recommender import purchases
-from ubp_platform.models.stack.stack import Stack, Tables
+from ubp_platform.serving.ranking import Scorer, block_scorer, purchases
 
 RARE_PRODUCT = 10  # purchases in training, at most
 RARE_CLIENT = 4  # training examples, at most
 
 
 def pisa(log: Log) -> dict[str, Any]:
-    window, parts = Window(log.build()), ["base_level", "spreading", "matching"]
+    window, parts = Window(log.backtest()), ["base_level", "spreading", "matching"]
     variants = {"full": {}} | {f"no {part}": {"components": [p for p in parts if p != part]} for part in parts}
     return pisa_controls(window) | window.compare("pisa", variants, score_pisa)
 
@@ -63,7 +60,7 @@ def buhs(log: Log) -> dict[str, Any]:
         for pooling in ("mean", "attention", "gru")
         for sampling in ("biased", "uniform")
     }
-    return Window(log.build()).compare("buhs", variants, score_buhs)
+    return Window(log.backtest()).compare("buhs", variants, score_buhs)
 
 
 def score_buhs(window: Window, block: Any) -> Figures:
@@ -82,7 +79,7 @@ def score_buhs(window: Window, block: Any) -> Figures:
 
 def jepa4rec(log: Log) -> dict[str, Any]:
     variants = {"full": {}, "no L_map": {"mapping_loss": False}, "no pre-training": {"pretraining_steps": 0}}
-    window = Window(log.build())
+    window = Window(log.backtest())
     untrained = window.fitted("jepa4rec", 0, pretraining_steps=1, fine_tune=False)
     popularity = purchases(window.data, window.clients, window.cutoff, 28).sign().sum(0)
     controls = {
@@ -108,7 +105,7 @@ def _by_text(window: Window, scorer: Scorer, block: Any) -> Figures:
 def zero_shot(log: Log) -> dict[str, Any]:
     """Pre-trained on Complete Journey, and used as it is on this shop; beside the same network after one step."""
     source = prepare("complete_journey", log.folder.parent, None)
-    theirs, ours, runs = Window(source.build()), Window(log.build()), {"pre-trained": [], "untrained": []}
+    theirs, ours, runs = Window(source.backtest()), Window(log.backtest()), {"pre-trained": [], "untrained": []}
     counts = ours.fitted("jepa4rec", 0, pretraining_steps=1, fine_tune=False).tables
     for seed in SEEDS:
         for name, settings in {"pre-trained": {}, "untrained": {"pretraining_steps": 1}}.items():
@@ -120,7 +117,7 @@ def zero_shot(log: Log) -> dict[str, Any]:
 
 def velf(log: Log) -> dict[str, Any]:
     variants = {prior: {"prior": prior} for prior in ("learned", "none", "fixed", "unregularised")}
-    return Window(log.build()).compare("velf", variants, score_velf)
+    return Window(log.backtest()).compare("velf", variants, score_velf)
 
 
 def score_velf(window: Window, block: Any) -> Figures:
@@ -148,21 +145,18 @@ def score_velf(window: Window, block: Any) -> Figures:
 
 def stack_gains(log: Log) -> dict[str, Any]:
     """The final vector's mean AUROC with each extra block, less that without any. The core blocks stay as they are."""
-    window, runs = Window(log.build()), []
-    data, holdout = window.data, Holdout.read(window.build.warehouse)
-    core, tables, held = trained_blocks(data), stack_tables(window.build), tables_at(data, holdout.snapshots)
+    window, runs = Window(log.backtest()), []
+    data, backtest, holdout = window.data, window.backtest, Holdout.read(window.backtest.events)
 
     def mean_auroc(seed: int, *added: Block) -> float:
-        def tables_of(snapshots: pl.DataFrame) -> Tables:
-            return {block.name: block.table(data, snapshots) for block in added}
-
-        stack = Stack(core | {block.name: block for block in added})
-        stack.fit(data, tables | tables_of(data.training_snapshots("stack")), Trainer("stack", seed))
-        vectors = stack.embed(held | tables_of(holdout.snapshots))
-        return float(np.mean([quick_protocol(vectors, task, torch.device("cpu"))["auroc"] for task in holdout.tasks]))
+        stack = Stack(backtest.model.blocks | {block.name: block for block in added})
+        stack.fit(data, backtest.examples, Trainer("stack", seed))
+        vectors = stack.embed({name: block.table(data, holdout.snapshots) for name, block in stack.blocks.items()})
+        scores = [quick_protocol(Vectors(vectors, vectors), task, torch.device("cpu")) for task in holdout.tasks]
+        return float(np.mean([score["auroc"] for score in scores]))
 
     for seed in SEEDS:
         without = mean_auroc(seed)
-        gains = {name: mean_auroc(seed, window.fitted(name, seed)) - without for name in EXTRA_ENCODERS}
+        gains = {name: mean_auroc(seed, window.fitted(name, seed)) - without for name in EXTRA_METHODS}
         runs.append({"without": without} | gains)
     return over_seeds(runs)

@@ -9,8 +9,8 @@ import torch
 from benchmarks.logs import Log
 from benchmarks.window import SEEDS, Figures, over_seeds
 from ubp_platform.config.models import Jepa4Rec
-from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
 from ubp_platform.features.purchases import padded
+from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
 from ubp_platform.models.loading import in_batches
 from ubp_platform.models.training import Trainer
 
@@ -19,7 +19,7 @@ CORE, K = 5, 10
 
 def leave_one_out(log: Log) -> dict[str, Any]:
     """A sequence is an invoice's lines, in the order of the file: they share one time."""
-    file = log.build().config.source.events[0].path
+    file = log.backtest().events.config.source.events[0].path
     lines = pl.read_parquet(file) if file.suffix == ".parquet" else pl.read_excel(file, infer_schema_length=None)
     lines = _core(lines.drop_nulls("Description")).with_columns(item=pl.col("StockCode").rank("dense").cast(int))
     names = lines.group_by("item").agg(text=pl.col("Description").first()).sort("item")

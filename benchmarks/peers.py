@@ -8,8 +8,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
-from ubp_platform.serving.recommender import purchases
-from ubp_platform.serving.recommender_scores import fit_als
+from ubp_platform.serving.ranking import purchases
 
 
 def counts_and_svd(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
@@ -23,8 +22,3 @@ def counts_and_svd(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
             counts = (bought @ indicator(positions(data.items[field], values), len(values))).log1p()
             parts.append(4 * normalize(TruncatedSVD(min(64, len(values) - 1), random_state=0).fit_transform(counts)))
     return np.hstack(parts).astype(np.float32)
-
-
-def als(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-    factors, _ = fit_als(purchases(data, snapshots["client_index"].to_numpy(), snapshots["cutoff"][0], 112), seed=0)
-    return np.asarray(factors / factors.std())

@@ -8,17 +8,17 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
+from ubp_platform.pipeline.graph import open_build
 
 from benchmarks.logs import Log
 from benchmarks.scale import events_at
-from ubp_platform.config.models import Contrastive
 from ubp_platform.config.loader import load_config
-from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.config.models import Contrastive
 from ubp_platform.models import layers
 from ubp_platform.models.batch import Tokens
-from ubp_platform.models.loading import Load, prefetch, precision, split
+from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.models.loading import Load, precision, prefetch, split
 from ubp_platform.models.training import Budget, Trainer
-from ubp_platform.pipeline.graph import open_build
 from ubp_platform.workspace import Workspace
 
 STEPS, ROUNDS = 20, 3

@@ -2,21 +2,20 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ubp_platform.models.registry import EXTRA_ENCODERS
-from ubp_platform.models.pisa import memory
+from benchmarks.logs import Backtest
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases
+from ubp_platform.models.pisa import memory
+from ubp_platform.models.registry import ENCODERS
 from ubp_platform.models.training import Trainer
-from ubp_platform.pipeline.step import Build
-from ubp_platform.serving.ranking import Scorer, as_lists, top_products
-from ubp_platform.serving.recommender import bought_next, purchases
+from ubp_platform.serving.ranking import Scorer, as_lists, bought_next, purchases, top_products
 from ubp_platform.serving.recommender_scores import K, next_buyers
 
 SEEDS = (0, 1, 2)
@@ -27,10 +26,10 @@ Figures = dict[str, float]
 class Window:
     """The clients who had bought before the hold-out and bought in its first window."""
 
-    build: Build
+    backtest: Backtest
 
     def __post_init__(self) -> None:
-        self.data: Dataset = self.build.dataset()
+        self.data: Dataset = self.backtest.data
         self.cutoff, horizon_days = self.data.timeline.holdout_start, self.data.config.time.horizon_days
         self.snapshots = next_buyers(self.data, self.cutoff, horizon_days)[1]
         self.clients, self.purchases = self.snapshots["client_index"].to_numpy(), Purchases(self.data, self.snapshots)
@@ -52,8 +51,9 @@ class Window:
         )
 
     def fitted(self, name: str, seed: int, **settings: Any) -> Any:
-        block, build = EXTRA_ENCODERS[name](), replace(self.build, config=self.build.config.changed(**{name: settings}))
-        block.fit(build.training_dataset(), Trainer(name, seed))
+        block, model = ENCODERS[name](), self.backtest.model
+        data = model.vocabulary.dataset(self.backtest.events, model.settings.changed(**{name: settings}))
+        block.fit(data, self.backtest.examples, Trainer(name, seed))
         return block
 
     def compare(

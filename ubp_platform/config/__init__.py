@@ -67,7 +67,7 @@ class Config(Section):
 
     def changed(self, **sections: Any) -> "Config":
         """A copy with some settings replaced, as in `changed(time={"horizon_days": 7})`."""
-        return Config.model_validate(merge(self.model_dump(), sections))
+        return Config.model_validate(merge(self.model_dump(exclude_unset=True), sections))
 
 
 def merge(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import polars as pl
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
@@ -16,8 +17,7 @@ class CustomerVectors(PythonModel):
     def load_context(self, context: Any) -> None:
         self.embedder = FrameEmbedder.load(Path(context.artifacts["model"]), Path(context.artifacts["manifest"]))
 
-    # MLflow would take annotations here for a schema of the input, whose columns are each shop's own.
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
+    def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         written = (params or {}).get("as_of")
         try:
             as_of = date.fromisoformat(written) if written else None
