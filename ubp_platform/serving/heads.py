@@ -50,7 +50,7 @@ class Estimator:
         numeric = "tweedie" if found.targets.min() >= 0 else "regression"
         objective = numeric if found.kind == "numeric" else found.kind
         scale = features.get("scale", np.ones(len(rows)))
-        options = CLIENT_TREES | {"objective": objective, "num_leaves": 8, "num_class": len(found.classes) or 1}
+        options = CLIENT_TREES | {"objective": objective, "num_class": len(found.classes) or 1}
         targets, weights = (found.targets / scale)[rows], np.sqrt(scale[rows] / np.median(scale[rows]))
         return cls(Learner.fit(taken(features, rows), targets, seed, weights=weights, **options), objective)
 

@@ -33,7 +33,7 @@ class Shelf:
         self.items = items[np.argsort(-(market.short_sales + market.long_sales / 10)[items], kind="stable")]
         self.members = indicator(self.items, len(shop.data.items)).T.tocsr()
         self.facts = market.describe(self.members)
-        self.trend = Sales(shop, self.members).trend(cutoff, horizon_days)[0]
+        self.trend = Sales(shop, self.members).trend(cutoff)
 
     def shortlist(self, past: Past, clients: np.ndarray, repeats: bool, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of one of `clients`, which are rows of `past`, and a place on the shelf."""

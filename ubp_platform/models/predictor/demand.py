@@ -29,13 +29,15 @@ class Sales:
         self.daily = by_day @ present(visits.items @ members)  # days by labels: buyers
         self.daily_buyers = by_day.sum(1)
 
-    def buyers(self, start: int, end: int) -> tuple[np.ndarray, int]:
-        """How many clients bought each label on these days, and how many bought anything."""
+    def window(self, start: int, end: int) -> tuple[np.ndarray, float, float]:
+        """Each label's share of these days' buyers, how many those were, and how many orders each placed."""
         bought = self.visits.bought(start, end)
-        return present(bought @ self.members).sum(0), np.count_nonzero(np.diff(bought.indptr))
+        buyers = np.count_nonzero(np.diff(bought.indptr)) + 1e-3
+        orders = self.daily_buyers[start:end].sum() + 1e-3
+        return present(bought @ self.members).sum(0) / buyers, buyers, orders / buyers
 
-    def trend(self, cutoff: int, horizon_days: int) -> tuple[Features, np.ndarray]:
-        """Features of each label; and a first guess at the logit of its share of the next window's buyers."""
+    def trend(self, cutoff: int) -> Features:
+        """For each label. `share` is a first guess at the share of the next orders that will hold it."""
         daily, everyone, ages = self.daily[:cutoff], self.daily_buyers[:cutoff], cutoff - np.arange(cutoff)
         days = daily.tocsc()
         sold = rhythm(ages[days.indices].astype(np.float32), days.indptr[:-1], np.diff(days.indptr))
@@ -50,11 +52,8 @@ class Sales:
         rate = np.nan_to_num(ratio(counts[112], exposure[first] - exposure[(last - 1).clip(0)] + 1))
         missing = rate * np.r_[0, everyone[::-1].cumsum()][(last - 1).clip(0)] * (sold["days"] > 1)
         on_sale = expit(-np.log(WITHDRAWN_ODDS) - missing)
-        orders_per_buyer = (everyone[-horizon_days:].sum() + 1) / (self.buyers(cutoff - horizon_days, cutoff)[1] + 1)
-        guess = -np.expm1(-(shares[7] + shares[28]) / 2 * orders_per_buyer) * on_sale.clip(1e-3)
-        features = {f"trend_{days}d": shares[days] / shares[28] for days in (2, 7, 112)}
-        features |= {
-            "guess": guess,
+        return {f"trend_{days}d": shares[days] / shares[28] for days in (2, 7, 112)} | {
+            "share": (shares[7] + shares[28]) / 2 * on_sale.clip(1e-3),
             "sales_28d": counts[28],
             "missing_sales": missing,
             "days_since_first": np.where(first < cutoff - 7, first, np.nan),  # unless it was there from the start
@@ -62,7 +61,6 @@ class Sales:
             "gap_variation": sold["gap_variation"],
             "items": self.members.sum(0),
         }
-        return features, logit(guess.clip(1e-9, 0.99))
 
 
 @dataclass(frozen=True)
@@ -76,27 +74,29 @@ class Demand:
         sales, rng, parts = Sales(shop, members), np.random.default_rng(shop.data.config.seed), []
         # Cut-offs fall on every weekday, since a refresh does, and a product's life may be counted in weeks.
         for cutoff in shop.calendar.cutoffs(horizon_days, CUTOFFS, step_days=6):
-            (features, guess), (buyers, everyone) = (
-                sales.trend(cutoff, horizon_days),
-                sales.buyers(cutoff, cutoff + horizon_days),
-            )
-            chosen = draw(features["sales_28d"], LABELS_PER_CUTOFF, rng)
-            window = {"buyers": everyone + 1e-3, "age": shop.today - cutoff}
-            columns = features | {"offset": guess, "share": buyers / window["buyers"]}
-            parts.append(taken(columns | {name: np.full(len(guess), value) for name, value in window.items()}, chosen))
-        rows = joined([*parts, taken(columns | {"buyers": guess * 0 + 1e-3, "age": guess * 0 + 1e3}, np.arange(1))])
+            trend, (shares, buyers, orders) = sales.trend(cutoff), sales.window(cutoff, cutoff + horizon_days)
+            chosen = draw(trend["sales_28d"], LABELS_PER_CUTOFF, rng)
+            known = {"offset": _first_guess(trend, orders), "target": shares}
+            known |= {"buyers": np.full(len(shares), buyers), "age": np.full(len(shares), shop.today - cutoff)}
+            parts.append(taken(trend | known, chosen))
+        rows = joined(parts)
         options = {"offsets": rows.pop("offset"), "weights": rows.pop("buyers") * recency_weights(rows.pop("age"))}
-        shares = rows.pop("share")
-        return cls(Learner.fit(rows, shares, shop.data.config.seed, objective="cross_entropy", **options, **TREES))
+        targets = rows.pop("target")
+        return cls(Learner.fit(rows, targets, shop.data.config.seed, objective="cross_entropy", **options, **TREES))
 
     def logits(self, shop: Shop, members: sparse.csr_array, horizon_days: int) -> np.ndarray:
         """For each label, the logit of the share of today's clients who will buy it in the next horizon."""
         sales, start = Sales(shop, members), shop.calendar.level_cutoff(horizon_days)
-        features, guess = sales.trend(shop.today, horizon_days)
+        trend, orders = sales.trend(shop.today), sales.window(start, start + horizon_days)[2]
         known = np.unique(shop.visits.client[shop.visits.day < start])
         again = np.count_nonzero(np.diff(shop.visits.bought(start, start + horizon_days).indptr)[known])
         rate = (again + 0.5) / (len(known) + 1)
-        return np.asarray(logit((rate * expit(guess + self.learner.score(features))).clip(1e-12)))
+        return np.asarray(logit((rate * expit(_first_guess(trend, orders) + self.learner.score(trend))).clip(1e-12)))
+
+
+def _first_guess(trend: Features, orders_per_buyer: float) -> np.ndarray:
+    """The logit of each label's share of a window's buyers."""
+    return np.asarray(logit((-np.expm1(-trend["share"] * orders_per_buyer)).clip(1e-9, 0.99)))
 
 
 def draw(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

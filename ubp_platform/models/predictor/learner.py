@@ -16,7 +16,7 @@ from ubp_platform.models.predictor.past import Features
 AGE_HALF_LIFE_DAYS = 70  # of an example's weight
 LEVEL_PRIOR = 4  # how firmly a level's correction is held at 0, where few clients speak for another
 # For a few thousand clients, each seen at many cut-offs: slow learning, and each tree on a few of the features.
-CLIENT_TREES = {"rounds": 150, "learning_rate": 0.05, "num_leaves": 16, "feature_fraction": 0.35, "lambda_l2": 30}
+CLIENT_TREES = {"rounds": 200, "learning_rate": 0.05, "num_leaves": 8, "feature_fraction": 0.35, "lambda_l2": 30}
 
 
 @dataclass(frozen=True)

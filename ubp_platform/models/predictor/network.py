@@ -36,3 +36,8 @@ class Network:
             )
             label, purchase = scores.labels[rows, columns], scores.purchase[rows]
         return {"network_label": label, "network_purchase": purchase, "network_lift": label - log_expit(purchase)}
+
+    def purchase(self, shop: Shop, cutoff: int, clients: pl.DataFrame) -> np.ndarray:
+        """Each client's logit of buying anything."""
+        rows, nothing = np.arange(len(clients)), sparse.csr_array((len(shop.data.items), 1), dtype=np.float32)
+        return self.features(shop, cutoff, clients, nothing, rows, np.zeros_like(rows))["network_purchase"]

@@ -20,7 +20,7 @@ from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.predictor.visits import present
 
 LABELS_PER_CUTOFF = {"product": 150, "category": 70, "price": 20}
-BUYERS_PER_LABEL, OTHERS_PER_LABEL, MAX_OTHERS = 40, 80, 2_000
+BUYERS_PER_LABEL, OTHERS_PER_LABEL, POOL = 40, 80, 4_000
 TREES = {
     "rounds": 100,
     "learning_rate": 0.1,
@@ -70,11 +70,16 @@ def pair_examples(
     if not members.shape[1]:
         return {}
     bought = (future @ members).toarray() > 0
-    # The others come from one pool, since the network's cost is by the client.
-    others = ~bought & (rng.permutation(len(known)) < MAX_OTHERS)[:, None]
-    kept = [np.minimum(side.sum(0), limit) for side, limit in ((bought, BUYERS_PER_LABEL), (others, OTHERS_PER_LABEL))]
-    chance = bought * np.float32(kept[0] / bought.sum(0)) + others * np.float32(kept[1] / others.sum(0).clip(1))
+    buyers = bought.sum(0)
+    # Of the others, the active are the hardest to tell from buyers. They come from one pool, as the network's cost
+    # is by the client.
+    odds = np.sqrt(np.bincount(past.visits.client, np.exp2(-past.age / 30))[known] + 0.05)
+    pooled, drawn = ((count * odds / odds.sum()).clip(max=1)[:, None] for count in (POOL, OTHERS_PER_LABEL))
+    in_pool, kept = rng.random(pooled.shape) < pooled, np.minimum(buyers, BUYERS_PER_LABEL)
+    chance = np.where(bought, np.float32(kept / buyers), np.float32(in_pool * drawn / pooled))
     columns, rows = np.nonzero((rng.random(bought.shape, np.float32) < chance).T)
     features = pair_features(market, market.describe(members), past, known[rows], columns)
     features |= network.features(shop, cutoff, shop.learners[0], members, known[rows], columns)
-    return features | {"bought": bought[rows, columns], "offset": np.log(kept[0] / kept[1].clip(1))[columns]}
+    # The logit of the label's rate, plus the logarithm of how much likelier a buyer was to be drawn.
+    offsets = np.log((kept / (len(known) - buyers + 1))[columns] / drawn[rows, 0])
+    return features | {"bought": bought[rows, columns], "offset": offsets}

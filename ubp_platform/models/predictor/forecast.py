@@ -1,0 +1,106 @@
+"""Fitted trees on one date: with that date's trends, labels and levels, for any clients and any labels."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from scipy.special import expit
+
+from ubp_platform.features.items import positions
+from ubp_platform.features.linear import indicator
+from ubp_platform.models.predictor.churn import churn_examples
+from ubp_platform.models.predictor.learner import Learner, logit_shift
+from ubp_platform.models.predictor.market import LabelFacts, Market
+from ubp_platform.models.predictor.network import Network
+from ubp_platform.models.predictor.pairs import pair_features
+from ubp_platform.models.predictor.past import Features, Past
+from ubp_platform.models.predictor.propensity import Propensity
+from ubp_platform.models.predictor.shop import Shop
+
+# The trees learned from the network's earlier weights, and so trust the later ones too little.
+PAIR_BLEND, CHURN_BLEND = 0.12, 0.25
+MAX_CHURN_PULL = 1.0  # in logits, so that a network cannot undo what the trees are sure of
+LEVEL_CLIENTS, LEVEL_PAIRS = 4_000, 40_000
+
+
+@dataclass(frozen=True)
+class Labels:
+    facts: LabelFacts
+    levels: np.ndarray  # added to each label's scores, to make them logits
+
+
+@dataclass
+class Forecast:
+    shop: Shop
+    horizon_days: int
+    churn_trees: Learner
+    propensity: Propensity | None
+    network: Network
+
+    @cached_property
+    def market(self) -> Market:
+        return self.shop.market(self.shop.today, self.horizon_days)
+
+    @cached_property
+    def candidates(self) -> dict[str, tuple[pl.Series, Labels]]:
+        """Each task's labels on this date. A lone label is left out, being just the opposite of churn."""
+        data, found = self.shop.data, {}
+        timeline = data.warehouse.read("timeline").with_columns(as_of=self.shop.as_of)
+        rows = data.warehouse.run("candidates", timeline=timeline).filter(pl.len().over("task") > 1)
+        for (task, attribute), labels in rows.group_by("task", "attribute") if self.propensity else ():
+            members = indicator(positions(data.items[attribute], labels["label"].to_list()), len(labels))
+            found[str(task)] = labels["label"], self.describe(members)
+        return found
+
+    def describe(self, members: sparse.csr_array) -> Labels:
+        """Any labels, given as items by labels. On a sample of pairs, the probabilities add up to their demand."""
+        assert self.propensity
+        facts = self.market.describe(members)
+        levels = self.propensity.demand.logits(self.shop, members, self.horizon_days)
+        rng = np.random.default_rng(self.shop.data.config.seed)
+        clients = rng.permutation(len(self.shop.sample))[:LEVEL_CLIENTS]
+        cells = np.sort(rng.permutation(len(clients) * len(levels))[:LEVEL_PAIRS])
+        columns, rows = np.divmod(cells, len(clients))
+        scores = self._pair_scores(self.shop.sample, self.market.past, facts, clients[rows], columns)
+        return Labels(facts, levels + logit_shift(scores + levels[columns], expit(levels[columns]).mean()))
+
+    def propensities(self, clients: pl.DataFrame, labels: Labels) -> np.ndarray:
+        """Clients by labels."""
+        parts = []
+        for chunk, past in self.shop.chunks(self.market, clients, len(labels.levels)):
+            columns, rows = np.indices((len(labels.levels), len(chunk))).reshape(2, -1)
+            scores = self._pair_scores(chunk, past, labels.facts, rows, columns).reshape(-1, len(chunk)).T
+            parts.append(expit(scores + labels.levels).astype(np.float32))
+        return np.vstack(parts)
+
+    def churn(self, clients: pl.DataFrame) -> np.ndarray:
+        chunks = self.shop.chunks(self.market, clients)
+        return np.concatenate([self.churn_given(chunk, self.market.client_features(past)) for chunk, past in chunks])
+
+    def churn_given(self, clients: pl.DataFrame, features: Features) -> np.ndarray:
+        return np.asarray(expit(self._churn_scores(clients, features, self.shop.today) + self._churn_shift))
+
+    @cached_property
+    def _churn_shift(self) -> float:
+        """What brings churn to the shop's current rate: the error on the latest usual window."""
+        shop, cutoff = self.shop, self.shop.calendar.level_cutoff(self.horizon_days)
+        clients, features, churned = churn_examples(shop, shop.market(cutoff, self.horizon_days))
+        if cutoff < shop.today - self.horizon_days:  # an unusual week since then has moved today's features
+            cutoff, (clients, features, _) = shop.today, churn_examples(shop, self.market)
+        return logit_shift(self._churn_scores(clients, features, cutoff), churned.mean()) if len(churned) else 0
+
+    def _churn_scores(self, clients: pl.DataFrame, features: Features, cutoff: int) -> np.ndarray:
+        scores = self.churn_trees.score(features)
+        gap = -self.network.purchase(self.shop, cutoff, clients) - scores
+        return np.asarray(scores + CHURN_BLEND * np.nan_to_num(gap).clip(-MAX_CHURN_PULL, MAX_CHURN_PULL))
+
+    def _pair_scores(
+        self, clients: pl.DataFrame, past: Past, labels: LabelFacts, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        assert self.propensity
+        features = pair_features(self.market, labels, past, rows, columns)
+        features |= self.network.features(self.shop, past.cutoff, clients, labels.members, rows, columns)
+        scores = self.propensity.buyers.score(features)
+        return np.asarray(scores + PAIR_BLEND * np.nan_to_num(features["network_label"] - scores))
