@@ -64,5 +64,9 @@ class DeclaredTask:
             features[f"total_of_{windows}"] = total
             features[f"mean_of_{windows}"] = total.clip(0) / (np.minimum(known, windows) + 1)
         if self.task.measure != "any":
-            features["scale"] = 0.5 + (features["mean_of_4"] + features["mean_of_16"]) / 2
+            # Half of it is the rate over their whole life, which a first order alone says little of.
+            life = daily[:, : past.cutoff][rows]
+            days = np.diff(life.indptr).clip(1)
+            rate = life.sum(1).clip(0) * (1 - 0.5 / days) / (known + 45 / past.horizon_days)
+            features["scale"] = 0.5 + rate / 2 + (features["mean_of_4"] + features["mean_of_16"]) / 4
         return features

@@ -20,8 +20,8 @@ from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.serving.ranking import top_columns
 
 SHORTLIST = 60  # from each of the three sources
-CUTOFFS, CLIENTS_PER_CUTOFF, NEGATIVE_SHARE = 5, 1_000, 0.2
-TREES = {"rounds": 120, "learning_rate": 0.08, "num_leaves": 31, "feature_fraction": 0.35, "max_bin": 31}
+CUTOFFS, CLIENTS_PER_CUTOFF, NEGATIVE_SHARE = 4, 1_000, 0.2
+TREES = {"rounds": 90, "learning_rate": 0.1, "num_leaves": 31, "feature_fraction": 0.35, "max_bin": 31}
 
 
 class Shelf:
@@ -37,7 +37,7 @@ class Shelf:
 
     def shortlist(self, past: Past, clients: np.ndarray, repeats: bool, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of one of `clients`, which are rows of `past`, and a place on the shelf."""
-        bought = past.visits.bought(-1, past.cutoff)[clients] @ self.members
+        bought = (past.visits.bought(-1, past.cutoff)[clients] @ self.members).sorted_indices()
         # Far enough down the shelf that nobody has bought all but `size` of it.
         pool = min(len(self.items), max(MAX_LINKED_LABELS, size + np.diff(bought.indptr).max()))
         is_old, link = bought[:, :pool].toarray() > 0, self.facts.link[:pool]

@@ -1,6 +1,6 @@
 """Fitted trees on one date: with that date's trends, labels and levels, for any clients and any labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from ubp_platform.models.predictor.shop import Shop
 # The trees learned from the network's earlier weights, and so trust the later ones too little.
 PAIR_BLEND, CHURN_BLEND = 0.12, 0.25
 MAX_CHURN_PULL = 1.0  # in logits, so that a network cannot undo what the trees are sure of
-LEVEL_CLIENTS, LEVEL_PAIRS = 4_000, 40_000
+LEVEL_CLIENTS, LEVEL_PAIRS = 1_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -38,29 +38,32 @@ class Forecast:
     churn_trees: Learner
     propensity: Propensity | None
     network: Network
+    _candidates: dict[str, tuple[pl.Series, Labels] | None] = field(default_factory=dict)
 
     @cached_property
     def market(self) -> Market:
         return self.shop.market(self.shop.today, self.horizon_days)
 
-    @cached_property
-    def candidates(self) -> dict[str, tuple[pl.Series, Labels]]:
-        """Each task's labels on this date. A lone label is left out, being just the opposite of churn."""
-        data, found = self.shop.data, {}
-        timeline = data.warehouse.read("timeline").with_columns(as_of=self.shop.as_of)
-        rows = data.warehouse.run("candidates", timeline=timeline).filter(pl.len().over("task") > 1)
-        for (task, attribute), labels in rows.group_by("task", "attribute") if self.propensity else ():
-            members = indicator(positions(data.items[attribute], labels["label"].to_list()), len(labels))
-            found[str(task)] = labels["label"], self.describe(members)
-        return found
+    def candidates(self, task: str) -> tuple[pl.Series, Labels] | None:
+        """The task's labels on this date, unless it has only one, which would just be the opposite of churn."""
+        if task not in self._candidates:
+            data = self.shop.data
+            timeline = data.warehouse.read("timeline").with_columns(as_of=self.shop.as_of)
+            rows = data.warehouse.run("candidates", timeline=timeline).filter(task=task)
+            self._candidates[task] = None
+            if len(rows) > 1 and self.propensity:
+                members = indicator(positions(data.items[rows["attribute"][0]], rows["label"].to_list()), len(rows))
+                self._candidates[task] = rows["label"], self.describe(members)
+        return self._candidates[task]
 
     def describe(self, members: sparse.csr_array) -> Labels:
         """Any labels, given as items by labels. On a sample of pairs, the probabilities add up to their demand."""
         assert self.propensity
         facts = self.market.describe(members)
         levels = self.propensity.demand.logits(self.shop, members, self.horizon_days)
-        rng = np.random.default_rng(self.shop.data.config.seed)
-        clients = rng.permutation(len(self.shop.sample))[:LEVEL_CLIENTS]
+        by_activity = np.argsort(self.market.past.long.sum(1) * (1 + self.market.activity), kind="stable")
+        step = len(by_activity) // LEVEL_CLIENTS + 1
+        clients, rng = by_activity[step // 2 :: step], np.random.default_rng(self.shop.data.config.seed)
         cells = np.sort(rng.permutation(len(clients) * len(levels))[:LEVEL_PAIRS])
         columns, rows = np.divmod(cells, len(clients))
         scores = self._pair_scores(self.shop.sample, self.market.past, facts, clients[rows], columns)

@@ -11,7 +11,7 @@ from ubp_platform.models.predictor.past import HALF_LIVES_DAYS, LONG_DAYS, SHORT
 from ubp_platform.models.predictor.similarity import Matrices, Similarity, unit_rows
 from ubp_platform.models.predictor.visits import PURCHASE, present
 
-MAX_LINKED_LABELS = 1_500  # the most popular, which get collaborative scores
+MAX_LINKED_LABELS = 1_000  # the most popular, which get collaborative scores
 ITEM_FACTS = ("items_popularity", "items_trend", "items_buyers_activity", "items_age")
 
 

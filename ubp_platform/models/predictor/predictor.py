@@ -65,8 +65,8 @@ class Predictor:
             forecast = self.at(data, snapshots["cutoff"][0])
             if task == "churn":
                 names, values = names.extend_constant(None, 1), forecast.churn(snapshots)
-            elif task in forecast.candidates:
-                names, labels = forecast.candidates[task]
+            elif found := forecast.candidates(task):
+                names, labels = found
                 values = forecast.propensities(snapshots, labels)
         pairs = snapshots.select("client_id").join(names.to_frame(), how="cross", maintain_order="left_right")
         return pairs.with_columns(probability=values.astype(np.float32).ravel())

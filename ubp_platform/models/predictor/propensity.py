@@ -22,8 +22,8 @@ from ubp_platform.models.predictor.visits import present
 LABELS_PER_CUTOFF = {"product": 150, "category": 70, "price": 20}
 BUYERS_PER_LABEL, OTHERS_PER_LABEL, POOL = 40, 80, 4_000
 TREES = {
-    "rounds": 100,
-    "learning_rate": 0.1,
+    "rounds": 80,
+    "learning_rate": 0.12,
     "num_leaves": 24,
     "feature_fraction": 0.35,
     "lambda_l2": 30,
