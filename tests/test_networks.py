@@ -1,15 +1,21 @@
 import math
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from schedulefree import RAdamScheduleFree
+from scipy.special import expit
 
+from ubp_platform.config.models import Contrastive
 from ubp_platform.errors import UbpError
-from ubp_platform.models.pca import PcaProjection
+from ubp_platform.features.labels import BaseLogits
+from ubp_platform.models.block import budget
 from ubp_platform.models.contrastive.network import nt_xent
+from ubp_platform.models.history_encoder import softmax_loss
 from ubp_platform.models.layers import piecewise_linear
 from ubp_platform.models.multitask.network import ExtractionLevel
+from ubp_platform.models.pca import PcaProjection
 from ubp_platform.models.training import Budget, Trainer
 
 
@@ -36,12 +42,34 @@ def test_a_task_reads_its_own_and_the_shared_experts_and_the_shared_gate_reads_a
     assert [reads(output) for output in range(3)] == [[True, False, True], [False, True, True], [True, True, True]]
 
 
-def test_the_conditioner_keeps_distances_in_proportion():
+def test_the_choice_loss_adds_the_batchs_popularity():
+    targets, logits = torch.tensor([[1.0, 0], [1, 0], [1, 0], [0, 1]]), torch.zeros(4, 2)
+    assert softmax_loss(logits, targets, torch.ones(4)).item() == pytest.approx(
+        -0.75 * math.log(0.75) - math.log(0.25) / 4
+    )
+
+
+def test_base_logits_are_each_windows_own_weighted_rates():
+    snapshots, targets = pl.DataFrame({"cutoff": [1, 1, 2, 2]}), np.array([[True], [False], [True], [False]])
+    base_logits = BaseLogits(snapshots, targets, np.array([100, 100, 100, 300]))
+    assert expit(base_logits[np.arange(4)])[:, 0] == pytest.approx([0.5, 0.5, 0.25, 0.25], abs=1e-3)
+
+
+def test_the_projection_gives_each_part_its_share_of_a_variance_of_one():
     values = torch.randn(200, 6, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 7) + 50
-    conditioner = PcaProjection(6, 16)
-    conditioner.fit(values)
-    ratios = torch.pdist(conditioner(values)) / torch.pdist(values)
+    small, large = values.split(3, 1)
+    projection = PcaProjection([3, 3], [3, 1], 16)
+    projection.fit([small, large])
+    alone = projection([small, large.mean(0).expand_as(large)])
+    ratios = torch.pdist(alone) / torch.pdist(small)
     assert ratios.std() < 1e-3 * ratios.mean()
+    assert [each.var(0).sum() for each in (alone, projection([small, large]))] == pytest.approx([0.75, 1], abs=0.01)
+
+
+def test_a_gpu_multiplies_the_default_steps_only():
+    cpu, gpu = torch.device("cpu"), torch.device("cuda")
+    assert budget(Contrastive(), gpu).max_steps == 10 * budget(Contrastive(), cpu).max_steps
+    assert budget(Contrastive(max_steps=7), gpu).max_steps == 7
 
 
 def fit_line(trainer, validation_sign=1, steps=40, poison=None):
@@ -76,10 +104,10 @@ def test_training_stops_early_and_keeps_the_best_weights():
 
 
 def test_a_nan_stops_training_and_the_checkpoint_resumes_exactly(tmp_path):
-    said = []
-    resumable = {"checkpoint": tmp_path / "line.safetensors", "checkpoint_seconds": 0, "report": said.append}
+    resumable = {"checkpoints": tmp_path, "checkpoint_seconds": 0}
     with pytest.raises(UbpError, match="loss of line is NaN"):
         fit_line(Trainer("line", **resumable), poison=20)
-    resumed, whole = fit_line(Trainer("line", **resumable)), fit_line(Trainer("line"))
-    assert "resuming" in said[0]
+    points = []
+    resumed, whole = fit_line(Trainer("line", on_point=points.append, **resumable)), fit_line(Trainer("line"))
+    assert points[0]["step"] > 8  # it did not start again
     assert all(torch.equal(one, other) for one, other in zip(resumed.parameters(), whole.parameters(), strict=True))

@@ -135,7 +135,7 @@ class Stack(Training):
     epochs: PositiveInt = 6
     max_steps: PositiveInt = 80
     batch_size: PositiveInt = 256
-    learning_rate: PositiveFloat = 2e-3
+    learning_rate: PositiveFloat = 1e-3
     merged_only: bool = False
     head_width: PositiveInt = 128
     head_layers: Annotated[int, Field(ge=0)] = 1

@@ -53,6 +53,8 @@ class Block(ABC):
 class FeatureBlock(Block):
     """A block of named columns. Counts are heavy-tailed, so the vector holds their logarithms."""
 
+    stack_share = 0.08
+
     def vectors(self, table: pl.DataFrame) -> np.ndarray:
         return signed_log(table.cast(pl.Float32).fill_null(0).to_numpy(order="c"))
 

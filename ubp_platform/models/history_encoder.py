@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ubp_platform.models.batch import Bags, Past
+from ubp_platform.models.batch import Bags, Choices, Past
 from ubp_platform.models.layers import SequenceEncoder, SequenceShape, Standardise, perceptron
+
+FIELD_WEIGHTS = (1.0, 0.5, 0.5, 0.5)  # of the choice among products, pages, categories and price buckets
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,17 @@ class HistoryShape:
     @classmethod
     def of(cls, described: dict[str, Any]) -> "HistoryShape":
         return cls(**described | {"sequence": SequenceShape(**described["sequence"])})
+
+
+def softmax_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """A softmax over the values that the batch's clients chose. Clients by values.
+
+    Each value's popularity in the batch is added to its logits, so these need only say how a client differs from the
+    others in the same weeks. A client who chose n values counts as the root of n clients.
+    """
+    targets = targets * weights[:, None] / targets.sum(1, keepdim=True).clamp(min=1).sqrt()
+    log_chances = (logits.float() + targets.sum(0).clamp(min=1e-9).log()).log_softmax(1)
+    return -(targets * log_chances).sum() / targets.sum().clamp(min=1e-6)
 
 
 class HistoryEncoder(nn.Module):
@@ -50,6 +63,20 @@ class HistoryEncoder(nn.Module):
         summary = (bags * self.gate(activity).view_as(bags).sigmoid()).sum(1)
         latest = self.sequence(past.tokens, summary)
         return summary + self.correction(torch.cat([bags.flatten(1), activity, latest], 1)), activity
+
+    def choice_loss(self, history: Tensor, choices: Choices, weights: Tensor) -> Tensor:
+        """How badly the history's vector picks out the ids that the client met next, in each field."""
+        chose = torch.cat(choices.targets, 1).any(1)
+        logits = history[chose] @ self.id_vectors(choices.ids, choices.content).T
+        by_field = logits.split([targets.shape[1] for targets in choices.targets], 1)
+        losses = [
+            weight * softmax_loss(field_logits, targets[chose], weights[chose])
+            for field_logits, targets, weight in zip(by_field, choices.targets, FIELD_WEIGHTS, strict=True)
+        ]
+        return torch.stack(losses).sum()
+
+    def id_vectors(self, ids: Tensor, content: Tensor) -> Tensor:
+        return F.embedding(ids, self.table) + self.content_vectors(content)
 
     def content_vectors(self, content: Tensor) -> Tensor:
         return F.linear(content, self.sequence.embedding.content.weight)

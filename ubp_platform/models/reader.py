@@ -1,6 +1,7 @@
 """Batches for the networks that read a whole history: its latest tokens, its decayed bags and its activity."""
 
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import sparse
 from ubp_platform.config.models import SequenceModel
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.history import ranges
-from ubp_platform.features.items import FIELDS
+from ubp_platform.features.items import CONTENT_FIELDS, FIELDS
 from ubp_platform.models.batch import Bags, Choices, Past
 from ubp_platform.models.history_encoder import HistoryShape
 from ubp_platform.models.layers import SequenceShape
@@ -33,10 +34,18 @@ class HistoryReader:
         self.spans, self.activity = self.tokenizer.past(snapshots), activity_vectors(data, snapshots)
         self.field_of = np.repeat(np.arange(len(FIELDS)), id_counts(data, settings.max_learned_ids))
         self.is_purchase = np.equal(data.history.event_types, "purchase")
+        # Unlike an item's index, its places in the vocabulary do not move when later events bring new items.
+        self.item_keys = (data.item_places["product"] + (data.item_places["url"] + 2) * 65_537).astype(np.uint32)
         # Purchases have bags of their own, or views would drown them.
         self.groups = [self.is_purchase]
         if browsing := [name for name in data.item_vectors.event_types if name != "purchase"]:
             self.groups.append(np.isin(data.history.event_types, browsing))
+
+    @cached_property
+    def content_of_ids(self) -> np.ndarray:
+        """Learned ids by content width. A category or price bucket has none."""
+        ids_of, has_content = self.tokenizer.ids_of, np.isin(FIELDS, CONTENT_FIELDS)[self.field_of]
+        return np.asarray(ids_of.T @ self.content * (has_content / ids_of.sum(0).clip(1))[:, None], np.float32)
 
     def shape(self, rows: np.ndarray) -> dict[str, Any]:
         sequence = SequenceShape(
@@ -53,14 +62,14 @@ class HistoryReader:
         spans = self.spans[rows]
         return Past(self.tokenizer.tokens(spans), self._bags(spans, thinned), torch.from_numpy(self.activity[rows]))
 
-    def choices(self, future: Spans, content_of_ids: np.ndarray) -> Choices:
+    def choices(self, future: Spans) -> Choices:
         owners, events = _events(future)
         weights = np.where(self.is_purchase, 1, BROWSING_TARGET).astype(np.float32)[self.history.kind[events]]
         met = self._matrix(weights, owners, events, len(future.end)) @ self.tokenizer.ids_of
         ids = np.unique(met.indices).astype(np.int64)
         targets = torch.from_numpy(met[:, ids].toarray()).clamp(max=1)
         by_field = targets.split(np.bincount(self.field_of[ids], minlength=len(FIELDS)).tolist(), 1)
-        return Choices(torch.from_numpy(ids), torch.from_numpy(content_of_ids[ids]), list(by_field))
+        return Choices(torch.from_numpy(ids), torch.from_numpy(self.content_of_ids[ids]), list(by_field))
 
     def _bags(self, spans: Spans, thinned: bool) -> Bags:
         """Decayed counts, through log(1 + x) and scaled to length 1 in each field; and the sums of their content."""
@@ -68,7 +77,7 @@ class HistoryReader:
         if thinned:
             rng = np.random.default_rng(np.abs(spans.cutoff) + spans.end - spans.start)
             salts = rng.integers(1 << 32, size=len(spans.end), dtype=np.uint32) | 1
-            kept = self.history.item[events].astype(np.uint32) * salts[owners] < 1 << 31  # the top bit of a hash
+            kept = self.item_keys[self.history.item[events]] * salts[owners] < 1 << 31  # the top bit of a hash
             owners, events = owners[kept], events[kept]
         ages = (spans.cutoff[owners] - self.history.second(events)).astype(np.float32) / SECONDS_PER_DAY
         kinds, matrices = self.history.kind[events], []
@@ -82,9 +91,8 @@ class HistoryReader:
         content, counts = items @ self.content, items @ self.tokenizer.ids_of
         content /= np.sqrt(np.square(content).sum(1, keepdims=True) + FAINT)
         weights = np.log1p(counts.data)
-        fields = (
-            np.repeat(np.arange(len(content)) * len(FIELDS), np.diff(counts.indptr)) + self.field_of[counts.indices]
-        )
+        bags = np.repeat(np.arange(len(content)), np.diff(counts.indptr))
+        fields = bags * len(FIELDS) + self.field_of[counts.indices]
         weights /= np.sqrt(np.bincount(fields, weights * weights) + FAINT)[fields]
         ids, offsets = counts.indices.astype(np.int64), counts.indptr[:-1].astype(np.int64)
         return Bags(*map(torch.from_numpy, (ids, weights, offsets, content)))

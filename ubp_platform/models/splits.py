@@ -90,15 +90,12 @@ def _stratified(data: Dataset, clients: pl.DataFrame, cutoff: date, limit: int) 
     starts, lengths = _horizons(data, snapshots)
     is_purchase = np.equal(data.history.event_types, "purchase")[data.history.kind[ranges(starts, lengths)]]
     buys = np.bincount(np.repeat(np.arange(len(snapshots)), lengths)[is_purchase], minlength=len(snapshots)) > 0
-    snapshots = snapshots.with_columns(stratum=(lengths > 0).astype(int) + buys)
+    snapshots = snapshots.with_columns(stratum=(lengths > 0).astype(int) + buys)  # absent, browsing or buying
     # The strata take turns, as do requested and other clients within each.
     snapshots = snapshots.sort(pl.int_range(pl.len()).over("stratum", "is_requested"), maintain_order=True)
     snapshots = snapshots.with_columns(turn=pl.int_range(pl.len()).over("stratum"), size=pl.len().over("stratum"))
-    drawn = (
-        snapshots.filter(pl.col("turn") < pl.when(stratum=2).then("size").otherwise(max(buys.sum() // 2, MIN_STRATUM)))
-        .sort("turn", "stratum")
-        .head(limit)
-    )
+    is_wanted = (pl.col("stratum") == 2) | (pl.col("turn") < max(buys.sum() // 2, MIN_STRATUM))
+    drawn = snapshots.filter(is_wanted).sort("turn", "stratum").head(limit)
     return drawn.with_columns(weight=(pl.col("size") / pl.len().over("stratum")).cast(pl.Float32))
 
 

@@ -53,7 +53,7 @@ class ContrastiveEncoder(WalkForwardEncoder):
         snapshots = examples.snapshots.filter(pl.col("is_requested") | (settings.clients != "relevant"))
         stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), horizon_days)
         reader, clients = HistoryReader(data, settings, snapshots), snapshots["client_index"].to_numpy()
-        future, content = reader.tokenizer.future(snapshots, horizon_days), _content_of_ids(reader)
+        future = reader.tokenizer.future(snapshots, horizon_days)
         sizes, buys = future.end - future.start, examples.labels.matrix(snapshots, "any")
         outcomes = np.column_stack([sizes > 0, buys, np.log1p(sizes)]).astype(np.float32)
         weights = np.ones(len(snapshots), np.float32)
@@ -65,7 +65,7 @@ class ContrastiveEncoder(WalkForwardEncoder):
         self.network.past.standardise.fit(torch.from_numpy(reader.activity[stages.first]))
 
         def load(rows: np.ndarray) -> tuple[Any, ...]:
-            after = reader.tokenizer.tokens(future[rows]), reader.choices(future[rows], content)
+            after = reader.tokenizer.tokens(future[rows]), reader.choices(future[rows])
             return reader.past(rows, thinned=True), *after, outcomes[rows], clients[rows], weights[rows]
 
         self.walk_forward(
@@ -102,22 +102,13 @@ class ContrastiveEncoder(WalkForwardEncoder):
         ids_of, sizes = reader.tokenizer.ids_of, labels.sum(0).clip(1)[:, None]
         held = sparse.csr_array(labels.T @ ids_of)
         shares = sparse.csr_array(held * held / ids_of.sum(0).clip(1) / sizes)
-        content = torch.from_numpy(labels.T @ reader.content / sizes).float()
-        learned = torch.from_numpy(shares @ self.network.past.table.numpy(force=True)[: held.shape[1]]).float()
-        return (learned + self.network.past.content_vectors(content)) / torch.tensor(shares.sum(1).clip(1)).float()[
-            :, None
-        ]
+        content = self.network.past.content_vectors(torch.from_numpy(labels.T @ reader.content / sizes).float())
+        vectors = shares @ self.network.past.table.numpy(force=True)[: held.shape[1]] + content.numpy()
+        return torch.from_numpy(vectors / shares.sum(1).clip(1)[:, None]).float()
 
     def _reference_vectors(self, reader: HistoryReader) -> torch.Tensor:
         """Products that stand for the catalogue in a softmax. They are in order of sales, and drawn by Zipf's law."""
         if not (products := int((reader.field_of == 0).sum())):
             return torch.zeros(1, self.settings.width)
         ids = (np.geomspace(10, products + 10, REFERENCE_PRODUCTS, endpoint=False).round(6) - 10).astype(np.int64)
-        return self.network.id_vectors(torch.from_numpy(ids), torch.from_numpy(_content_of_ids(reader)[ids]))
-
-
-def _content_of_ids(reader: HistoryReader) -> np.ndarray:
-    """Learned ids by content width. A category or price bucket has none."""
-    has_content = (reader.field_of < 2).astype(np.float32)[:, None]
-    ids_of = reader.tokenizer.ids_of
-    return np.asarray(has_content * (ids_of.T @ reader.content) / ids_of.sum(0).clip(1)[:, None], np.float32)
+        return self.network.past.id_vectors(torch.from_numpy(ids), torch.from_numpy(reader.content_of_ids[ids]))

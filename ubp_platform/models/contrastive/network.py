@@ -13,7 +13,6 @@ from ubp_platform.models.parallel import gathered
 from ubp_platform.models.pca import PcaProjection
 
 LOSS_WEIGHTS = {"contrast": 0.3, "activity": 1.0, "size": 0.4, "choice": 1.0}
-FIELD_WEIGHTS = (1.0, 0.5, 0.5, 0.5)  # of the choice among products, pages, categories and price buckets
 ACTIVITY_SHARE = 1 / 3  # of the vector's variance
 
 
@@ -24,17 +23,6 @@ def nt_xent(past: Tensor, future: Tensor, clients: Tensor, temperature: float) -
     own = torch.arange(len(logits), device=logits.device)
     logits = logits.masked_fill((clients[:, None] == clients) & (own[:, None] != own), -torch.inf)
     return (F.cross_entropy(logits, own, reduction="none") + F.cross_entropy(logits.T, own, reduction="none")) / 2
-
-
-def choice_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """A softmax over the values that the batch's clients chose. Clients by values.
-
-    Each value's popularity in the batch is added to its logits, so these need only say how a client differs from the
-    others in the same weeks. A client who chose n values counts as the root of n clients.
-    """
-    targets = targets * weights[:, None] / targets.sum(1, keepdim=True).clamp(min=1).sqrt()
-    log_chances = (logits.float() + targets.sum(0).clamp(min=1e-9).log()).log_softmax(1)
-    return -(targets * log_chances).sum() / targets.sum().clamp(min=1e-6)
 
 
 class ContrastiveNetwork(nn.Module):
@@ -61,25 +49,16 @@ class ContrastiveNetwork(nn.Module):
         # The history could memorise who buys, so the head leans on the activity features.
         return [history, self.activity(torch.cat([activity, 0.3 * self.dropout(history)], 1))]
 
-    def id_vectors(self, ids: Tensor, content: Tensor) -> Tensor:
-        return F.embedding(ids, self.past.table) + self.past.content_vectors(content)
-
     def losses(
         self, past: Past, future: Tokens, choices: Choices, outcomes: Tensor, clients: Tensor, weights: Tensor
     ) -> dict[str, Tensor]:
         """`outcomes` are what the activity head predicts."""
         (before, predicted), after, active = self.parts(past), self.future(future), future.lengths > 0
         activity = F.binary_cross_entropy_with_logits(predicted[:, :2], outcomes[:, :2], reduction="none").sum(1)
-        logits = before[active] @ self.id_vectors(choices.ids, choices.content).T
-        by_field = logits.split([targets.shape[1] for targets in choices.targets], 1)
-        chosen = [
-            weight * choice_loss(field_logits, targets[active], weights[active])
-            for field_logits, targets, weight in zip(by_field, choices.targets, FIELD_WEIGHTS, strict=True)
-        ]
         losses = {
             "activity": weighted_mean(activity, weights),
             "size": weighted_mean((predicted[:, 2] - outcomes[:, 2]).square(), weights * active),
-            "choice": torch.stack(chosen).sum(),
+            "choice": self.past.choice_loss(before, choices, weights),
         }
         before, after, clients, weights, active = map(
             gathered, (self.to_future(before), after, clients, weights, active)

@@ -38,7 +38,7 @@ class MultitaskEncoder(WalkForwardEncoder):
     section = "multitask"
     description = "A transformer over the whole history and its statistics, trained on eight tasks through PLE."
     is_scaled = True
-    stack_share = 0.3
+    stack_share = 0.6
     network: MultitaskNetwork
 
     @property
@@ -55,6 +55,7 @@ class MultitaskEncoder(WalkForwardEncoder):
         settings, snapshots = data.config.multitask, examples.snapshots
         stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), data.config.time.horizon_days)
         reader, labels = HistoryReader(data, settings, snapshots), self._labels(examples)
+        future = reader.tokenizer.future(snapshots, data.config.time.horizon_days)
         self.spec = {
             "settings": settings.model_dump(),
             "shape": reader.shape(stages.first),
@@ -64,7 +65,8 @@ class MultitaskEncoder(WalkForwardEncoder):
         network.past.standardise.fit(torch.from_numpy(reader.activity[stages.first]))
 
         def load(rows: np.ndarray) -> tuple[Any, ...]:
-            return reader.past(rows, thinned=True), {task: [each[rows] for each in labels[task]] for task in labels}
+            by_task = {task: [each[rows] for each in parts] for task, parts in labels.items()}
+            return reader.past(rows, thinned=True), reader.choices(future[rows]), by_task
 
         def optimizer() -> torch.optim.Optimizer:
             groups = [

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ubp_platform.models.batch import Past
+from ubp_platform.models.batch import Choices, Past
 from ubp_platform.models.history_encoder import HistoryEncoder, HistoryShape
 from ubp_platform.models.layers import label_losses, weighted_mean
 from ubp_platform.models.pca import PcaProjection
 
 BINARY_WEIGHT = 0.025
+CHOICE_WEIGHT = 0.1
 
 
 class ExtractionLevel(nn.Module):
@@ -48,18 +49,23 @@ class MultitaskNetwork(nn.Module):
             ExtractionLevel(len(tasks), experts, 2 * expert_width, expert_width, is_last=True),
         )
         self.heads = nn.ModuleDict({task: nn.Linear(expert_width, labels) for task, labels in tasks.items()})
-        self.projection = PcaProjection([width], [1], width)
+        self.projection = PcaProjection([width, shape.sequence.width], [1, 1], width)
 
     def forward(self, past: Past) -> Tensor:
         return self.projection(self.parts(past))
 
     def parts(self, past: Past) -> list[Tensor]:
-        return [self.fuse(torch.cat(self.past(past), 1))]
+        """The fused vector, which the tasks narrow down to what they need, and the history's own."""
+        history, activity = self.past(past)
+        return [self.fuse(torch.cat([history, activity], 1)), history]
 
-    def losses(self, past: Past, labels: dict[str, tuple[Tensor, Tensor, Tensor]]) -> dict[str, Tensor]:
+    def losses(
+        self, past: Past, choices: Choices, labels: dict[str, tuple[Tensor, Tensor, Tensor]]
+    ) -> dict[str, Tensor]:
         """For each task, `labels` has the targets, their base logits, and which examples count."""
-        streams = self.levels(self.parts(past) * (len(self.heads) + 1))
-        losses = {}
+        fused, history = self.parts(past)
+        streams = self.levels([fused] * (len(self.heads) + 1))
+        losses = {"choice": CHOICE_WEIGHT * self.past.choice_loss(history, choices, history.new_ones(len(history)))}
         for (task, head), stream in zip(self.heads.items(), streams, strict=True):
             targets, base_logits, counted = labels[task]
             each = label_losses(head(stream), targets, base_logits).mean(1)

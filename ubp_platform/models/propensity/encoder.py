@@ -26,7 +26,7 @@ class PropensityEncoder(WalkForwardEncoder):
     section = "propensity"
     description = "How likely a client is to buy anything and each candidate label, from their own history with it."
     is_scaled = True
-    stack_share = 0.8
+    stack_share = 0.5
     network: PropensityNetwork
 
     def build(self) -> PropensityNetwork:
@@ -34,7 +34,7 @@ class PropensityEncoder(WalkForwardEncoder):
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
         settings, steps = data.config.propensity, budget(data.config.propensity, trainer.device)
-        limit = steps.max_steps * steps.batch_size // 4
+        limit = max(steps.max_steps // 4, 1) * steps.batch_size
         snapshots = pl.concat(at_most(examples.of(role), limit, trainer.seed) for role in ("encoder", "stack"))
         stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), data.config.time.horizon_days)
         targets = examples.labels.purchases(snapshots)
