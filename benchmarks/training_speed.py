@@ -2,24 +2,26 @@
 
 import time
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
-from ubp_platform.pipeline.graph import open_build
 
 from benchmarks.logs import Log
 from benchmarks.scale import events_at
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.models import Contrastive
+from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.models import layers
-from ubp_platform.models.batch import Tokens
+from ubp_platform.models.batch import Bags, Choices, Past, Tokens
 from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
-from ubp_platform.models.loading import Load, precision, prefetch, split
+from ubp_platform.models.loading import Load, precision, prefetch
+from ubp_platform.models.splits import Examples
 from ubp_platform.models.training import Budget, Trainer
-from ubp_platform.workspace import Workspace
+from ubp_platform.sources.events import read_events
 
 STEPS, ROUNDS = 20, 3
 EVENTS_READ = Contrastive().max_events_per_token
@@ -29,21 +31,30 @@ def training_speed(log: Log) -> dict[str, Any]:
     config = load_config(log.folder / "ubp.toml")
     if not config.source.demo:
         config = config.changed(source={"challenge": events_at(log, 0.1)})
-    build, figures = open_build(Workspace(log.folder / "training"), config), {}
-    build.ensure(build.steps["contrastive_model"].deps)
+    events, figures = read_events(config, log.folder / "scratch"), {}
+    until = events.timeline.holdout_end
+    data = Vocabulary.fit(events, until, config).dataset(events, config)
+    examples = Examples.draw(data, until)
     for width in (64, 256):
-        build.warehouse.config = config.changed(contrastive={"width": width, "feed_forward": 2 * width})
-        stopwatch = _Stopwatch("contrastive")
-        ContrastiveEncoder().fit(build.dataset(), stopwatch)
-        figures[f"width {width}"] = stopwatch.figures
+        data.config = config.changed(contrastive={"width": width, "feed_forward": 2 * width})
+        try:
+            ContrastiveEncoder().fit(data, examples, _Stopwatch("contrastive"))
+        except _Timed as timed:
+            figures[f"width {width}"] = timed.args[0]
     return figures
+
+
+class _Timed(Exception):
+    """Ends the training after its first stage, with the figures."""
 
 
 class _Stopwatch(Trainer):
     """Takes the place of the training loop, to be given the encoder's own network, loader and optimizer."""
 
-    def fit(self, network: Any, optimizer: Any, load: Load, losses: Any, rows: Any, _: Any, budget: Budget) -> None:
-        batches = split(np.random.default_rng(0).permutation(rows), budget.batch_size)[:STEPS]
+    def fit(
+        self, network: Any, optimizer: Any, load: Load, losses: Any, rows: Any, _: Any, budget: Budget, draw: Any
+    ) -> int:
+        batches = list(islice(draw(rows, budget.batch_size, np.random.default_rng(0)), STEPS))
         optimizer.train()
 
         def timed(feed: Iterable[Any], width: int, length_groups: int) -> dict[str, float]:
@@ -56,7 +67,10 @@ class _Stopwatch(Trainer):
                         loss = sum(losses(*inputs).values())
                     loss.backward()
                     optimizer.step()
-                    events += sum(tokens.log_size.exp().clamp(max=EVENTS_READ).sum().item() for tokens in inputs[:2])
+                    events += sum(
+                        tokens.log_size.exp().clamp(max=EVENTS_READ).sum().item()
+                        for tokens in (inputs[0].tokens, inputs[1])
+                    )
                     working += time.monotonic() - arrived
             seconds = time.monotonic() - started
             return {"events_a_second": events / seconds, "waiting": 1 - working / seconds}
@@ -69,9 +83,9 @@ class _Stopwatch(Trainer):
             ),
         }
         rounds = [{name: way() for name, way in ways.items()} for _ in range(ROUNDS)]
-        self.figures = {
-            name: {key: np.median([each[name][key] for each in rounds]) for key in rounds[0][name]} for name in ways
-        }
+        raise _Timed(
+            {name: {key: np.median([each[name][key] for each in rounds]) for key in rounds[0][name]} for name in ways}
+        )
 
 
 class _OneByOne(torch.utils.data.Dataset):
@@ -83,8 +97,37 @@ class _OneByOne(torch.utils.data.Dataset):
 
 
 def _collated(examples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
-    past, future, clients, weights = zip(*examples, strict=True)
-    return _joined(past), _joined(future), *(torch.from_numpy(np.concatenate(each)) for each in (clients, weights))
+    pasts, futures, choices, *arrays = zip(*examples, strict=True)
+    tokens, bags, activity = zip(*pasts, strict=True)
+    past = Past(_joined(tokens), _joined_bags(bags), torch.cat(activity))
+    return (
+        past,
+        _joined(futures),
+        _joined_choices(choices),
+        *(torch.from_numpy(np.concatenate(each)) for each in arrays),
+    )
+
+
+def _joined_bags(clients: tuple[Bags, ...]) -> Bags:
+    """The first bag of every client, then the second, and so on."""
+
+    def by_bag(values: str) -> list[torch.Tensor]:
+        parts = [getattr(each, values).tensor_split(each.offsets[1:]) for each in clients]
+        return [part for same_bag in zip(*parts, strict=True) for part in same_bag]
+
+    offsets = torch.tensor([0, *map(len, by_bag("ids")[:-1])]).cumsum(0)
+    content = torch.stack([each.content for each in clients], 1).flatten(0, 1)
+    return Bags(torch.cat(by_bag("ids")), torch.cat(by_bag("weights")), offsets, content)
+
+
+def _joined_choices(clients: tuple[Choices, ...]) -> Choices:
+    ids, first, columns = np.unique(torch.cat([each.ids for each in clients]), return_index=True, return_inverse=True)
+    targets = torch.zeros(len(clients), len(ids))
+    rows = np.repeat(np.arange(len(clients)), [len(each.ids) for each in clients])
+    targets[rows, columns] = torch.cat([field[0] for each in clients for field in each.targets])
+    fields = np.concatenate([np.full(field.shape[1], at) for each in clients for at, field in enumerate(each.targets)])
+    by_field = targets.split(np.bincount(fields[first], minlength=len(clients[0].targets)).tolist(), 1)
+    return Choices(torch.from_numpy(ids), torch.cat([each.content for each in clients])[first], list(by_field))
 
 
 def _joined(sequences: tuple[Tokens, ...]) -> Tokens:

@@ -172,7 +172,9 @@ def test_the_multitask_model_has_its_eight_tasks(published):
 
 def test_other_clients_weigh_by_their_likeness_to_the_relevant(published):
     data, examples = BACKTEST.examples(published.build().run)
-    clients = client_weights(data, examples).join(data.clients, "client_id")
+    snapshots = examples.snapshots
+    weights = snapshots.select("client_id", weight=client_weights(data, examples, snapshots))
+    clients = weights.unique("client_id").join(data.clients, "client_id")
     others = clients.filter(~pl.col("is_requested"))
     assert (clients.filter("is_requested")["weight"] == 1).all() and others["weight"].max() < 1
     assert others.select(pl.corr("weight", "events")).item() > 0.4

@@ -123,7 +123,7 @@ def published_mean(shop):
 def test_importance_finds_that_activity_predicts_churn(published):
     importance = published.build().warehouse.read("feature_importance")
     assert importance.group_by("task").agg(pl.col("share").sum())["share"].to_list() == pytest.approx([1] * 5)
-    assert re.search("half_life|days|recency", importance.filter(task="churn")["feature"][0])
+    assert re.search("half_life|day|recency", importance.filter(task="churn")["feature"][0])
 
 
 def test_calibration_is_measured_on_the_predictions_as_they_are_published(shop):

@@ -84,7 +84,7 @@ def asset(group: str, **options: Any) -> Callable[[Callable[..., Metadata | None
 
     def decorate(write: Callable[..., Metadata | None]) -> Asset:
         inputs = {name: name for name in list(inspect.signature(write).parameters)[2:]}
-        described = {"name": write.__name__, "description": " ".join((write.__doc__ or "").split())}
+        described: dict[str, Any] = {"name": write.__name__, "description": " ".join((write.__doc__ or "").split())}
         return Asset(group=group, write=write, inputs=inputs, **described | options)
 
     return decorate

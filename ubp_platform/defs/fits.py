@@ -99,7 +99,9 @@ def mlflow_run(run: Run, name: str, params: dict[str, Any], artifacts: Path | No
         run.tracker.end(read_json(mark), "KILLED")
     settings = run.settings
     params = {"as_of": run.events.timeline.as_of, "preset": settings.preset, "seed": settings.seed} | params
-    link = run.tracker.start(name, params, (describe_source(settings.source), run.cache.record("events").content)) or {}
+    link = (
+        run.tracker.start(name, params, (describe_source(settings.source), run.cache.record("sequences").content)) or {}
+    )
     if not link:
         yield {}
         return

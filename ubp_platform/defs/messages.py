@@ -66,6 +66,8 @@ def failure_message(events: Iterable[Any]) -> str:
         if error := getattr(event.event_specific_data, "error", None):
             while error.cause and error.cls_name != "Failure":
                 error = error.cause
+            if error.cls_name == "DagsterExecutionInterruptedError":
+                break
             text = error.message.partition(": ")[2].strip() if error.cls_name == "Failure" else error.to_string()
             return str(text)
     return "The run was interrupted."

@@ -132,7 +132,7 @@ def _align(run: Run, fit: Fit, out: Path) -> Metadata:
     from ubp_platform.store.opening import open_backtest_model, open_model
 
     version = run.published if run.settings.publish.align else None
-    alignment, comparison = Alignment.identity(), {}
+    alignment, comparison = Alignment.identity(), Metadata()
     if version:
         stored = version.model / "backtest_model" if fit.is_backtest else version.model
         if content_digest(stored / "stack_model") == run.cache.record(f"{fit.prefix}stack_model").content:

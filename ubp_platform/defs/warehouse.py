@@ -20,14 +20,15 @@ from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.models import HISTORY_REFS, SqlModel
 from ubp_platform.warehouse.tables import TABLE_FILE
 
-# What the models read besides the arrays, at dates of their own.
+# What the models read besides the arrays, at dates of their own. `events` is left out because its rows are in
+# no fixed order, and the sequences hold the same.
 _READ_BY_MODELS = (
     "client_days",
     "items",
     "snapshots",
     "top_values",
     "query_vectors",
-    "events",
+    "candidates",
     "catalogue",
     "timeline",
 )

@@ -63,8 +63,8 @@ class Model:
         rows = self.predictor.predict(self.dataset(events), snapshots, task)
         if task == "churn":
             buyers = snapshots.lazy().select(KEYS).join(events.scan("clients"), "client_id")
-            buyers = buyers.filter(pl.col("first_purchase_at") < pl.col("cutoff")).collect()
-            return rows.join(buyers, "client_id", "semi", maintain_order="left")
+            buyers = buyers.filter(pl.col("first_purchase_at") < pl.col("cutoff"))
+            return rows.join(buyers.collect(), "client_id", "semi", maintain_order="left")
         return rows
 
     def block_tables(self, events: Warehouse, snapshots: pl.DataFrame) -> Tables:

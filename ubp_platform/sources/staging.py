@@ -65,7 +65,10 @@ def stages(source: Source) -> dict[str, Stage]:
 
 def source_files(name: str, source: Source) -> list[Path]:
     """The files that a `stg_` table is written from."""
-    logs = {"stg_events": layout(source).events, "stg_products": [layout(source).products]}
+    logs: dict[str, Sequence[Table | None]] = {
+        "stg_events": layout(source).events,
+        "stg_products": [layout(source).products],
+    }
     tables = logs.get(name) or stages(source)[name].tables
     return [file for table in tables if table for file in find_files(table.path)] + challenge_lists(source)
 
