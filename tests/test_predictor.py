@@ -12,10 +12,14 @@ from ubp_platform.config.source import OwnTask
 from ubp_platform.evaluation.metrics import auroc
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.vocabulary import Vocabulary
+from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.predictor import shop as sampling
 from ubp_platform.models.predictor.calendar import EPOCH, Calendar
+from ubp_platform.models.predictor.network_scores import Network
 from ubp_platform.models.predictor.predictor import Predictor
 from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.models.splits import Examples
+from ubp_platform.models.training import Trainer
 from ubp_platform.serving.heads import Head
 from ubp_platform.serving.recommender_scores import score_recommender
 from ubp_platform.sources.events import read_events
@@ -79,6 +83,14 @@ class Case:
         return rows.join(bought, ["client_id", "label"], "left", maintain_order="left").fill_null(False)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def few_cutoffs():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ubp_platform.models.predictor.predictor.PAIR_CUTOFFS", 3)
+        patch.setattr("ubp_platform.serving.recommender.CUTOFFS", 2)
+        yield
+
+
 @pytest.fixture(scope="module")
 def steady(tmp_path_factory):
     case = Case.of(steady_orders(), tmp_path_factory.mktemp("steady"))
@@ -102,6 +114,17 @@ def test_nothing_from_the_cutoff_on_is_read_and_the_shards_do_not_matter(steady,
     for task in ("churn", "propensity_sku"):
         parts = [loaded.predict(later.data, part, task) for part in later.snapshots.iter_slices(300)]
         assert pl.concat(parts).equals(predictor.predict(case.data, case.snapshots, task))
+
+
+def test_the_network_is_read_only_where_it_is_out_of_sample(tmp_path):
+    case = Case.of(steady_orders(clients=300), tmp_path, contrastive={"max_steps": 8}, time={"stack_cutoffs": 2})
+    encoder, shop = ContrastiveEncoder(), Shop(case.data, TODAY)
+    encoder.fit(case.data, Examples.draw(case.data, TODAY), Trainer("contrastive", 0))
+    latest, oldest = (
+        Network(encoder).purchase(shop, cutoff, shop.sample) for cutoff in shop.calendar.cutoffs(HORIZON, 3)[::2]
+    )
+    assert np.isfinite(latest).all() and np.isnan(oldest).all()
+    assert "network_label" in Predictor.fit(case.data, TODAY, encoder).propensity.buyers.trees.feature_name()
 
 
 def test_clients_outside_the_sample_are_predicted_as_well(steady, monkeypatch):

@@ -13,7 +13,7 @@ from ubp_platform.features.linear import indicator
 from ubp_platform.models.predictor.churn import churn_examples
 from ubp_platform.models.predictor.learner import Learner, logit_shift
 from ubp_platform.models.predictor.market import LabelFacts, Market
-from ubp_platform.models.predictor.network import Network
+from ubp_platform.models.predictor.network_scores import Network
 from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.propensity import Propensity

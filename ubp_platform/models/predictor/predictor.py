@@ -14,7 +14,7 @@ from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.predictor.churn import churn_examples, churn_sample, cycle_note, fit_churn
 from ubp_platform.models.predictor.forecast import Forecast
 from ubp_platform.models.predictor.learner import Learner
-from ubp_platform.models.predictor.network import Network
+from ubp_platform.models.predictor.network_scores import Network
 from ubp_platform.models.predictor.propensity import LABELS_PER_CUTOFF, Propensity, pair_examples
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.progress import track

@@ -13,7 +13,7 @@ from scipy import sparse
 from ubp_platform.models.predictor.demand import Demand, draw
 from ubp_platform.models.predictor.learner import Learner, joined
 from ubp_platform.models.predictor.market import Market
-from ubp_platform.models.predictor.network import Network
+from ubp_platform.models.predictor.network_scores import Network
 from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features
 from ubp_platform.models.predictor.shop import Shop
