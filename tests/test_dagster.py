@@ -59,6 +59,9 @@ def test_the_published_assets_page_has_rows_version_scores_checks_and_the_report
     assert (page["dagster/row_count"], page["version"], page["as_of"]) == (350, "000001", PUBLISHED_AS_OF)
     assert page["outcome"] == "Published" and page["mean_auroc"] > 0.6 and "/report.html" in page["report_url"]
     assert "evaluation: above_chance" in [record.data["check"] for record in page["checks_passed"].records]
+    with dg.DagsterInstance.from_config(str(published.workspace / "dagster")) as instance:
+        check = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(dg.AssetKey(FINAL), "complete"))
+    assert check.evaluation.passed
 
 
 def test_the_first_refresh_trains_in_a_child_run_that_it_links_to(published):

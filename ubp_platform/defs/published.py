@@ -43,7 +43,7 @@ def final_embedding(
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             result = dg.Output(None, "result", metadata, data_version=dg.DataVersion(version.manifest["content"]))
         yield result
-        yield dg.Output(_complete(version, run.cache.record("snapshots").metadata["rows"]), "complete")
+        yield _complete(version, run.cache.record("snapshots").metadata["rows"])
 
     check = dg.AssetCheckSpec("complete", asset=FINAL, description="The published files hold every client's vector.")
 

@@ -47,7 +47,7 @@ class Shelf:
         pairs = pl.DataFrame({"row": np.arange(len(clients)).repeat(places.shape[1]), "place": places.ravel()})
 
         own = ((past.long + past.short)[clients] @ self.members).tocoo()
-        familiar = pl.DataFrame({"row": own.row, "place": own.col, "weight": own.data}).cast(dict(pairs.schema))
+        familiar = pl.DataFrame({"row": own.row, "place": own.col, "weight": own.data}).cast(pairs.schema)
         familiar = familiar.sort("weight", "place", descending=[True, False]).group_by("row").head(2 * size)
         rows, places = pairs.vstack(familiar.drop("weight")).unique().sort("place", "row").to_numpy().T
         kept = np.full(len(rows), True) if repeats else bought[rows, places] == 0

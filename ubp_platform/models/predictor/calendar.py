@@ -62,7 +62,7 @@ class Calendar:
         notes = [
             f"The shop sold almost nothing from {self.date(day) + DAY} to {self.date(day + 1) - DAY}. Predictions "
             "leave those days out of every label window, and of every client's time since their last order."
-            for day in np.flatnonzero(np.diff(self.open_dates) > 1)
+            for day in np.flatnonzero(np.diff(self.open_dates) > 1).tolist()
         ]
         start = self.level_cutoff(horizon_days)
         return notes + [

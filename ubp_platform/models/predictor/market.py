@@ -33,7 +33,8 @@ class Market:
 
     @cached_property
     def similarity(self) -> Similarity:
-        return Similarity(self.past, sum(sales / (sales.sum() + 1e-9) for sales in (self.long_sales, self.short_sales)))
+        long, short = (sales / (sales.sum() + 1e-9) for sales in (self.long_sales, self.short_sales))
+        return Similarity(self.past, long + short)
 
     def client_features(self, past: Past) -> Features:
         """Their activity, and what the shop says of their items: popular, rising, bought by the active, long sold."""

@@ -15,6 +15,7 @@ from ubp_platform.models.predictor.churn import churn_examples, churn_sample, cy
 from ubp_platform.models.predictor.forecast import Forecast
 from ubp_platform.models.predictor.learner import Learner
 from ubp_platform.models.predictor.network_scores import Network
+from ubp_platform.models.predictor.past import Features
 from ubp_platform.models.predictor.propensity import LABELS_PER_CUTOFF, Propensity, pair_examples
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.progress import track
@@ -38,7 +39,8 @@ class Predictor:
         cutoffs, rng = shop.calendar.cutoffs(horizon_days, CHURN_CUTOFFS), np.random.default_rng(data.config.seed)
         sold = shop.visits.bought(-1, shop.today - horizon_days).sum(0) * data.is_product
         pair_cutoffs = PAIR_CUTOFFS if np.count_nonzero(sold) > 1 else 0
-        clients, pairs = [], []
+        clients: list[Features] = []
+        pairs: list[Features] = []
         for cutoff in track(cutoffs, "predictor", len(cutoffs)):
             market = shop.market(cutoff, horizon_days)
             clients.append(churn_sample(shop, market, rng))
