@@ -27,7 +27,6 @@ class Block(ABC):
     """Gives a vector for a client at a cut-off, from that client's events before it alone."""
 
     name: str
-    description: str
     is_scaled = False  # whether its vectors are already centred and scaled for a downstream model
     stack_share = 0.2  # its weight in the stack's merge when training starts
 

@@ -21,7 +21,7 @@ class HistoryShape:
 
     @classmethod
     def of(cls, described: dict[str, Any]) -> "HistoryShape":
-        return cls(**described | {"sequence": SequenceShape(**described["sequence"])})
+        return cls(SequenceShape(**described["sequence"]), described["bags"], described["activity"])
 
 
 def softmax_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ class SqlFeatures(FeatureBlock):
             raise UbpError(
                 f"The model {model.name} must read ref('snapshots') to be a block, so that it can be run at past dates."
             )
-        self.name, self.description = model.name, model.description
+        self.name = model.name
 
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         return data.sql_features(self.name, snapshots)
@@ -31,7 +31,6 @@ class SqlFeatures(FeatureBlock):
 
 class BehaviourFeatures(FeatureBlock):
     name = "behaviour_features"
-    description = "Recency, tenure, active days, decayed counts and the client's SVD factors."
 
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         return behaviour_features(data, snapshots)
@@ -54,7 +53,7 @@ class FileFeatures(FeatureBlock):
     """A table under [source.features]. A snapshot gets the client's latest row that was known before its cut-off."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.description = name, f"The features in source.features.{name}."
+        self.name = name
 
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         rows = data.warehouse.read(f"stg_{self.name}").with_columns(pl.col("known_at").fill_null(pl.datetime(1, 1, 1)))

@@ -58,7 +58,7 @@ class Tokenizer:
         self.kinds = len(known_types) + 1
 
         ids, self.ids = learned_ids(data, settings.max_learned_ids)
-        self.ids_of = sum(indicator(column, self.ids) for column in ids.T)
+        self.ids_of: sparse.csr_array = sum(indicator(column, self.ids) for column in ids.T)
 
     def past(self, snapshots: pl.DataFrame) -> Spans:
         clients, cutoff = snapshots["client_index"].to_numpy(), seconds_of(snapshots["cutoff"])

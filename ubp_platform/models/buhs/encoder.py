@@ -32,7 +32,6 @@ def biased_sample(counts: np.ndarray, temperature: float, size: int, rng: np.ran
 
 class BuhsEncoder(Ranker):
     name, model_name, section = "buhs_embedding", "buhs_model", "buhs"
-    description = "Two towers, whose client side reads a sample of the history that favours rare products."
     network: BuhsNetwork
 
     def build(self) -> BuhsNetwork:

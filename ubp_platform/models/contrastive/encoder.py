@@ -35,7 +35,6 @@ class ContrastiveEncoder(WalkForwardEncoder):
     name = "contrastive_embedding"
     model_name = "contrastive_model"
     section = "contrastive"
-    description = "A transformer and LSTM over the whole history, trained so that a past picks out its own future."
     is_scaled = True
     stack_share = 1.0
     network: ContrastiveNetwork

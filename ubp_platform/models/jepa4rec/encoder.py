@@ -25,7 +25,6 @@ Pairs = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from rows to th
 
 class Jepa4RecEncoder(Ranker):
     name, model_name, section = "jepa4rec_embedding", "jepa4rec_model", "jepa4rec"
-    description = "A transformer that reads a client's latest products as sentences, and so knows new products too."
     network: TextEncoder
 
     @property

@@ -36,7 +36,6 @@ class MultitaskEncoder(WalkForwardEncoder):
     name = "multitask_embedding"
     model_name = "multitask_model"
     section = "multitask"
-    description = "A transformer over the whole history and its statistics, trained on eight tasks through PLE."
     is_scaled = True
     stack_share = 0.6
     network: MultitaskNetwork
@@ -69,7 +68,7 @@ class MultitaskEncoder(WalkForwardEncoder):
             return reader.past(rows, thinned=True), reader.choices(future[rows]), by_task
 
         def optimizer() -> torch.optim.Optimizer:
-            groups = [
+            groups: list[dict[str, Any]] = [
                 {"params": [weight for weight in network.parameters() if weight is not network.past.table]},
                 {"params": [network.past.table], "lr": settings.learning_rate * TABLE_SPEEDUP},
             ]

@@ -25,7 +25,6 @@ MAX_COUNTED_SESSION = 64
 
 class PisaEncoder(Ranker):
     name, model_name, section = "pisa_embedding", "pisa_model", "pisa"
-    description = "The next basket, from the client's baskets weighted by how well memory would hold each product."
     network: PisaNetwork
 
     @property

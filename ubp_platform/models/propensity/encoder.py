@@ -24,7 +24,6 @@ class PropensityEncoder(WalkForwardEncoder):
     name = "propensity_embedding"
     model_name = "propensity_model"
     section = "propensity"
-    description = "How likely a client is to buy anything and each candidate label, from their own history with it."
     is_scaled = True
     stack_share = 0.5
     network: PropensityNetwork

@@ -46,6 +46,11 @@ class StackNetwork(nn.Module):
     def forward(self, blocks: list[Tensor], bypass: list[Tensor]) -> Tensor:
         return self.projection([self.merged(blocks), *bypass])
 
+    def fit_scales(self, blocks: list[Tensor], are_scaled: list[bool]) -> None:
+        for branch, block, is_scaled in zip(self.branches, blocks, are_scaled, strict=True):
+            assert isinstance(branch, Branch)
+            branch.standardise.fit(block, together=is_scaled)
+
     def merged(self, blocks: list[Tensor]) -> Tensor:
         parts = [weight * branch(block) for weight, branch, block in zip(self.mix, self.branches, blocks, strict=True)]
         return torch.stack(parts).sum(0)

@@ -58,8 +58,7 @@ class Stack:
         }
         self.network = network = trainer.create(lambda: StackNetwork(**self.spec["shape"]))
         network.label_weights.copy_(torch.from_numpy(examples.labels.task_weights(targets)))
-        for name, branch, block in zip(tables, network.branches, blocks, strict=True):
-            branch.get_submodule("standardise").fit(block, together=self.blocks[name].is_scaled)
+        network.fit_scales(blocks, [self.blocks[name].is_scaled for name in tables])
 
         Stages.of(snapshots, np.ones(len(snapshots), bool), data.config.time.horizon_days).train(
             trainer,

@@ -30,7 +30,6 @@ class VelfEncoder(Ranker):
     """The one block that learns a vector for a client's id. The model holds digests of the ids, and not the ids."""
 
     name, model_name, section = "velf_embedding", "velf_model", "velf"
-    description = "A Gaussian for each client and product, which falls back on its attributes where it is new or rare."
     network: VelfNetwork
 
     def build(self) -> VelfNetwork:
