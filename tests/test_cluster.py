@@ -14,7 +14,6 @@ from support import HANG_SECONDS
 
 from ubp_platform.defs.fits import BACKTEST
 from ubp_platform.evaluation.probes import quick_protocol
-from ubp_platform.evaluation.scoring import mean_auroc
 from ubp_platform.evaluation.tasks import Holdout, Vectors
 
 
@@ -37,7 +36,7 @@ def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_pat
 
     def tables(name):
         return (
-            pl.read_parquet(folder / name).sort("client_id")
+            pl.read_parquet(folder / name / "*.parquet").sort("client_id")
             for folder in (Path("on_ray"), published.workspace / "build")
         )
 
@@ -52,4 +51,5 @@ def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_pat
     holdout, block = Holdout.read(build.warehouse), BACKTEST.blocks(build.run, "contrastive")["contrastive_embedding"]
     vectors = block.embed(BACKTEST.dataset(build.run), holdout.snapshots)
     scores = [quick_protocol(Vectors(vectors, vectors), task, torch.device("cpu"))["auroc"] for task in holdout.tasks]
-    assert np.mean(scores) == pytest.approx(mean_auroc(published.json("scores")[block.name]), abs=0.02)
+    local = [score["auroc"] for score in published.json("scores")[block.name].values()]
+    assert np.mean(scores) == pytest.approx(np.mean(local), abs=0.02)

@@ -21,7 +21,7 @@ def hashed_tokens(text: str) -> list[int]:
 
 class Sentences:
     def __init__(self, items: pl.DataFrame, tokenize: Callable[[str], list[int]], max_tokens: int) -> None:
-        self.attributes = items.select("text", "category", "price").to_numpy()
+        self.attributes = items.select("text", "category", "price").cast(pl.String).to_numpy()
         self.tokenize, self.max_tokens = tokenize, max_tokens
         self._sentence = lru_cache(100_000)(self._written)
 

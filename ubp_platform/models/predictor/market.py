@@ -73,11 +73,13 @@ class Market:
     @cached_property
     def _item_facts(self) -> np.ndarray:
         past, has = self.past, present(self.past.long)
-        clients, total = has.sum(0), self.long_sales.sum() + 1e-9
+        # In float32, a total's rounding would depend on how many unsold items the catalogue lists.
+        long_total, short_total = (sales.sum(dtype=float) + 1e-9 for sales in (self.long_sales, self.short_sales))
+        clients = has.sum(0)
         activity = self.activity @ has
         facts = (
             np.log((clients + 1) / max(1, past.is_known.sum())),
-            np.log((self.short_sales * total / (self.short_sales.sum() + 1e-9) + 2) / (self.long_sales + 2)),
+            np.log((self.short_sales * long_total / short_total + 2) / (self.long_sales + 2)),
             (activity - clients * activity.sum() / max(1, clients.sum())) / (clients + 5),
             np.log1p(past.age @ past.visits.items / past.visits.items.sum(0).clip(1)),
         )
