@@ -35,7 +35,6 @@ def test_what_is_published_keeps_the_contract(published):
         ".parquet",
         ".arrow",
         ".json",
-        ".html",
     }
 
 
@@ -127,7 +126,7 @@ def test_importance_finds_that_activity_predicts_churn(published):
 
 
 def test_calibration_is_measured_on_the_predictions_as_they_are_published(shop):
-    measured = read_json(shop.current / "model/evaluation/evaluation.json")["churn"]
+    measured = read_json(shop.current / "model/prediction_evaluation/evaluation.json")["churn"]
     mean = (
         shop.model("backtest_model")
         .predict(shop.build().warehouse, date.fromisoformat(HOLDOUT_START), "churn")["probability"]
@@ -135,12 +134,6 @@ def test_calibration_is_measured_on_the_predictions_as_they_are_published(shop):
     )
     assert np.mean([group["predicted"] for group in measured["bins"]]) == pytest.approx(mean, abs=0.005)
     assert measured["calibration_error"] < 0.12
-
-
-def test_the_report_is_one_file_that_says_it_is_simulated(published):
-    page = (published.current / "report.html").read_text()
-    assert "a simulated log" in page and "RFM + LightGBM" in page and page.count("data:image/png") == 5
-    assert not re.search(r"(src|href)=\"(?!data:)", page)
 
 
 def test_evaluate_scores_anyones_entry(published, tmp_path):

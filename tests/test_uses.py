@@ -115,9 +115,22 @@ def test_csv_holds_no_formula_and_parquet_is_exact(own):
 def test_a_declared_task_is_backtested_and_records_its_model(own, profiles):
     facts = json.loads(own.ubp("backtest", "aisle_one", "--json").out)
     assert facts["scores"]["profile"]["auroc"] > max(0.7, facts["scores"]["rfm_lightgbm"]["auroc"])
+    assert facts["scores"]["profile"] == facts["scores"]["without_vectors"] != facts["scores"]["with_vectors"]
+    assert facts["vector_gain"]["low"] < facts["vector_gain"]["gain"] < facts["vector_gain"]["high"]
     assert facts["model_version"] == profiles.manifest["model_version"] and not facts["warnings"]
     rows = profiles.predict("aisle_one")
     assert 100 < len(rows) < len(profiles.embeddings()) and rows["probability"].is_between(0, 1).all()
+
+
+@pytest.mark.parametrize("task", ["churn", "propensity_price"])
+def test_a_built_in_task_is_backtested_with_and_without_the_network(own, profiles, task):
+    said, facts = own.ubp("backtest", task).out, profiles.backtest(task)
+    aurocs = {name: scores["auroc"] for name, scores in facts["scores"].items()}
+    assert set(aurocs) == {"profile", "with_vectors", "without_vectors", "baseline_trees"}
+    assert min(aurocs.values()) > 0.6 and aurocs["with_vectors"] != aurocs["without_vectors"]
+    assert f"{aurocs['with_vectors'] - aurocs['without_vectors']:+.4f}" in said
+    if task == "churn":
+        assert aurocs["profile"] == pytest.approx(own.json("model/prediction_evaluation/evaluation")[task]["auroc"])
 
 
 def test_spend_is_of_the_right_size(profiles, orders, published):

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,8 +23,10 @@ from ubp_platform.warehouse.tables import files_of
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
+    from ubp_platform.serving.campaigns import Campaign
     from ubp_platform.serving.explanation import Explanation
     from ubp_platform.serving.server import Server
+    from ubp_platform.warehouse.engine import Warehouse
 
 Id = str | int
 
@@ -61,25 +64,33 @@ class Profiles:
 
     def predict(self, task: str, labels: str | Path | None = None, horizon_days: int | None = None) -> pl.DataFrame:
         """`client_id`, `label` and `probability`; for a numeric task, `client_id` and `value`."""
-        if task in PREDICTED_TASKS:
-            if labels or horizon_days not in (None, self.manifest["horizon_days"]):
-                raise UbpError(
-                    f"{task} is built in, for {self.manifest['horizon_days']} days. Give your own task another name."
-                )
-            if (rows := self._table(f"{task}_predictions").collect()).is_empty():
-                raise UbpError(
-                    f"There is no {task}: the purchases have no {task.removeprefix('propensity_')}, or only one."
-                )
-            return rows
-        own = self._own_task(task, labels, horizon_days)
-        with self._serving() as server:
-            return server.predict(task, own, self._clients["client_id"], self.vectors())
+        if own := self._own_task(task, labels, horizon_days):
+            with self._serving() as server:
+                return server.predict(task, own, self._clients["client_id"], self.vectors())
+        if (rows := self._table(f"{task}_predictions").collect()).is_empty():
+            raise UbpError(
+                f"There is no {task}: the purchases have no {task.removeprefix('propensity_')}, or only one."
+            )
+        return rows
 
-    def backtest(self, task: str, labels: str | Path | None = None, horizon_days: int | None = None) -> dict[str, Any]:
-        """The out-of-time `scores` of `spend` or an own task, with its `warnings` and `model_version`."""
+    def backtest(
+        self, task: str, labels: str | Path | None = None, horizon_days: int | None = None, compare_vectors: bool = True
+    ) -> dict[str, Any]:
+        """A task's out-of-time `scores`, with and without the vectors; and its `warnings` and `model_version`."""
         own = self._own_task(task, labels, horizon_days)
         with self._serving() as server:
-            return server.head(task, own).facts
+            return server.head(task, own, compare_vectors).facts if own else server.backtest_built_in(task)
+
+    def monitor(self) -> pl.DataFrame:
+        """The ledger: a row for each task and past as-of date whose horizon has passed. It warns of any decay."""
+        from ubp_platform.evaluation.decay import decay
+        from ubp_platform.evaluation.findings import Findings
+        from ubp_platform.store.ledger import scores_of
+
+        rows, limit = scores_of(self._version), load_config(self._config_file).checks.max_auroc_decay
+        for sentence in decay(rows, Findings.read(self._version.model), limit):
+            warnings.warn(sentence, UbpWarning, stacklevel=2)
+        return rows
 
     def similar(self, client_id: Id, k: int = 10, exclude: Iterable[Id] = ()) -> pl.DataFrame:
         """`client_id` and `similarity` of the k nearest other clients."""
@@ -109,7 +120,7 @@ class Profiles:
         if _positive(count) > len(self._ids):
             raise UbpError(f"There are only {len(self._ids):,} clients to put in {count:,} segments.")
         clients = self._clients.select("client_id", segment=cluster(self._vectors, count))
-        return Segments(clients, describe(*named_features(self._workspace.database, clients)))
+        return Segments(clients, describe(*named_features(self._events(), clients)))
 
     def recommend(
         self,
@@ -145,9 +156,54 @@ class Profiles:
         with self._serving() as server:
             return explain(server.data, server.model.predictor, server.snapshots(client), predictions)
 
-    def _table(self, name: str) -> pl.LazyFrame:
-        if name not in self._version.tables:
+    def create_campaign(
+        self,
+        name: str,
+        customers: pl.DataFrame | Iterable[Id],
+        control_share: float = 0.2,
+        top: int | None = None,
+        start: date | None = None,
+        horizon_days: int | None = None,
+        seed: int = 0,
+    ) -> "Campaign":
+        """Split ids, or a frame with `client_id`, at random into a mailed and a control group, and record both."""
+        from ubp_platform.serving import campaigns
+
+        rows = customers if isinstance(customers, pl.DataFrame) else pl.DataFrame({"client_id": _texts(customers)})
+        if "client_id" not in rows.columns:
+            raise UbpError(f"The list needs a column client_id. Its columns are {', '.join(rows.columns)}.")
+        written = pl.col("client_id").cast(pl.String)
+        rows = rows.filter(~written.is_in(self._workspace.forgotten()))
+        rows = rows if top is None else campaigns.best_of(rows, _positive(top))
+        members = campaigns.split(rows["client_id"], control_share, (name, seed))
+        if not members["client_id"].is_in(self._ids.implode()).any():
+            raise UbpError(f"None of the listed customers is in the data, such as {members['client_id'][0]!r}.")
+        _matched(members["client_id"], self._ids, "listed customers")
+        days = self.manifest["horizon_days"] if horizon_days is None else _positive(horizon_days)
+        facts = {"name": name, "start": str(start or self._version.as_of), "horizon_days": days}
+        facts |= campaigns.plan(members, self.predict("churn"), days / self.manifest["horizon_days"])
+        asked = [key for key, value in {"start": start, "horizon_days": horizon_days}.items() if value]
+        facts = campaigns.record(self._workspace, facts | {"version": self._version.name}, members, asked)
+        mailed = members.filter(group="mailed")["client_id"]
+        return campaigns.Campaign(facts, members, rows.filter(written.is_in(mailed.implode())))
+
+    def campaign_report(self, name: str) -> dict[str, Any]:
+        """The lift in `purchase_rate` and in `spend`, each with its 95% interval and a `verdict`."""
+        from ubp_platform.serving.campaigns import report
+
+        return report(self._workspace, name, self._events(), self._version.as_of)
+
+    def campaigns(self) -> list[dict[str, Any]]:
+        from ubp_platform.serving.campaigns import all_campaigns
+
+        return all_campaigns(self._workspace)
+
+    def _require_kept(self) -> None:
+        if not self._version.folder.exists():
             raise UbpError(f"Version {self._version.name} is no longer kept. Open the workspace again.")
+
+    def _table(self, name: str) -> pl.LazyFrame:
+        self._require_kept()
         return pl.scan_parquet(self._version.tables[name], glob=False)
 
     @cached_property
@@ -169,10 +225,15 @@ class Profiles:
             raise UbpError(f"There is no client {unknown['client_id'][0]!r} in version {self._version.name}.")
         return rows["index"].to_numpy()
 
-    def _own_task(self, name: str, labels: str | Path | None, horizon_days: int | None) -> OwnTask:
-        tasks = {"spend": OwnTask(measure="amount"), **load_config(self._config_file).tasks}
+    def _own_task(self, name: str, labels: str | Path | None, horizon_days: int | None) -> OwnTask | None:
+        """None for a built-in task."""
         if name in PREDICTED_TASKS:
-            raise UbpError(f"{name} is built in, and its scores are in {self._workspace.current / 'report.html'}.")
+            if labels or horizon_days not in (None, self.manifest["horizon_days"]):
+                raise UbpError(
+                    f"{name} is built in, for {self.manifest['horizon_days']} days. Give your own task another name."
+                )
+            return None
+        tasks = {"spend": OwnTask(measure="amount"), **load_config(self._config_file).tasks}
         if not labels and name not in tasks:
             known = ", ".join([*PREDICTED_TASKS, *tasks])
             raise UbpError(
@@ -181,17 +242,27 @@ class Profiles:
         task = OwnTask(labels=Table(path=Path(labels))) if labels else tasks[name]
         return task if horizon_days is None else task.model_copy(update={"horizon_days": _positive(horizon_days)})
 
+    def _settings(self) -> Config:
+        """The version may have come from `--data`, and so from other settings than today's file has."""
+        today = load_config(self._config_file)
+        return Config.model_validate(self.manifest["settings"] | {"sql": today.sql, "compute": today.compute})
+
+    def _events(self) -> "Warehouse":
+        """The data that this version was made from, whatever later runs have read."""
+        from ubp_platform.store.version_data import open_published
+
+        self._require_kept()
+        return open_published(self._workspace, self._version, self._settings())
+
     @contextmanager
     def _serving(self) -> Iterator["Server"]:
         from ubp_platform.serving.server import Server
         from ubp_platform.sources.staging import file_stamp
-        from ubp_platform.store.opening import open_backtest_model, open_events, open_model
+        from ubp_platform.store.opening import open_backtest_model, open_model
 
-        today, version = load_config(self._config_file), self._version
-        # The version may have come from `--data`, and so from other settings than today's file has.
-        settings = Config.model_validate(self.manifest["settings"] | {"sql": today.sql, "compute": today.compute})
-        with self._workspace.locked(today.compute.lock_wait_seconds):
-            events = open_events(self._workspace, settings)
+        settings, version = self._settings(), self._version
+        with self._workspace.locked(settings.compute.lock_wait_seconds):
+            events = self._events()
             stamps = digest([file_stamp(file)[1:] for file in files_of(events.locate("events"))])
             models = open_model(version.model, self.manifest, settings), open_backtest_model(version, settings)
             yield Server(events, *models, self.manifest, self._workspace.heads, stamps)

@@ -29,5 +29,5 @@ def export(rows: pl.DataFrame, file: str | Path) -> None:
 
 
 def _as_text(text: pl.Expr) -> pl.Expr:
-    is_formula = text.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~text.str.contains(r"^-\d+$")
+    is_formula = text.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~text.str.contains(r"^-\d+(\.\d+)?(e-?\d+)?$")
     return pl.when(is_formula).then("'" + text).otherwise(text).name.keep()

@@ -102,6 +102,12 @@ def _span_without_strays(rows_by_day: dict[date, int]) -> tuple[date, date]:
     """The first and last real day. A few rows beyond a long silence are typing or clock errors."""
     days, total, usual = sorted(rows_by_day), sum(rows_by_day.values()), median(rows_by_day.values())
 
+    # In a small shop a single row is a tenth of a day, so there the silence must be far longer than any other.
+    longest_gap = max(((later - day).days for day, later in pairwise(days[:-1])), default=0)
+    is_lone_row = len(days) > 28 and rows_by_day[days[-1]] == 1
+    if is_lone_row and (days[-1] - days[-2]).days > max(14, 2 * longest_gap):
+        days = days[:-1]
+
     def edge(inwards: list[date]) -> date:
         found, outside = inwards[0], 0
         for day, inner in pairwise(inwards):

@@ -6,7 +6,6 @@ The workspace is the record and MLflow its mirror, so a server that is down cost
 import json
 import os
 import re
-import shutil
 import tempfile
 import time
 import warnings
@@ -19,7 +18,8 @@ from urllib.parse import urlsplit
 
 from ubp_platform import mlflow_artifacts
 from ubp_platform.config.operations import Tracking
-from ubp_platform.files import read_json, replacing
+from ubp_platform.evaluation.findings import Findings
+from ubp_platform.files import replacing
 from ubp_platform.progress import log
 from ubp_platform.schema import FINAL
 from ubp_platform.store.versions import Version
@@ -129,6 +129,7 @@ class Tracker:
         found = found or self._register(client, version, usage)
         client.set_registered_model_alias(name, "champion", found.version)
         run = client.get_run(found.run_id or "").info
+        client.log_artifact(run.run_id, str(version.folder / "report.html"))  # each refresh has a newer one
         return self._link(run.experiment_id, run.run_id, "/artifacts/report.html")
 
     def page(self) -> str:
@@ -138,7 +139,7 @@ class Tracker:
         return (without_password if is_server else self.settings.ui_url).rstrip("/")
 
     def _register(self, client: "MlflowClient", version: Version, usage: str) -> Any:
-        manifest, means = version.manifest, read_json(version.model / "evaluation/evaluation.json")["means"]
+        manifest, means = version.manifest, Findings.read(version.model).vectors["means"]
         facts = {key: manifest[key] for key in ("model_version", "as_of", "fitted_until")}
         run_id = (self.start("published_model", facts) or {})["mlflow_run_id"]
         self.log_metrics(run_id, {f"mean_auroc/{name}": mean["auroc"] for name, mean in means.items()})
@@ -177,12 +178,11 @@ def _is_loadable(client: "MlflowClient", registered: Any) -> bool:
 
 
 def _save_pyfunc(version: Version, folder: Path) -> None:
-    """The report, and the model with the code that loads it. No customer's vector goes along."""
+    """The model, with the code that loads it. No customer's vector goes along."""
     from mlflow import pyfunc
     from mlflow.models import ModelSignature
     from mlflow.types import ParamSchema, ParamSpec
 
-    shutil.copyfile(version.folder / "report.html", folder / "report.html")
     with warnings.catch_warnings(action="ignore"):  # it asks for an example, which would be a customer's rows
         pyfunc.save_model(
             folder / "model",

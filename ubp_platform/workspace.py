@@ -44,6 +44,19 @@ class Workspace:
         return self.root / "published" / "current"
 
     @property
+    def data(self) -> Path:
+        """The tables that each version was made from, in a folder of its name."""
+        return self.root / "published" / "data"
+
+    @property
+    def ledger(self) -> Path:
+        return self.root / "published" / "ledger"
+
+    @property
+    def campaigns(self) -> Path:
+        return self.root / "campaigns"
+
+    @property
     def database(self) -> Path:
         return self.root / "warehouse.duckdb"
 

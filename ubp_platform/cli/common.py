@@ -25,10 +25,13 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 WORKSPACE = Path("workspace")
 
 
-def settings(file: Path | None, data: Path | None = None, as_of: datetime | None = None) -> "Config":
+def settings(
+    file: Path | None, data: Path | None = None, as_of: datetime | None = None, accept_changes: bool = False
+) -> "Config":
     from ubp_platform.config.loader import load_config
 
     overrides: dict[str, Any] = {"source": {"challenge": data.resolve()}} if data else {}
+    overrides |= {"checks": {"accept_changes": True}} if accept_changes else {}
     return load_config(file, overrides | ({"time": {"as_of": as_of.date()}} if as_of else {}))
 
 

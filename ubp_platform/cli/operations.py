@@ -1,5 +1,6 @@
-"""The commands that look after a workspace: ui, versions, rollback and forget."""
+"""The commands that look after a workspace: ui, versions, monitor, rollback and forget."""
 
+import json
 import os
 import signal
 import socket
@@ -11,7 +12,8 @@ from typing import Annotated
 
 import typer
 
-from ubp_platform.cli.common import WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
+import ubp_platform
+from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
 from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 
@@ -91,6 +93,29 @@ def versions(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) 
 
 
 @app.command()
+def monitor(as_json: AsJson = False, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+    """Show how published predictions scored against what then happened."""
+    rows = ubp_platform.open(workspace, config).monitor()
+    if as_json:
+        typer.echo(json.dumps(rows.to_dicts(), indent=1, default=str))
+    elif rows.is_empty():
+        typer.echo("Nothing is scored yet. A refresh scores each night's predictions once their horizon has passed.")
+    else:
+        columns = [
+            "task",
+            "as_of",
+            "auroc",
+            "baseline_auroc",
+            "calibration_error",
+            "expected",
+            "actual",
+            "model_version",
+        ]
+        print_table(columns, rows.with_columns(rows["expected"].round().cast(int)).select(columns).rows())
+        typer.echo("For churn, the counts are of past buyers who bought. The baseline is trees on hand-made features.")
+
+
+@app.command()
 def rollback(
     version: Annotated[str | None, typer.Argument(help="By default, the one before the current one.")] = None,
     config: ConfigFile = None,
@@ -113,7 +138,7 @@ def rollback(
 
 @app.command()
 def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
-    """Remove a customer from the warehouse and every kept version, and keep them out of later runs."""
+    """Remove a customer from the warehouse, the versions, the ledger and campaigns, and keep them out of later runs."""
     from ubp_platform.store import forgetting
     from ubp_platform.store.warehouse_export import export_warehouse
 
@@ -127,8 +152,7 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
         f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
         f"Later runs reject their rows, for which the id itself stays in {place.forgotten_file}.\n"
         "This cannot remove them from your source files, from copies that you have made, or from what trained weights\n"
-        "(here and in MLflow) learned of them. `ubp run` trains new weights without them.\n"
-        "Own tasks, recommendations and explanations work again after the next `ubp refresh`."
+        "(here and in MLflow) learned of them. `ubp run` trains new weights without them."
     )
 
 

@@ -23,11 +23,13 @@ from ubp_platform.schema import FINAL
 
 if TYPE_CHECKING:
     from ubp_platform.config import Config
-    from ubp_platform.store.versions import Version
     from ubp_platform.workspace import Workspace
 
 app = typer.Typer()
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show Dagster's event log in place of the progress bars.")]
+AcceptChanges = Annotated[
+    bool, typer.Option("--accept-changes", help="Publish although the data has changed in a way that a check stops.")
+]
 
 
 @app.command()
@@ -35,24 +37,26 @@ def run(
     data: Data = None,
     select: Annotated[str, typer.Option(help="Stop at this asset.")] = FINAL,
     as_of: AsOf = None,
+    accept_changes: AcceptChanges = False,
     verbose: Verbose = False,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Train, check and publish the vectors. What is still valid is not built again."""
-    _run_job(opened(workspace), settings(config, data, as_of), "retrain", select, verbose)
+    _run_job(opened(workspace), settings(config, data, as_of, accept_changes), "retrain", select, verbose)
 
 
 @app.command()
 def refresh(
     data: Data = None,
     as_of: AsOf = None,
+    accept_changes: AcceptChanges = False,
     verbose: Verbose = False,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Embed today's data with the published weights. If there are none, train them first."""
-    _run_job(opened(workspace), settings(config, data, as_of), "refresh", FINAL, verbose)
+    _run_job(opened(workspace), settings(config, data, as_of, accept_changes), "refresh", FINAL, verbose)
 
 
 @app.command()
@@ -149,6 +153,7 @@ def _label_if_simulated(folder: Path | None) -> None:
 
 def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, verbose: bool) -> None:
     from ubp_platform.defs.launch import launch
+    from ubp_platform.evaluation.findings import Findings
     from ubp_platform.store.versions import current_version, require_current
 
     before = current_version(workspace)
@@ -161,7 +166,7 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
     manifest = version.manifest
     outcome = "Nothing new to publish. The current one is" if version == before else "Published"
     typer.echo(f"{outcome} version {version.name}, as of {manifest['as_of']}, in {workspace.current}.")
-    typer.echo(_quality(version))
+    typer.echo("\n".join(Findings.read(version.model).verdict()))
     if manifest["is_simulated"]:
         typer.echo("These figures are from a simulated log.")
     typer.echo(f"Next: open {workspace.current / 'report.html'}, or try `ubp predict churn` or `ubp ui`.")
@@ -169,20 +174,3 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
         typer.echo(
             f"Warning: its weights were fitted on events up to {manifest['fitted_until']}, after that day.", err=True
         )
-
-
-def _quality(version: "Version") -> str:
-    from ubp_platform.files import read_json
-
-    found = read_json(version.model / "evaluation/evaluation.json")
-    ours, trees, features = (found["means"][name]["auroc"] for name in (FINAL, "rfm_lightgbm", "aggregated_features"))
-    lines = [
-        f"On held-out weeks the vectors' mean AUROC is {ours:.3f}. RFM + LightGBM has {trees:.3f}, and the 166 "
-        f"features {features:.3f}."
-    ]
-    if churn := found["churn"]:
-        lines.append(
-            f"The churn predictions' AUROC is {churn['auroc']:.3f}, with a calibration error of "
-            f"{churn['calibration_error']:.3f}."
-        )
-    return "\n".join(lines)

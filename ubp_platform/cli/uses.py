@@ -2,33 +2,22 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import ubp_platform
 from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
+from ubp_platform.cli.results import deliver, exportable, open_for, print_rows
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import PREDICTED_TASKS
 
-if TYPE_CHECKING:
-    import polars as pl
-
-    from ubp_platform.api import Profiles
-
 app = typer.Typer()
-SHOWN_ROWS = 20
-
-
-def _exportable(file: Path | None) -> Path | None:
-    from ubp_platform.exports import check_format
-
-    return check_format(file)
 
 
 Out = Annotated[
     Path | None,
-    typer.Option(callback=_exportable, help="A .csv or .parquet file. Without it, the first rows are printed."),
+    typer.Option(callback=exportable, help="A .csv or .parquet file. Without it, the first rows are printed."),
 ]
 Task = Annotated[str, typer.Argument(help=f"{', '.join(PREDICTED_TASKS)}, spend, or a task of your own.")]
 LabelsFile = Annotated[
@@ -47,11 +36,11 @@ def predict(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Predict the next horizon for each customer. An own task is fitted and backtested first."""
-    profiles = _open(workspace, config, out, labels)
+    profiles = open_for(workspace, config, out, labels)
     rows = profiles.predict(task, labels, horizon_days)
     if task not in PREDICTED_TASKS:
-        _print_backtest(profiles.backtest(task, labels, horizon_days))
-    _deliver(rows, out)
+        _print_backtest(profiles.backtest(task, labels, horizon_days, compare_vectors=False))
+    deliver(rows, out)
 
 
 @app.command()
@@ -63,7 +52,7 @@ def backtest(
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
-    """Test spend or an own task on its latest date, against RFM + LightGBM."""
+    """Test a task out of time: with and without the vectors, and against a baseline."""
     facts = ubp_platform.open(workspace, config).backtest(task, labels, horizon_days)
     if as_json:
         typer.echo(json.dumps(facts, indent=1, ensure_ascii=False))
@@ -84,14 +73,14 @@ def similar(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Find a customer's nearest neighbours, or a look-alike audience."""
-    profiles, excluded = _open(workspace, config, out, seeds, exclude), _ids(exclude, "client_id")
+    profiles, excluded = open_for(workspace, config, out, seeds, exclude), _ids(exclude, "client_id")
     if client_id is not None and not seeds:
-        _deliver(profiles.similar(client_id, k or 10, excluded), out)
+        deliver(profiles.similar(client_id, k or 10, excluded), out)
     elif seeds and client_id is None:
         audience = profiles.audience(_ids(seeds, "client_id"), k or 1_000, excluded)
         missing = audience.seeds_not_found
         typer.echo(f"Seeds not found: {len(missing):,}" + (f", such as {', '.join(missing[:5])}." if missing else "."))
-        _deliver(audience.clients, out)
+        deliver(audience.clients, out)
     else:
         raise UbpError("Give either a customer's id or --seeds FILE.")
 
@@ -104,10 +93,10 @@ def segments(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Cluster the customers, and describe each cluster by named features."""
-    found = _open(workspace, config, out).segments(count)
-    _print(found.descriptions)
+    found = open_for(workspace, config, out).segments(count)
+    print_rows(found.descriptions)
     if out:
-        _deliver(found.clients, out)
+        deliver(found.clients, out)
 
 
 @app.command()
@@ -128,13 +117,13 @@ def recommend(
     from ubp_platform.config.source import Table
     from ubp_platform.sources.lists import read_in_stock
 
-    profiles = _open(workspace, config, out, in_stock, exclude)
+    profiles = open_for(workspace, config, out, in_stock, exclude)
     if not evaluate:
         stocked = read_in_stock(Table(path=in_stock)) if in_stock else None
-        _deliver(profiles.recommend(k, repeats, stocked, _ids(exclude, "product_id"), model=model), out)
+        deliver(profiles.recommend(k, repeats, stocked, _ids(exclude, "product_id"), model=model), out)
         return
     scores = profiles.recommendation_scores()
-    _deliver(scores, out)
+    deliver(scores, out)
     if "als" not in scores["method"]:
         typer.echo("ALS is left out: `pip install implicit` adds it.")
 
@@ -149,20 +138,7 @@ def explain(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolde
         "Latest events": found.recent_events,
     }.items():
         typer.echo(f"\n{title}")
-        _print(rows)
-
-
-def _open(workspace: Path, config: Path | None, out: Path | None, *inputs: Path | None) -> "Profiles":
-    """The current version, having made sure that `out` is no file that this command or the next run reads."""
-    from ubp_platform.config import Config
-
-    profiles = ubp_platform.open(workspace, config)
-    if out:
-        read = [*Config.model_validate(profiles.manifest["settings"]).paths(), *filter(None, inputs)]
-        for path in map(Path.resolve, read):
-            if out.resolve().is_relative_to(path) or out.resolve().match(str(path)):
-                raise UbpError(f"{out} is among the files that are read, as {path}. Give --out another place.")
-    return profiles
+        print_rows(rows)
 
 
 def _ids(file: Path | None, role: str) -> list[str]:
@@ -174,22 +150,6 @@ def _ids(file: Path | None, role: str) -> list[str]:
     return read_ids(Table(path=file), role)
 
 
-def _deliver(rows: "pl.DataFrame", out: Path | None) -> None:
-    from ubp_platform.exports import export
-
-    if out:
-        export(rows, out)
-        typer.echo(f"Wrote {len(rows):,} rows to {out}.")
-        return
-    _print(rows.head(SHOWN_ROWS))
-    if len(rows) > SHOWN_ROWS:
-        typer.echo(f"... and {len(rows) - SHOWN_ROWS:,} more rows; --out FILE writes them all.")
-
-
-def _print(rows: "pl.DataFrame") -> None:
-    print_table(rows.columns, rows.rows())
-
-
 def _print_backtest(facts: dict[str, Any]) -> None:
     typer.echo(
         f"Backtest of a {facts['kind']} task over {facts['horizon_days']} days, "
@@ -198,5 +158,13 @@ def _print_backtest(facts: dict[str, Any]) -> None:
     print_table(
         ["", *facts["scores"]["profile"]], [(name, *scores.values()) for name, scores in facts["scores"].items()]
     )
+    if gain := facts["vector_gain"]:
+        noise = "beyond" if gain["low"] > 0 or gain["high"] < 0 else "within"
+        typer.echo(
+            f"The vectors change the {gain['score'].upper()} by {gain['gain']:+.4f} ({gain['low']:+.4f} to "
+            f"{gain['high']:+.4f}), which is {noise} noise."
+        )
+    uses = "uses" if facts["uses_vectors"] else "does not use"
+    typer.echo(f"`ubp predict` gives the row 'profile', which {uses} the vectors.")
     for warning in facts["warnings"]:
         typer.echo(f"Warning: {warning}")

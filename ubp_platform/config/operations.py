@@ -12,11 +12,15 @@ class Checks(Section):
     max_scored_clients: PositiveInt = 30_000
     min_auroc: Share = 0.55
     max_drop_from_features: NonNegativeFloat = 0.01
+    max_drop_from_baselines: NonNegativeFloat = 0.02
     max_drop_from_published: NonNegativeFloat = 0.01
     max_compatibility_loss: NonNegativeFloat = 0.02
     max_age_days: PositiveInt | None = None
     min_volume_share: Share = 0.5
     min_new_volume_share: Share = 0.2
+    max_changed_share: Share = 0.05
+    accept_changes: bool = False
+    max_auroc_decay: NonNegativeFloat = 0.03
 
 
 class Schedule(Section):
@@ -28,6 +32,7 @@ class Schedule(Section):
 
 class Publish(Section):
     keep_versions: PositiveInt = 7
+    keep_ledger_days: PositiveInt = 90
     align: bool = True
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from ubp_platform.config import Config
 from ubp_platform.defs.launch import launch
-from ubp_platform.files import read_json, remove
+from ubp_platform.evaluation.findings import Findings
+from ubp_platform.files import remove
 from ubp_platform.models.names import block_names
 from ubp_platform.warehouse.models import load_models
 from ubp_platform.workspace import Workspace
@@ -41,5 +42,5 @@ def ablate(workspace: Workspace, chosen: dict[str, Config]) -> Iterator[tuple[st
             shutil.copytree(workspace.build, side.build, copy_function=os.link)
         for name, config in chosen.items():
             launch(side, config, select=["evaluation"])
-            yield name, read_json(side.build / "evaluation/evaluation.json")
+            yield name, Findings.read(side.build).vectors
         remove(side.root)

@@ -13,6 +13,12 @@ MIN_ROWS_TO_COMPARE = 100
 OTHER_SHOP = "If this is another shop's log, give it another --workspace."
 
 
+def unless_accepted(run: Run, change: str) -> Verdict:
+    if run.settings.checks.accept_changes:
+        return Verdict(True, f"Accepted: {change}")
+    return Verdict(False, f"{change} If that is right, run once with --accept-changes. {OTHER_SHOP}")
+
+
 def _rows_reconcile(run: Run) -> Verdict:
     found = run.cache.record("data_quality").metadata
     read, kept, rejected = found["rows_read"], sum(found["events"].values()), sum(found["rejected"].values())
@@ -55,10 +61,8 @@ def _usual_volume(run: Run) -> Verdict:
         sum(each["events"].values()) + each["rejected"].get("forgotten", 0) for each in (found, before)
     )
     if total < config.checks.min_volume_share * usual_total:
-        return Verdict(
-            False,
-            f"The export is far smaller than usual: {total:,} events, against {usual_total:,} last published. "
-            f"If that is right, lower checks.min_volume_share. {OTHER_SHOP}",
+        return unless_accepted(
+            run, f"The export is far smaller than usual: {total:,} events, against {usual_total:,} last published."
         )
     start, end = (local_time(each["last_event"], config.source.timezone) for each in (before, found))
     spans = [(start, end), *same_span_in_earlier_weeks(start, end, weeks=4)]
@@ -70,11 +74,10 @@ def _usual_volume(run: Run) -> Verdict:
         new, *earlier = rows.select(counts).collect().row(0)
         usual = median(earlier)
         if usual >= MIN_ROWS_TO_COMPARE and new < config.checks.min_new_volume_share * usual:
-            return Verdict(
-                False,
+            return unless_accepted(
+                run,
                 f"The new part of the export is far smaller than usual: {new:,} {name} since {start}, against "
-                f"{usual:,.0f} at the same times of earlier weeks. "
-                "If that is right, lower checks.min_new_volume_share.",
+                f"{usual:,.0f} at the same times of earlier weeks.",
             )
     return Verdict(True, f"{total:,} events, {new:,} of them since the published version.")
 

@@ -4,25 +4,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import polars as pl
-
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, asset
-from ubp_platform.defs.fits import BACKTEST, FINAL_FIT, Fit, log_scores, mlflow_run
-from ubp_platform.defs.model_checks import EVALUATION_CHECKS
+from ubp_platform.defs.fits import BACKTEST, FINAL_FIT, Fit, log_scores, mlflow_run, prediction_metrics
+from ubp_platform.defs.model_checks import EVALUATION_CHECKS, PREDICTION_CHECKS
 from ubp_platform.defs.resources import Run
+from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import digest, read_json, write_json
-from ubp_platform.models.names import methods
 from ubp_platform.progress import log
-from ubp_platform.schema import FINAL, FORMAT_VERSION
-from ubp_platform.sources.layouts import describe_source
+from ubp_platform.schema import FORMAT_VERSION
 from ubp_platform.store.cache import Metadata, copy_output
 from ubp_platform.store.publishing import MODEL_FACTS
 from ubp_platform.warehouse.tables import TABLE_FILE
 
+_SCORES = ("evaluation", "prediction_evaluation", "feature_importance")
+
 
 def assets() -> list[Asset]:
-    return [backtest_model, evaluation, feature_importance, report, model]
+    return [backtest_model, evaluation, prediction_evaluation, feature_importance, model]
 
 
 @asset("backtest", is_training=True)
@@ -35,21 +34,37 @@ def backtest_model(run: Run, out: Path, backtest_alignment: Path) -> None:
     "evaluation", reads=("history", "holdout_labels"), settings=("seed",), checks=EVALUATION_CHECKS, is_training=True
 )
 def evaluation(run: Run, out: Path, backtest_model: Path) -> Metadata:
-    """The AUROC of the final vector, every block and two baselines on the hold-out's six tasks."""
-    from ubp_platform.evaluation.backtest import backtest
+    """The AUROC of the final vector, every block and three baselines on the hold-out's six tasks."""
+    from ubp_platform.evaluation.backtest import backtest_vectors
     from ubp_platform.models.model import Model
 
     with mlflow_run(run, "evaluation", {"holdout_start": run.events.timeline.holdout_start}) as link:
-        result = backtest(Model.load(backtest_model), run.events)
+        result = backtest_vectors(Model.load(backtest_model), run.events)
         write_json(out / "evaluation.json", result)
         means = {f"mean_auroc/{name}": round(mean["auroc"], 4) for name, mean in result["means"].items()}
         if link:
             run.tracker.log_metrics(link["mlflow_run_id"], means)
     for part, run_id in _run_ids(run, BACKTEST).items():
-        log_scores(run, run_id, part, result)
+        if part != "predictor":
+            log_scores(run, run_id, part, Findings(result, {}))
     for task, reason in result["skipped"].items():
         log.info(f"evaluation: {task} is skipped, since {reason}")
     return means | {"skipped": result["skipped"], **link}
+
+
+@asset(
+    "evaluation", reads=("history",), settings=("seed",), checks=PREDICTION_CHECKS, kind="lightgbm", is_training=True
+)
+def prediction_evaluation(run: Run, out: Path, backtest_model: Path) -> Metadata:
+    """The predictions' AUROC and calibration on the first hold-out window, beside trees on hand-made features."""
+    from ubp_platform.evaluation.backtest import backtest_predictions
+    from ubp_platform.models.model import Model
+
+    result = backtest_predictions(Model.load(backtest_model), run.events)
+    write_json(out / "evaluation.json", result)
+    if run_id := _run_ids(run, BACKTEST).get("predictor"):
+        log_scores(run, run_id, "predictor", Findings({}, result))
+    return prediction_metrics(result)
 
 
 @asset("evaluation", settings=("seed",), kind="lightgbm", is_training=True)
@@ -61,30 +76,11 @@ def feature_importance(run: Run, out: Path, backtest_model: Path, backtest_examp
     feature_importance(data, examples, BACKTEST.blocks(run)).write_parquet(out / TABLE_FILE)
 
 
-@asset("models", reads=("data_quality",), is_training=True)
-def report(run: Run, out: Path, evaluation: Path, feature_importance: Path, predictor: Path) -> None:
-    """report.html: how good the vectors are, for a reader who is new to them."""
-    from ubp_platform.evaluation.report import render_report
-
-    networks = {f"{name}_embedding": f"{name}_model" for name in methods(run.settings)} | {FINAL: "stack_model"}
-    page = render_report(
-        data=run.cache.record("data_quality").metadata,
-        timeline=run.events.timeline,
-        source=describe_source(run.settings.source),
-        evaluation=read_json(evaluation / "evaluation.json"),
-        curves={name: read_json(BACKTEST.folder(run, part) / "curve.json") for name, part in networks.items()},
-        importance=pl.read_parquet((feature_importance / TABLE_FILE).read_bytes()),
-        notes=run.cache.record("predictor").metadata["notes"],
-        refit=not FINAL_FIT.is_copy(run),
-    )
-    (out / "report.html").write_text(page, "utf-8")
-
-
-@asset("models")
-def _trained_model(run: Run, out: Path, alignment: Path, report: Path) -> Metadata:
-    """The whole model, with its backtest and report. A refresh takes it from the published version."""
+@asset("models", reads=_SCORES)
+def _trained_model(run: Run, out: Path, alignment: Path) -> Metadata:
+    """The whole model, with its backtest. A refresh takes it from the published version."""
     _assemble(run, FINAL_FIT, out)
-    for name in ("backtest_model", "evaluation", "feature_importance", "report", "products"):
+    for name in ("backtest_model", *_SCORES, "products"):
         copy_output(run.cache.folder(name), out / name, link=True)
     return {
         "format_version": FORMAT_VERSION,

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ubp_platform.config import Config
 from ubp_platform.defs.resources import Run
+from ubp_platform.evaluation.findings import BASELINES, Findings
 from ubp_platform.files import digest, read_json, remove, write_json
 from ubp_platform.models.names import methods
+from ubp_platform.schema import FINAL
 from ubp_platform.sources.layouts import describe_source
 from ubp_platform.store.cache import Metadata
 
@@ -127,20 +129,23 @@ def tracked_training(run: Run, fit: Fit, part: str, sections: tuple[str, ...], o
     with mlflow_run(run, fit.prefix + part, params, None if fit.is_backtest else out) as link:
         yield link
         if link and not fit.is_backtest:
-            log_scores(run, link["mlflow_run_id"], part, read_json(run.cache.folder("evaluation") / "evaluation.json"))
+            log_scores(run, link["mlflow_run_id"], part, Findings.read(run.cache.root))
 
 
-def log_scores(run: Run, run_id: str, part: str, evaluation: dict[str, Any]) -> None:
+def log_scores(run: Run, run_id: str, part: str, found: Findings) -> None:
     """What the backtest found of a part, beside the baselines."""
-    from ubp_platform.evaluation.scoring import BASELINES
-    from ubp_platform.schema import FINAL
-
-    scores, block = evaluation["scores"], FINAL if part == "stack_model" else part.replace("_model", "_embedding")
+    if part == "predictor":
+        run.tracker.log_metrics(run_id, prediction_metrics(found.predictions))
+        return
+    scores, block = found.vectors["scores"], FINAL if part == "stack_model" else part.replace("_model", "_embedding")
     named = {"auroc": scores.get(block, {})} | {f"{name}/auroc": scores[name] for name in BASELINES}
     metrics = {f"{prefix}/{task}": score["auroc"] for prefix, tasks in named.items() for task, score in tasks.items()}
-    if part == "predictor" and (churn := evaluation["churn"]):
-        metrics |= {"auroc/churn": churn["auroc"], "calibration_error/churn": churn["calibration_error"]}
     run.tracker.log_metrics(run_id, metrics)
+
+
+def prediction_metrics(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
+    keys = ("auroc", "baseline_auroc", "calibration_error")
+    return {f"{key}/{task}": round(found[key], 4) for task, found in scores.items() for key in keys if found[key]}
 
 
 def train_network(

@@ -1,22 +1,20 @@
 """The checks that stand between a training and the publish."""
 
-from typing import Any
-
 from ubp_platform.defs.asset import Check, Verdict
 from ubp_platform.defs.data_checks import OTHER_SHOP
 from ubp_platform.defs.resources import Run
-from ubp_platform.files import read_json
+from ubp_platform.evaluation.findings import BASELINES, TASK_NAMES, Findings
 from ubp_platform.schema import FINAL
 
 COMPARISON_FILE = "comparison.json"
 
 
-def _evaluation(run: Run) -> dict[str, Any]:
-    return dict(read_json(run.cache.folder("evaluation") / "evaluation.json"))
+def _findings(run: Run) -> Findings:
+    return Findings.read(run.cache.root)
 
 
 def _above_chance(run: Run) -> Verdict:
-    checks, mean = run.settings.checks, _evaluation(run)["means"][FINAL]
+    checks, mean = run.settings.checks, _findings(run).vectors["means"][FINAL]
     passed = not checks.metric_floors or (mean["auroc"] >= checks.min_auroc and mean["low"] > 0.5)
     found = f"{mean['auroc']:.4f} ({mean['low']:.4f} to {mean['high']:.4f})"
     return Verdict(passed, f"The mean AUROC is {found}; chance is 0.5, and checks.min_auroc is {checks.min_auroc}.")
@@ -33,8 +31,23 @@ def _not_clearly_below(run: Run, lead: dict[str, float], other: str, setting: st
 
 
 def _beats_features(run: Run) -> Verdict:
-    lead = _evaluation(run)["leads"]["aggregated_features"]
+    lead = _findings(run).vectors["leads"]["aggregated_features"]
     return _not_clearly_below(run, lead, "the 166 features", "max_drop_from_features")
+
+
+def _beats_baselines(run: Run) -> Verdict:
+    found = _findings(run)
+    name = found.strongest_baseline
+    return _not_clearly_below(run, found.vectors["leads"][name], BASELINES[name], "max_drop_from_baselines")
+
+
+def _beats_trees(run: Run) -> Verdict:
+    leads = _findings(run).prediction_leads
+    verdicts = [
+        _not_clearly_below(run, leads[task], f"the baseline trees on {TASK_NAMES[task]}", "max_drop_from_baselines")
+        for task in sorted(leads, key=lambda task: leads[task]["auroc"])
+    ]
+    return min(verdicts, key=lambda verdict: verdict.passed, default=Verdict(True, "No prediction can be scored."))
 
 
 def _not_worse(run: Run) -> Verdict:
@@ -63,5 +76,7 @@ def compatible(alignment: str) -> Check:
 EVALUATION_CHECKS = (
     Check("above_chance", "The final vector's mean AUROC reaches checks.min_auroc.", _above_chance),
     Check("beats_features", "The final vector is not clearly worse than the 166 features alone.", _beats_features),
+    Check("beats_baselines", "The final vector is not clearly worse than the strongest baseline.", _beats_baselines),
     Check("not_worse", "The new recipe is not clearly worse than the published one.", _not_worse),
 )
+PREDICTION_CHECKS = (Check("beats_trees", "No prediction is clearly worse than the baseline trees'.", _beats_trees),)

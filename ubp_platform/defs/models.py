@@ -34,7 +34,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
             replace(each, group="backtest", description=f"Without the hold-out: {_lowered(each.description)}")
             for each in backtest
         ),
-        replace(_or_copied(final[0]), after=("evaluation",)),
+        replace(_or_copied(final[0]), after=("evaluation", "prediction_evaluation")),
         *map(_or_copied, final[1:-1]),
         final[-1],
     ]

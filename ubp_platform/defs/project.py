@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from ubp_platform.config import Config
-from ubp_platform.defs import evaluation, models, schedules, sources, vectors, warehouse
+from ubp_platform.defs import evaluation, models, monitoring, schedules, sources, vectors, warehouse
 from ubp_platform.defs.asset import Asset, to_dagster
 from ubp_platform.defs.exact_command import run_as_child
 from ubp_platform.defs.messages import quiet_logger
@@ -32,6 +32,7 @@ def all_assets(settings: Config) -> Assets:
         *models.assets(settings, sql),
         *evaluation.assets(),
         *vectors.assets(settings, sql),
+        *monitoring.assets(),
     ]
     return _with_sound_lineage(listed)
 

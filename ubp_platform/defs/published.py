@@ -11,7 +11,7 @@ from ubp_platform.defs.asset import Asset, shown
 from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.defs.resources import Run
 from ubp_platform.errors import UbpError
-from ubp_platform.files import read_json
+from ubp_platform.evaluation.findings import Findings
 from ubp_platform.progress import log
 from ubp_platform.schema import EMBEDDING_WIDTH, FINAL
 from ubp_platform.store.publishing import publish
@@ -79,13 +79,14 @@ def publish_checked(run: Run, assets: Iterable[Asset]) -> dict[str, Any]:
 def describe_version(version: Version, report_url: str | None) -> dict[str, Any]:
     """What the asset's page shows. A browser follows no link to a file, so the report is MLflow's copy, if any."""
     manifest, report = version.manifest, version.folder / "report.html"
-    means = read_json(version.model / "evaluation/evaluation.json")["means"]
+    means = (findings := Findings.read(version.model)).vectors["means"]
     scores = [dg.TableRecord({"vector": name, "mean AUROC": round(mean["auroc"], 4)}) for name, mean in means.items()]
     checks = [dg.TableRecord({"check": name, "found": said}) for name, said in manifest.get("checks", {}).items()]
     return shown(
         {
             "rows": len(np.load(version.folder / "client_ids.npy", mmap_mode="r")),
             **{key: manifest[key] for key in ("version", "as_of", "model_version", "fitted_until")},
+            "verdict": dg.MetadataValue.text(" ".join(findings.verdict())),
             "mean_auroc": round(means[FINAL]["auroc"], 4),
             "report_url": report_url or report.as_uri(),
             "report_file": report,

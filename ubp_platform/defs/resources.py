@@ -14,6 +14,7 @@ from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.errors import UbpError, explained
 from ubp_platform.progress import log
 from ubp_platform.store.cache import Cache
+from ubp_platform.store.version_data import adopt_data
 from ubp_platform.store.versions import Version, predecessor
 from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.tracking import Tracker
@@ -74,6 +75,7 @@ def run_resource(
                 held.enter_context(
                     workspace.locked(UNATTENDED_WAIT_SECONDS if is_unattended else settings.compute.lock_wait_seconds)
                 )
+                adopt_data(workspace, settings)
                 opened = Run(workspace, settings, assets, wants_refresh=context.run.job_name == REFRESH)
                 if not is_child:
                     held.enter_context(_marked_as_running(workspace, context))

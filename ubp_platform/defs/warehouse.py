@@ -86,7 +86,7 @@ def data_quality(run: Run, out: Path, timeline: Path) -> Metadata:
     return summary
 
 
-@asset("features", reads=(*HISTORY_REFS, *_READ_BY_MODELS), after=("data_quality",), stands_for_inputs=True)
+@asset("features", reads=(*HISTORY_REFS, *_READ_BY_MODELS), after=("data_changes",), stands_for_inputs=True)
 def history(run: Run, out: Path) -> None:
     """Every client's events as memory-mapped arrays, which the models slice at any cut-off."""
     History.write(run.events, out)

@@ -1,10 +1,16 @@
-"""What a data scientist would try first. Each gives scores for a task's rows and labels."""
+"""What a data scientist would try first. Each gives vectors, or scores for a task's rows and labels."""
 
 import numpy as np
 import polars as pl
+from scipy import sparse
+from sklearn.decomposition import TruncatedSVD
+from sklearn.preprocessing import StandardScaler, normalize
 
 from ubp_platform.evaluation.tasks import Task, Vectors
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.history import seconds_of
+from ubp_platform.features.items import positions
+from ubp_platform.features.linear import indicator
 from ubp_platform.features.trees import fit_trees, predict_trees
 
 RFM = [
@@ -15,11 +21,36 @@ RFM = [
     "purchase_days_since_first",
 ]
 MAX_PAIRS = 200_000
+SVD_WIDTH, SVD_HALF_LIFE_DAYS = 64, 112
 
 
 def rfm(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
     """Recency, frequency (days and lines), monetary value and tenure."""
     return data.sql_features("activity_features", snapshots).select(RFM).to_numpy()
+
+
+def counts_and_svd(data: Dataset, snapshots: pl.DataFrame, later: pl.DataFrame | None) -> Vectors:
+    """Recency, tenure and decayed counts; and SVD factors of the products, categories and prices in the history."""
+    dates = [snapshots] if later is None else [snapshots, later]
+    activity = data.sql_features("activity_features", pl.concat(dates))
+    counted = np.log1p(activity.select("^.*(half_life|recency|since_first|_events).*$").to_numpy())
+    parts = [StandardScaler().fit(counted[: len(snapshots)]).transform(counted)]
+    histories = sparse.vstack(
+        [
+            data.history.decayed_counts(
+                each["client_index"].to_numpy(), seconds_of(each["cutoff"])[0], SVD_HALF_LIFE_DAYS, len(data.items)
+            )
+            for each in dates
+        ]
+    )
+    for field in ("product", "category", "price"):
+        values = data.items[field].drop_nulls().unique().sort().to_list()
+        if len(values) > 2:
+            counts = (histories @ indicator(positions(data.items[field], values), len(values))).log1p()
+            svd = TruncatedSVD(min(SVD_WIDTH, len(values) - 1), random_state=0).fit(counts[: len(snapshots)])
+            parts.append(4 * normalize(svd.transform(counts)))
+    vectors = np.hstack(parts).astype(np.float32)
+    return Vectors(vectors[: len(snapshots)], vectors[-len(snapshots) :])
 
 
 def recency_only(features: Vectors, task: Task) -> np.ndarray:

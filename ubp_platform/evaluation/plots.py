@@ -1,86 +1,72 @@
-"""The report's plots, each as a data URI, so that the report is one file."""
+"""The report's plots. Each is one small panel, which a phone shows at full size, as a data URI."""
 
 import base64
 import io
-from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-OURS, OTHERS, BASELINE = "#1f5fbf", "#8fb1e0", "#8a8a8a"
-TOP_FEATURES = 8
+from ubp_platform.timeline import DAY
+
+OURS, OTHER = "#1f5fbf", "#7a7a7a"
 
 
-def mean_scores(means: dict[str, dict[str, float]], titles: list[str], colours: list[str]) -> str:
-    figure, [axes] = _panels(1, columns=1, height=0.9 + 0.32 * len(means))
-    for row, (mean, colour) in enumerate(zip(means.values(), colours, strict=True)):
-        axes.plot([mean["low"], mean["high"]], [row, row], color=colour, linewidth=3)
-        axes.plot(mean["auroc"], row, "o", color=colour, markersize=8)
-    axes.set_yticks(range(len(means)), titles, parse_math=False)
-    axes.invert_yaxis()
-    axes.set_xlabel("mean AUROC over the tasks, with its 95% interval")
-    return _encoded(figure)
+def loss_curve(points: list[dict[str, float]]) -> str:
+    axes = _panel(xlabel="step", ylabel="loss")
+    for series, colour in (("training", OTHER), ("validation", OURS)):
+        known = [(point["step"], point[series]) for point in points if series in point]
+        axes.plot(*zip(*known, strict=True), ".-", color=colour, label=series)
+    axes.legend(frameon=False)
+    return _encoded(axes)
 
 
-def loss_curves(curves: dict[str, list[dict[str, float]]]) -> str:
-    figure, panels = _panels(len(curves))
-    for axes, (title, points) in zip(panels, curves.items(), strict=True):
-        for series, colour, label in (("training", BASELINE, "training"), ("validation", OURS, "validation window")):
-            axes.plot(
-                [point["step"] for point in points if series in point],
-                [point[series] for point in points if series in point],
-                ".-",
-                color=colour,
-                label=label,
-            )
-        axes.set(title=title, xlabel="step", ylabel="loss")
-    panels[0].legend(frameon=False)
-    return _encoded(figure)
+def calibration(bins: list[dict[str, float]]) -> str:
+    axes = _panel(xlabel="predicted churn", ylabel="share that churned")
+    axes.plot([0, 1], [0, 1], "--", color=OTHER)
+    axes.plot([group["predicted"] for group in bins], [group["observed"] for group in bins], "o-", color=OURS)
+    return _encoded(axes)
 
 
-def importance(shares: dict[str, pl.DataFrame]) -> str:
-    figure, panels = _panels(len(shares))
-    for axes, (title, table) in zip(panels, shares.items(), strict=True):
-        top = table.head(TOP_FEATURES).reverse()
-        axes.barh(range(len(top)), top["share"], color=OURS)
-        axes.set_yticks(range(len(top)), [name[:40] for name in top["feature"]], fontsize=8, parse_math=False)
-        axes.set(title=title, xlabel="share of gain")
-    return _encoded(figure)
+def lift(bins: list[dict[str, float]]) -> str:
+    axes = _panel(xlabel="tenth of customers, highest risk first", ylabel="times the average churn")
+    observed = np.array([group["observed"] for group in bins])
+    axes.bar(range(1, len(bins) + 1), observed[::-1] / observed.mean(), color=OURS)
+    axes.axhline(1, linestyle="--", color=OTHER)
+    return _encoded(axes)
 
 
-def calibration_and_lift(bins: list[dict[str, float]]) -> str:
-    figure, (calibration, lift) = _panels(2, height=3.4)
-    predicted, observed = (np.array([group[key] for group in bins]) for key in ("predicted", "observed"))
-    calibration.plot([0, 1], [0, 1], "--", color=BASELINE)
-    calibration.plot(predicted, observed, "o-", color=OURS)
-    calibration.set(title="Calibration", xlabel="predicted churn", ylabel="share that churned")
-    lift.bar(range(1, len(bins) + 1), observed[::-1] / observed.mean(), color=OURS)
-    lift.axhline(1, linestyle="--", color=BASELINE)
-    lift.set(title="Lift", xlabel="tenth of customers, highest risk first", ylabel="times the average churn")
-    return _encoded(figure)
+def over_time(rows: pl.DataFrame, series: dict[str, str], ylabel: str) -> str:
+    """`series` gives a legend's words for each column. The first is ours."""
+    axes, days = _panel(xlabel="date of the predictions", ylabel=ylabel), rows["as_of"].to_list()
+    for (column, label), colour, style in zip(series.items(), (OURS, OTHER), ("o-", "s--"), strict=False):
+        axes.plot(days, rows[column].cast(pl.Float64).to_numpy(), style, color=colour, label=label, markersize=4)
+    axes.set_xlim(min(days) - 3 * DAY, max(days) + 3 * DAY)
+    axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+    axes.legend(frameon=False)
+    return _encoded(axes)
 
 
 def customer_map(points: dict[str, list[float]]) -> str:
-    figure, [axes] = _panels(1, columns=1, height=5)
-    dots = axes.scatter(
-        points["x"], points["y"], c=np.maximum(points["purchase_days"], 1), s=7, norm="log", linewidths=0
-    )
-    figure.colorbar(dots, label="days with a purchase")
-    axes.set(xticks=[], yticks=[], xlabel="first principal component", ylabel="second principal component")
-    return _encoded(figure)
+    axes = _panel(xlabel="first principal component", ylabel="second principal component")
+    days = np.maximum(points["purchase_days"], 1)
+    dots = axes.scatter(points["x"], points["y"], c=days, s=4, norm="log", linewidths=0)
+    axes.figure.colorbar(dots, label="days with a purchase", format="%g")
+    axes.set(xticks=[], yticks=[])
+    return _encoded(axes)
 
 
-def _panels(count: int, columns: int = 2, height: float = 2.7) -> tuple[Figure, list[Any]]:
-    rows = -(-count // columns)
-    figure = Figure(figsize=(9, height * rows), layout="constrained")
-    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
-    for axes in panels:
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure, panels
+def _panel(**labels: str) -> Axes:
+    axes = Figure(figsize=(3.8, 2.8), layout="constrained").add_subplot(**labels)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
 
 
-def _encoded(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110, metadata={"Software": None})
+def _encoded(axes: Axes) -> str:
+    image, figure = io.BytesIO(), axes.get_figure(root=True)
+    assert figure
+    figure.savefig(image, format="png", dpi=170, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()

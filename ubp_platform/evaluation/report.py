@@ -1,16 +1,27 @@
-"""The run's report."""
+"""A version's report: the verdict, the backtest behind it, and what the ledger has seen since."""
 
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import polars as pl
 
-from ubp_platform.evaluation.scoring import BASELINES, NEW_DAYS
+from ubp_platform.evaluation import plots
+from ubp_platform.evaluation.decay import decay
+from ubp_platform.evaluation.feature_names import in_words
+from ubp_platform.evaluation.findings import BASELINES, TASK_NAMES, Findings
+from ubp_platform.evaluation.intervals import standing
+from ubp_platform.evaluation.scoring import NEW_DAYS
+from ubp_platform.files import read_json
 from ubp_platform.schema import FINAL
+from ubp_platform.sources.layouts import describe_source
 from ubp_platform.timeline import DAY, Timeline
+from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.tables import TABLE_FILE
 
 TEMPLATE = Path(__file__).with_suffix(".html")
+TOP_FEATURES = 6
 TITLES = {
     FINAL: "Final embedding",
     "aggregated_features": "166 aggregated features",
@@ -22,72 +33,73 @@ TITLES = {
     "buhs_embedding": "BUHS: the long tail",
     "jepa4rec_embedding": "JEPA4Rec: product text",
     "velf_embedding": "VELF: cold start",
-    "recency_only": "Recency only",
-    "rfm_lightgbm": "RFM + LightGBM",
-    "churn": "Churn",
-    "conversion": "Conversion",
-    "propensity_category": "Category",
-    "propensity_sku": "Product",
-    "propensity_new_sku": "New product",
-    "propensity_price": "Price",
-    "new": f"New: first bought in the last {NEW_DAYS} days",
-    "one_time": "One-time: bought on one day only",
-    "heavy": "Heavy: the top tenth by days with a purchase",
-}
+    "new": f"First bought in the last {NEW_DAYS} days",
+    "one_time": "Bought on one day only",
+    "heavy": "The tenth who buy most often",
+} | {name: words[0].upper() + words[1:] for name, words in (BASELINES | TASK_NAMES).items()}
 
 
 def title(name: str) -> str:
     return TITLES.get(name, name)
 
 
-def verdict(lead: dict[str, float]) -> str:
-    """A difference counts only if its whole interval is on one side of zero."""
-    return "ahead" if lead["low"] > 0 else "behind" if lead["high"] < 0 else "within noise"
-
-
 def render_report(
-    data: dict[str, Any],
-    timeline: Timeline,
-    source: str,
-    evaluation: dict[str, Any],
-    curves: dict[str, list[dict[str, float]]],
-    importance: pl.DataFrame,
-    notes: list[str],
-    refit: bool,
+    model: Path, model_version: str, events: Warehouse, data: dict[str, Any], ledger: pl.DataFrame
 ) -> str:
-    from ubp_platform.evaluation import plots  # matplotlib is slow to import, and a refresh has no use for it
-
-    scores = evaluation["scores"]
-    order = [FINAL, *(name for name in scores if name != FINAL)]
-    colours = [plots.OURS if name == FINAL else plots.BASELINE if name in BASELINES else plots.OTHERS for name in order]
+    """`model` is the model's folder, `data` the account of today's rows, and `ledger` past predictions' scores."""
+    findings = Findings.read(model)
+    vectors, churn = findings.vectors, findings.predictions.get("churn")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"named": title, "verdict": verdict, "count": "{:,}".format, "score": "{:.3f}".format}
+    environment.filters |= {"named": title, "standing": standing, "count": "{:,.0f}".format, "score": "{:.3f}".format}
     return environment.from_string(TEMPLATE.read_text("utf-8")).render(
-        evaluation,
-        data=data,
-        timeline=timeline,
+        vectors,
+        verdict=findings.verdict(),
+        strongest=findings.strongest_baseline,
+        predictions=findings.predictions,
+        model_version=model_version,
+        fitted_until=date.fromisoformat(read_json(model / "model.json")["fitted_until"]),
+        today=events.timeline,
+        timeline=Timeline(**{name: date.fromisoformat(day) for name, day in vectors["timeline"].items()}),
         day=DAY,
-        source=source,
-        notes=notes,
-        refit=refit,
-        order=order,
+        source=describe_source(events.config.source),
+        data=data,
+        notes=read_json(model / "predictor/predictor.json")["notes"],
+        decay=decay(ledger, findings, events.config.checks.max_auroc_decay),
         final=FINAL,
-        baselines=BASELINES,
-        baseline_wins=[
-            (name, task)
-            for name in BASELINES
-            for task, score in scores[name].items()
-            if score["auroc"] > scores[FINAL][task]["auroc"]
-        ],
-        plots={
-            "means": plots.mean_scores(
-                {name: evaluation["means"][name] for name in order}, list(map(title, order)), colours
-            ),
-            "curves": plots.loss_curves({title(name): points for name, points in curves.items()}),
-            "importance": plots.importance(
-                {title(task): rows for (task,), rows in importance.group_by("task", maintain_order=True)}
-            ),
-            "churn": evaluation["churn"] and plots.calibration_and_lift(evaluation["churn"]["bins"]),
-            "map": plots.customer_map(evaluation["map"]),
-        },
+        baselines=list(BASELINES),
+        blocks=[name for name in vectors["scores"] if name not in (FINAL, *BASELINES)],
+        importance=_importance(model, events.read("top_values"), vectors["tasks"]),
+        ledger_plots=_ledger_plots(ledger),
+        churn_plots=churn and {"Calibration": plots.calibration(churn["bins"]), "Lift": plots.lift(churn["bins"])},
+        curves=_curves(model / "backtest_model"),
+        map_plot=plots.customer_map(vectors["map"]),
     )
+
+
+def _importance(model: Path, top_values: pl.DataFrame, tasks: list[str]) -> dict[str, list[tuple[str, float]]]:
+    rows = pl.read_parquet((model / "feature_importance" / TABLE_FILE).read_bytes()).filter(pl.col("share") > 0)
+    top = {task: rows.filter(task=task).head(TOP_FEATURES).select("feature", "share").rows() for task in tasks}
+    return {
+        task: [(in_words(name, top_values), share) for name, share in found] for task, found in top.items() if found
+    }
+
+
+def _ledger_plots(ledger: pl.DataFrame) -> dict[str, str]:
+    found = {}
+    for (task,), rows in ledger.sort("as_of").group_by("task", maintain_order=True):
+        counted = "past buyers who bought" if task == "churn" else "purchases"
+        for caption, series, axis in (
+            ("ranking", {"auroc": "predictions", "baseline_auroc": "baseline trees"}, "AUROC"),
+            ("expected and actual", {"expected": "expected", "actual": "actual"}, counted),
+            ("calibration", {"calibration_error": "predictions"}, "calibration error"),
+        ):
+            found[f"{title(task)}: {caption}"] = plots.over_time(rows, series, axis)
+    return found
+
+
+def _curves(model: Path) -> dict[str, str]:
+    names = {file: file.parent.name.replace("_model", "_embedding") for file in sorted(model.glob("*/curve.json"))}
+    return {
+        "The stack" if name == "stack_embedding" else title(name): plots.loss_curve(read_json(file))
+        for file, name in names.items()
+    }

@@ -1,6 +1,7 @@
 """Scoring every block, the stack and the baselines on the hold-out, with the uncertainty of each figure."""
 
 from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,9 @@ from sklearn.decomposition import PCA
 
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation import baselines
-from ubp_platform.evaluation.metrics import (
-    auroc,
-    label_aurocs,
-    resampled_aurocs,
-)
+from ubp_platform.evaluation.findings import BASELINES, strongest_baseline
+from ubp_platform.evaluation.intervals import Estimate, interval, resampling
+from ubp_platform.evaluation.metrics import resampled_aurocs
 from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.features.dataset import Dataset
@@ -23,11 +22,10 @@ from ubp_platform.models.loading import choose_device
 from ubp_platform.progress import track
 from ubp_platform.schema import FINAL
 
-BASELINES = ("recency_only", "rfm_lightgbm")
-BOOTSTRAP_SAMPLES = 100
 MIN_SEGMENT = 30
 MAP_POINTS = 3_000
 NEW_DAYS = 28
+Logits = dict[str, np.ndarray]  # for each task
 
 
 def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> dict[str, Any]:
@@ -37,92 +35,93 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> di
         raise UbpError("No task can be scored: every client does the same in the second hold-out window.")
     activity = data.sql_features("activity_features", holdout.snapshots)
     rfm = Vectors(*holdout.at_each_date(partial(baselines.rfm, data)))
+    vectors = vectors | {"counts_and_svd": baselines.counts_and_svd(data, holdout.snapshots, holdout.later_snapshots)}
     scorers: dict[str, Callable[[Task], np.ndarray]] = {
         **{name: partial(quick_logits, matrix, device=device) for name, matrix in vectors.items()},
-        "recency_only": partial(baselines.recency_only, rfm),
         "rfm_lightgbm": partial(baselines.rfm_lightgbm, rfm, seed=seed),
+        "recency_only": partial(baselines.recency_only, rfm),
     }
-    counts = _resampling(len(activity), seed)
-    segments = _segments(activity)
-    scores: dict[str, dict[str, Any]] = {}
-    resampled, by_segment = {}, {}
+    counts, tasks = resampling(len(activity), seed), holdout.distinct_tasks
+    segments = {name: members for name, members in _segments(activity).items() if members.sum() >= MIN_SEGMENT}
+    scores, measured, within = {}, {}, {}
     for name, scorer in track(scorers.items(), "evaluation", len(scorers)):
-        predicted = list(holdout.each(scorer))
-        samples = [resampled_aurocs(logits, task.test_labels, counts[task.rows]) for task, logits in predicted]
-        scores[name] = {
-            task.name: _task_score(logits, task) | _interval(sample)
-            for (task, logits), sample in zip(predicted, samples, strict=True)
-        }
-        resampled[name] = np.nanmean(samples, 0)
+        logits = {task.name: scorer(task) for task in tasks}
+        measured[name] = _measure(logits, tasks, counts)
+        scores[name] = {task.name: found for task, found in holdout.each(partial(_task_score, measured[name]))}
         if name in (FINAL, *BASELINES):
-            by_segment[name] = {segment: _mean_within(members, predicted) for segment, members in segments.items()}
-    means = {name: mean_auroc(tasks) for name, tasks in scores.items()}
+            within[name] = {key: _measure(logits, tasks, counts, members) for key, members in segments.items()}
+    means = {name: found.mean() for name, found in measured.items()}
+    strongest = strongest_baseline(means)
+    ours, theirs = measured[FINAL], measured[strongest]
     return {
         "scores": scores,
+        "tasks": [task.name for task in tasks],
         "skipped": holdout.skipped,
         "clients": len(activity),
         "is_cyclic": holdout.later_snapshots is not None,
-        "means": {name: {"auroc": mean} | _interval(resampled[name]) for name, mean in means.items()},
-        "leads": {
-            name: {"auroc": means[FINAL] - mean} | _interval(resampled[FINAL] - resampled[name])
-            for name, mean in means.items()
-            if name != FINAL
-        },
+        "timeline": asdict(data.timeline),
+        "means": means,
+        "leads": {name: (ours - found).mean() for name, found in measured.items() if name != FINAL},
+        "task_leads": {task.name: (ours - theirs).of(task.name) for task in tasks},
         "segments": {
-            segment: {
+            key: {
                 "clients": int(members.sum()),
-                "auroc": {name: found[segment] for name, found in by_segment.items()},
+                "auroc": {name: within[name][key].mean()["auroc"] for name in (FINAL, strongest)},
+                "lead": (within[FINAL][key] - within[strongest][key]).mean(),
             }
-            for segment, members in segments.items()
+            for key, members in segments.items()
+            if within[FINAL][key].values
         },
         "map": _map(vectors[FINAL].train, activity),
     }
 
 
-def lead_over(new: Vectors, old: Vectors, holdout: Holdout, device: torch.device, seed: int) -> dict[str, float]:
+def lead_over(new: Vectors, old: Vectors, holdout: Holdout, device: torch.device, seed: int) -> Estimate:
     """By how much the mean AUROC of one set of vectors exceeds another's."""
-    counts, leads, samples = _resampling(len(new.train), seed), [], []
-    for task in holdout.tasks:
-        ours, theirs = quick_logits(new, task, device), quick_logits(old, task, device)
-        leads.append(auroc(ours, task.test_labels) - auroc(theirs, task.test_labels))
-        samples.append(
-            np.subtract(*(resampled_aurocs(each, task.test_labels, counts[task.rows]) for each in (ours, theirs)))
-        )
-    return {"auroc": float(np.mean(leads))} | _interval(np.nanmean(samples, 0))
+    counts, tasks = resampling(len(new.train), seed), holdout.distinct_tasks
+    ours, theirs = (
+        _measure({task.name: quick_logits(each, task, device) for task in tasks}, tasks, counts) for each in (new, old)
+    )
+    return (ours - theirs).mean()
 
 
-def _resampling(clients: int, seed: int) -> np.ndarray:
-    """Every model meets the same resampled clients, so that differences are paired."""
-    return np.random.default_rng(seed).poisson(1, (clients, BOOTSTRAP_SAMPLES)).astype(np.float32)
+@dataclass(frozen=True)
+class _Aurocs:
+    """For each task: its AUROC, and then that of each bootstrap sample."""
+
+    values: dict[str, np.ndarray]
+
+    def __sub__(self, other: "_Aurocs") -> "_Aurocs":
+        return _Aurocs({task: values - other.values[task] for task, values in self.values.items()})
+
+    def of(self, *tasks: str) -> Estimate:
+        mean = np.ma.masked_invalid([self.values[task] for task in tasks]).mean(0).filled(np.nan)
+        return {"auroc": float(mean[0])} | interval(mean[1:])
+
+    def mean(self) -> Estimate:
+        return self.of(*self.values)
 
 
-def mean_auroc(tasks: dict[str, dict[str, float]]) -> float:
-    return float(np.mean([score["auroc"] for score in tasks.values()]))
+def _measure(logits: Logits, tasks: list[Task], counts: np.ndarray, members: np.ndarray | None = None) -> _Aurocs:
+    """Among the `members`, if given. A task that has only one outcome among them is left out."""
+    counts, values = np.column_stack([np.ones_like(counts[:, 0]), counts]), {}
+    for task in tasks:
+        rows = slice(None) if members is None else members[task.rows]
+        found = resampled_aurocs(logits[task.name][rows], task.test_labels[rows], counts[task.rows][rows])
+        if np.isfinite(found[0]):
+            values[task.name] = found
+    return _Aurocs(values)
 
 
-def _task_score(logits: np.ndarray, task: Task) -> dict[str, float]:
-    each = label_aurocs(logits, task.test_labels)
-    return {"auroc": float(np.nanmean(each)), "labels": len(each), "labels_left_out": int(np.isnan(each).sum())}
-
-
-def _interval(samples: np.ndarray) -> dict[str, float]:
-    low, high = np.nanpercentile(samples, [2.5, 97.5])
-    return {"low": float(low), "high": float(high)}
+def _task_score(aurocs: _Aurocs, task: Task) -> dict[str, float]:
+    is_constant = task.test_labels.all(0) | ~task.test_labels.any(0)
+    return aurocs.of(task.name) | {"labels": is_constant.size, "labels_left_out": int(is_constant.sum())}
 
 
 def _segments(activity: pl.DataFrame) -> dict[str, np.ndarray]:
     days, tenure = activity["purchase_active_days"].to_numpy(), activity["purchase_days_since_first"].to_numpy()
     heavy_from = np.quantile(days[days > 0], 0.9) if days.any() else 1
     return {"new": (days > 0) & (tenure <= NEW_DAYS), "one_time": days == 1, "heavy": days >= max(heavy_from, 2)}
-
-
-def _mean_within(members: np.ndarray, predicted: list[tuple[Task, np.ndarray]]) -> float | None:
-    if members.sum() < MIN_SEGMENT:
-        return None
-    each = np.array(
-        [auroc(logits[members[task.rows]], task.test_labels[members[task.rows]]) for task, logits in predicted]
-    )
-    return float(np.nanmean(each)) if np.isfinite(each).any() else None
 
 
 def _map(vectors: np.ndarray, activity: pl.DataFrame) -> dict[str, list[float]]:

@@ -53,14 +53,18 @@ class Holdout:
         """The churn task, if both its windows have both outcomes."""
         return next((task for task in self.tasks if task.name == "churn" and 0 < task.train_labels.mean() < 1), None)
 
+    @property
+    def distinct_tasks(self) -> list[Task]:
+        """Where every client has bought, conversion is churn again."""
+        churn = self.tasks[0] if self.tasks and self.tasks[0].name == "churn" else None
+        is_repeat = churn and len(churn.rows) == len(self.snapshots)
+        return [task for task in self.tasks if not (is_repeat and task.name == "conversion")]
+
     def each(self, work: Callable[[Task], Result]) -> Iterator[tuple[Task, Result]]:
-        """Do something for each task. Where every client has bought, conversion is churn again, and is not redone."""
+        """Do something for each task. One that repeats the task before it is not redone."""
+        distinct = [task.name for task in self.distinct_tasks]
         for task in self.tasks:
-            if not (
-                task.name == "conversion"
-                and self.tasks[0].name == "churn"
-                and len(self.tasks[0].rows) == len(task.rows)
-            ):
+            if task.name in distinct:
                 result = work(task)
             yield task, result
 

@@ -17,6 +17,7 @@ from scipy.special import expit, softmax
 from ubp_platform.config.source import OwnTask
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.baselines import rfm
+from ubp_platform.evaluation.intervals import SAMPLES, interval
 from ubp_platform.evaluation.metrics import auroc, value_scores
 from ubp_platform.features.linear import principal_axes
 from ubp_platform.files import read_json, write_json
@@ -29,6 +30,7 @@ from ubp_platform.serving.examples import Examples, activity, examples
 
 COMPONENTS = 24
 MIN_EXAMPLES = 50
+MAX_EMBEDDED = 30_000  # of the latest examples. For older ones, the components are missing
 LINKS = {"binary": expit, "multiclass": lambda scores: softmax(scores, 1), "tweedie": np.exp, "regression": np.asarray}
 
 
@@ -76,22 +78,20 @@ class Head:
     def fit(
         cls, shop: Shop, task: OwnTask, horizon_days: int, version: object, embedders: Sequence[Embedder] = ()
     ) -> "Head":
-        """A task from a file needs `embedders`: the published model's first, then any that stopped earlier."""
+        """`embedders` are the published model's, then any that stopped earlier. A declared task can do without."""
         seed = shop.data.config.seed
         found, calendar = examples(shop, task, horizon_days), shop.calendar
         days = np.searchsorted(calendar.open_dates, found.snapshots["cutoff"].cast(pl.Int64))
         earlier, tested = _out_of_time(found, days, horizon_days, tested_share=0.1 if task.labels else 0)
         tested_from = found.snapshots.filter(tested)["cutoff"][0]
-        shipped, backtested, axes, warnings = found.features, found.features, np.empty(0), list(found.notes)
-        if task.labels:
-            axes, shipped = _with_components(found, embedders[0], seed)
-            if blind := [each for each in embedders if each.fitted_until <= tested_from]:
-                backtested = _with_components(found, blind[0], seed)[1]
-            else:
-                warnings.append(
-                    f"The backtest, from {tested_from}, overlaps the encoders' training, so it leaves the vectors "
-                    "out. The predictions do read them."
-                )
+        axes, shipped = _with_components(found, embedders[0], seed) if task.labels else (np.empty(0), found.features)
+        tried, warnings = {"without_vectors": found.features}, list(found.notes)
+        if blind := [each for each in embedders if each.fitted_until <= tested_from]:
+            tried = {"with_vectors": _with_components(found, blind[0], seed)[1]} | tried
+        elif embedders:
+            warnings.append(
+                f"The backtest, from {tested_from}, overlaps the encoders' training, so it leaves the vectors out."
+            )
 
         def fitted(features: Features, rows: np.ndarray, known: Calendar, now: Features) -> Estimator:
             estimator, cutoffs = Estimator.fit(found, features, rows, seed), np.unique(days[rows])[::-1].tolist()
@@ -102,11 +102,13 @@ class Head:
             levelled = taken(features, days == level) if level == cutoffs[0] or not now else now
             return estimator.levelled(levelled, found.targets[days == level])
 
-        def backtest(features: Features) -> dict[str, float]:
+        def backtest(features: Features) -> np.ndarray:
             estimator = fitted(features, earlier, calendar.before(days[tested][0]), taken(features, tested))
-            return _scores(estimator.predict(taken(features, tested)), found.targets[tested], found)
+            return estimator.predict(taken(features, tested))
 
         simple = {f"rfm_{place}": column for place, column in enumerate(rfm(shop.data, found.snapshots).T)}
+        predicted = {name: backtest(features) for name, features in (tried | {"rfm_lightgbm": simple}).items()}
+        scores = {name: _scores(values, found.targets[tested], found) for name, values in predicted.items()}
         facts = {
             "kind": found.kind,
             "classes": found.classes,
@@ -115,7 +117,9 @@ class Head:
             "examples": len(found.targets),
             "tested_from": str(tested_from),
             "tested_examples": int(tested.sum()),
-            "scores": {"profile": backtest(backtested), "rfm_lightgbm": backtest(simple)},
+            "scores": {"profile": scores[next(iter(tried)) if task.labels else "without_vectors"]} | scores,
+            "uses_vectors": bool(task.labels),
+            "vector_gain": _vector_gain(predicted, found.targets[tested], found) if "with_vectors" in tried else None,
             "warnings": warnings,
         }
         return cls(facts, axes, fitted(shipped, np.full(len(days), True), calendar, found.today))
@@ -175,9 +179,10 @@ def _out_of_time(
 
 def _with_components(found: Examples, embedder: Embedder, seed: int) -> tuple[np.ndarray, Features]:
     """The leading axes of the model's vectors, and the examples' features with their components."""
-    vectors = embedder.embed(found.snapshots)["embedding"].to_numpy().astype(np.float32)
+    vectors = embedder.embed(found.snapshots.tail(MAX_EMBEDDED))["embedding"].to_numpy().astype(np.float32)
     axes = principal_axes(vectors - vectors.mean(0), COMPONENTS, seed)
-    return axes, found.features | _named(vectors @ axes)
+    components = np.pad(vectors @ axes, [(len(found.targets) - len(vectors), 0), (0, 0)], constant_values=np.nan)
+    return axes, found.features | _named(components)
 
 
 def _named(components: np.ndarray) -> Features:
@@ -191,3 +196,17 @@ def _scores(predicted: np.ndarray, targets: np.ndarray, found: Examples) -> dict
         return {"auroc": auroc(predicted[:, None], targets[:, None] > 0)}
     truth = targets[:, None] == np.arange(len(found.classes))
     return {"auroc": auroc(predicted, truth), "accuracy": float((predicted.argmax(1) == targets).mean())}
+
+
+def _vector_gain(predicted: dict[str, np.ndarray], targets: np.ndarray, found: Examples) -> dict[str, Any]:
+    """What the vectors change in the task's main score, with a paired bootstrap interval."""
+    name = "mae" if found.kind == "numeric" else "auroc"
+
+    def gain(rows: np.ndarray) -> float:
+        ours, without = (
+            _scores(predicted[key][rows], targets[rows], found) for key in ("with_vectors", "without_vectors")
+        )
+        return ours[name] - without[name]
+
+    samples = np.random.default_rng(0).integers(len(targets), size=(SAMPLES, len(targets)))
+    return {"score": name, "gain": gain(np.arange(len(targets)))} | interval(np.array(list(map(gain, samples))))

@@ -1,14 +1,12 @@
 """Clusters of clients, each described by the named features in which it differs most from the rest."""
 
-from pathlib import Path
-
-import duckdb
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 from sklearn.cluster import KMeans
 
 from ubp_platform.features.linear import signed_log
+from ubp_platform.warehouse.engine import Warehouse
 
 MAX_FITTED = 50_000
 TRAITS = 5
@@ -23,16 +21,14 @@ def cluster(vectors: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(np.argsort(-np.bincount(found, minlength=count), kind="stable"))[found] + 1
 
 
-def named_features(database: Path, clients: pl.DataFrame) -> tuple[np.ndarray, pl.DataFrame]:
+def named_features(events: Warehouse, clients: pl.DataFrame) -> tuple[np.ndarray, pl.DataFrame]:
     """Segments and features of a sample of the clients, with each ranked category or page called by its name."""
-    with duckdb.connect(database, read_only=True) as connection:
-        sample = connection.from_arrow(clients.gather_every(len(clients) // MAX_FITTED + 1).to_arrow())
-        tables = [
-            connection.table(name).join(sample, "client_id").pl()
-            for name in ("activity_features", "aggregated_features")
-        ]
-        ranked = connection.table("top_values").fetchall()
-    rows = tables[0].join(tables[1], "client_id").sort("client_id")
+    sample = clients.gather_every(len(clients) // MAX_FITTED + 1).lazy()
+    activity, aggregated = (events.scan(name) for name in ("activity_features", "aggregated_features"))
+    rows = (
+        sample.join(activity, "client_id").join(aggregated, "client_id").sort("client_id").collect(engine="streaming")
+    )
+    ranked = events.read("top_values").rows()
     names = {
         f"{kind}_{'url' if kind == 'view' else 'category'}_{rank}_count": f"{kind} count: {value}"
         for kind, rank, value in ranked

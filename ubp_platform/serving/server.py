@@ -1,4 +1,4 @@
-"""A published model, run on the warehouse as it stands: what own tasks and recommendations are built on."""
+"""A published model, run on its version's data: what own tasks and recommendations are built on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from ubp_platform.models.names import EXTRA_METHODS
 from ubp_platform.models.predictor.learner import Learner
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.ranker import Ranker
+from ubp_platform.serving.backtests import backtest_built_in
 from ubp_platform.serving.heads import Embedder, Head
 from ubp_platform.serving.ranking import block_scorer, top_products
 from ubp_platform.serving.recommender import Recommender, Shelf
@@ -26,7 +27,7 @@ from ubp_platform.sources.readers import find_files
 from ubp_platform.sources.staging import file_stamp
 from ubp_platform.warehouse.engine import Warehouse
 
-HEADS_VERSION = "3"  # raise it when the same inputs would give another head
+HEADS_VERSION = "4"  # raise it when the same inputs would give another head
 
 
 @dataclass
@@ -56,7 +57,9 @@ class Server:
             client_ids.to_frame().join(clients, "client_id", maintain_order="left"), self.as_of
         )
 
-    def head(self, name: str, task: OwnTask) -> Head:
+    def head(self, name: str, task: OwnTask, compare_vectors: bool = False) -> Head:
+        """A declared task reads no vector, so to compare it with one that does is extra work, and is kept apart."""
+        embeds = compare_vectors or bool(task.labels)
         if task.measure == "amount" and (
             self.data.config.source.challenge or not self.data.warehouse.read("client_days")["amount"].count()
         ):
@@ -64,12 +67,20 @@ class Server:
 
         def fit(folder: Path) -> None:
             models = filter(None, (self.model, self.backtest_model))
-            embedders = [Embedder(model.fitted_until, partial(model.embed, self.events)) for model in models]
+            embedders = [Embedder(model.fitted_until, partial(model.embed, self.events)) for model in models if embeds]
             horizon_days = task.horizon_days or self.manifest["horizon_days"]
             Head.fit(self.shop, task, horizon_days, self.manifest["model_version"], embedders).save(folder)
 
         files = list(map(file_stamp, find_files(task.labels.path))) if task.labels else []
-        return Head.load(self._kept(name, [task.model_dump(), files, self.events_digest, str(self.as_of)], fit))
+        kept_as = f"_backtest_{name}" if embeds and not task.labels else name
+        return Head.load(self._kept(kept_as, [task.model_dump(), files, self.events_digest, str(self.as_of)], fit))
+
+    def backtest_built_in(self, task: str) -> dict[str, Any]:
+        def fit(folder: Path) -> None:
+            facts = backtest_built_in(self._blind_model(), self.events, task)
+            write_json(folder / "backtest.json", facts | {"model_version": self.manifest["model_version"]})
+
+        return dict(read_json(self._kept(f"_backtest_{task}", [self.events_digest], fit) / "backtest.json"))
 
     def predict(self, name: str, task: OwnTask, client_ids: pl.Series, vectors: np.ndarray) -> pl.DataFrame:
         clients = self.snapshots(client_ids)
@@ -109,14 +120,18 @@ class Server:
         return ranked.select("client_id", "rank", "product_id", "name", "score").sort("client_id", "rank")
 
     def recommendation_scores(self) -> pl.DataFrame:
+        timeline, model = self.data.timeline, self._blind_model()
+        data = model.dataset(self.events)
+        return score_recommender(data, _rankers(model), timeline.holdout_start, timeline.backtest_horizon_days)
+
+    def _blind_model(self) -> Model:
         timeline, model = self.data.timeline, self.backtest_model or self.model
         if timeline.holdout_start < model.fitted_until:
             raise UbpError(
                 f"This version has no model fitted without the events from {timeline.holdout_start}, so there is no "
                 "hold-out to score it on. `ubp run` makes one."
             )
-        data = model.dataset(self.events)
-        return score_recommender(data, _rankers(model), timeline.holdout_start, timeline.backtest_horizon_days)
+        return model
 
     def _sold(self) -> np.ndarray:
         return np.asarray(self.shop.visits.bought(-1, self.shop.today).sum(0) > 0)

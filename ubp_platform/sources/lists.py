@@ -1,7 +1,6 @@
 """The small files that commands take: lists of ids, and labels."""
 
 import re
-from collections.abc import Iterator
 
 import polars as pl
 
@@ -22,14 +21,16 @@ _STOCK_LEVEL = (
 
 
 def read_ids(table: Table, role: str) -> list[str]:
-    """A file's `client_id` or `product_id` column, by any usual name; or a bare list, one id to a line."""
-    return [each for each, _ in _listed(table, role)]
+    return read_list(table, role)[role].to_list()
 
 
 def read_in_stock(table: Table) -> list[str]:
     """The listed products, less those that a column such as `stock` or `quantity` says are sold out."""
-    ids = []
-    for product, level in _listed(table, "product_id", beside=_STOCK_LEVEL):
+    ids, rows = [], read_list(table, "product_id")
+    column = next((name for name in rows.columns if re.fullmatch(_STOCK_LEVEL, plain_name(name))), None)
+    for product, level in rows.select(
+        "product_id", pl.nth(rows.columns.index(column)).fill_null("0") if column else pl.lit("yes")
+    ).rows():
         number = TRUTH.get(level.lower(), level.replace(",", "."))
         if not re.fullmatch(r"-?\d[\d.]*", str(number)):
             raise UbpError(f"{table.path}: the stock of {product} is {level!r}. It must be a number, or yes or no.")
@@ -38,8 +39,9 @@ def read_in_stock(table: Table) -> list[str]:
     return ids
 
 
-def _listed(table: Table, role: str, beside: str = "$^") -> Iterator[tuple[str, str]]:
-    """Each id, with its cell in the column whose name matches `beside`: "yes" if there is no such column."""
+def read_list(table: Table, role: str) -> pl.DataFrame:
+    """As text: the column `client_id` or `product_id`, by any usual name, and the others. Or ids, one to a line."""
+    parts = [pl.DataFrame(schema={role: pl.String})]
     for file in find_files(table.path):
         with connect() as connection, open_rows(connection, file, table, [role, *HEADER_WORDS]) as names:
             if not names:
@@ -50,19 +52,15 @@ def _listed(table: Table, role: str, beside: str = "$^") -> Iterator[tuple[str, 
                 raise UbpError(
                     f"{file} needs one column named {role}. Its columns are {', '.join(map(repr, names[:30]))}."
                 )
+            broken = connection.sql("select source_row, broken_line from file_rows where broken_line is not null")
+            if first := min(broken.fetchall(), default=None):
+                raise UbpError(f"{file}, line {first[0]}: its cells do not match the header: {first[1]!r}")
             cells = dict(zip(names, (as_text(*cell) for cell in cell_types(connection).items()), strict=True))
-            ids = cells.pop((named or names)[0])
-            other = next((cell for name, cell in cells.items() if re.fullmatch(beside, plain_name(name))), "'yes'")
-            rows = connection.sql(
-                f"select {ids}, coalesce({other}, '0'), source_row, broken_line from file_rows order by 3"
-            )
-            if not named and file.suffix != ".parquet":  # a bare list has no header
-                yield names[0], "yes"
-            for each, value, line, broken in rows.fetchall():
-                if broken is not None:
-                    raise UbpError(f"{file}, line {line}: its cells do not match the header: {broken!r}")
-                if each is not None:
-                    yield each, value
+            cells = {role: cells.pop((named or names)[0])} | {name: cell for name, cell in cells.items() if name}
+            rows = connection.sql(f"select {', '.join(cells.values())} from file_rows order by source_row").fetchall()
+            header = [] if named or file.suffix == ".parquet" else [(names[0],)]  # a bare list has none
+            parts.append(pl.DataFrame(header + rows, dict.fromkeys(cells, pl.String), orient="row"))
+    return pl.concat(parts, how="diagonal").drop_nulls(role)
 
 
 def read_labels(warehouse: Warehouse, table: Table) -> pl.DataFrame:

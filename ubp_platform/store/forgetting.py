@@ -38,21 +38,36 @@ def _remove_from_versions(workspace: Workspace, client_id: str) -> int:
             for name, file in version.tables.items():
                 if name == FINAL:
                     write_entry(folder, (part.filter(~_is_client(client_id)) for part in read_parts(file)))
-                else:
+                elif _holds(file, client_id):
                     pl.scan_parquet(file, glob=False).filter(~_is_client(client_id)).sink_parquet(folder / file.name)
     return len(having)
 
 
 def forget(workspace: Workspace, client_id: str) -> dict[str, int]:
     """Returns the numbers of tables and of versions that had the client. It can be repeated if it is cut short."""
-    stored = [*workspace.build.glob("stg_*/*.parquet"), *workspace.versions.glob("[0-9]*/*.parquet")]
+    records = [
+        *workspace.data.glob("*/*/*.parquet"),
+        *workspace.ledger.glob("*.parquet"),
+        *workspace.campaigns.glob("*/*.parquet"),
+    ]
+    stored = [*workspace.build.glob("stg_*/*.parquet"), *workspace.versions.glob("[0-9]*/*.parquet"), *records]
     if client_id not in workspace.forgotten() and not any(_holds(file, client_id) for file in stored):
         raise UbpError(f"Nothing here has the id {client_id!r}, so nothing was changed. Check its spelling.")
     with replacing(workspace.forgotten_file) as draft:
         write_json(draft, sorted({*workspace.forgotten(), client_id}))
     for leftover in (workspace.scratch, workspace.heads, workspace.database, *workspace.build.glob(".*")):
         remove(leftover)
+    _remove_from_files(records, client_id)
     return {"tables": _remove_from_cache(workspace, client_id), "versions": _remove_from_versions(workspace, client_id)}
+
+
+def _remove_from_files(files: list[Path], client_id: str) -> bool:
+    """Returns whether any had the client."""
+    having = [file for file in files if _holds(file, client_id)]
+    for file in having:
+        with replacing(file) as draft:
+            pl.scan_parquet(file, glob=False).filter(~_is_client(client_id)).sink_parquet(draft)
+    return bool(having)
 
 
 def _remove_from_cache(workspace: Workspace, client_id: str) -> int:
@@ -60,11 +75,8 @@ def _remove_from_cache(workspace: Workspace, client_id: str) -> int:
     for folder in filter(Path.is_dir, list(workspace.build.glob("*"))):
         if folder.name in _REBUILT:
             discard(folder)
-        elif files := [file for file in folder.glob("*.parquet") if _holds(file, client_id)]:
+        elif _remove_from_files(list(folder.glob("*.parquet")), client_id):
             tables += 1
-            for file in files:
-                with replacing(file) as draft:
-                    pl.scan_parquet(file, glob=False).filter(~_is_client(client_id)).sink_parquet(draft)
             if folder.name in cache.names():
                 cache.invalidate(folder.name)
     return tables

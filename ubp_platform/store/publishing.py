@@ -8,12 +8,15 @@ from typing import Any
 import polars as pl
 
 from ubp_platform.config import Config
+from ubp_platform.evaluation.findings import VECTOR_SCORES
 from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.schema import PREDICTION_TABLES
 from ubp_platform.sources.layouts import is_simulated
+from ubp_platform.store import ledger
 from ubp_platform.store.cache import Cache, copy_output
 from ubp_platform.store.entries import write_entry
-from ubp_platform.store.versions import current_version, publishing, source_kind
+from ubp_platform.store.version_data import drop_unused_data, keep_data
+from ubp_platform.store.versions import current_version, publishing, require_current, source_kind
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import TABLE_FILE
 from ubp_platform.workspace import Workspace
@@ -24,6 +27,14 @@ MODEL_FACTS = ("format_version", "model_version", "fitted_until", "horizon_days"
 
 def publish(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_refresh: bool) -> bool:
     """Returns False, and makes no version, if the current one is the same."""
+    is_new = _publish_version(workspace, events, checks, is_refresh)
+    # These follow the swap of the pointer, and the next run makes up for them if this one is killed.
+    drop_unused_data(workspace)
+    ledger.record(workspace, require_current(workspace), events.config.publish.keep_ledger_days)
+    return is_new
+
+
+def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_refresh: bool) -> bool:
     cache, settings, current = Cache(workspace.build), events.config, current_version(workspace)
     manifest = _manifest(cache, events, is_refresh) | {"checks": checks}
     if current and current.manifest["content"] == manifest["content"]:
@@ -32,6 +43,9 @@ def publish(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_
         manifest["settings"] = _with_model_settings(manifest["settings"], current.manifest["settings"])
     with publishing(workspace, settings.publish.keep_versions) as (name, draft):
         _write_version(cache, events, draft)
+        keep_data(
+            workspace, name, events, {table: cache.record(table).version for table in (*events.models, "history")}
+        )
         write_json(draft / "manifest.json", {"version": name, **manifest})
     return True
 
@@ -45,9 +59,9 @@ def _write_version(cache: Cache, events: Warehouse, folder: Path) -> None:
     write_entry(folder, map(vectors, events.filled_shards()))
     model = cache.folder("model")
     copy_output(model, folder / "model")
-    write_json(folder / "scores.json", read_json(model / "evaluation/evaluation.json")["scores"])
-    shutil.copyfile(model / "report/report.html", folder / "report.html")
-    for name in PREDICTION_TABLES:
+    write_json(folder / "scores.json", read_json(model / VECTOR_SCORES)["scores"])
+    shutil.copyfile(cache.folder("report") / "report.html", folder / "report.html")
+    for name in (*PREDICTION_TABLES, ledger.SCORES):
         shutil.copyfile(cache.folder(name) / TABLE_FILE, folder / f"{name}.parquet")
 
 
@@ -66,7 +80,8 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
         "source_kind": source_kind(settings.source),
         "is_simulated": is_simulated(settings.source.challenge),
         "input_fingerprint": contents("sequences", "products", "clients"),
-        "content": contents("model", "stacked_embedding", "data_quality", *PREDICTION_TABLES),
+        # The report names the model's version, so it stands for the model, wherever the source files have moved to.
+        "content": contents("report", "stacked_embedding", "data_quality", ledger.SCORES, *PREDICTION_TABLES),
         "data": {key: data[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
     }
 

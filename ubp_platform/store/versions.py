@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,10 @@ class Version:
         return str(self.manifest["version"])
 
     @property
+    def as_of(self) -> date:
+        return date.fromisoformat(self.manifest["as_of"])
+
+    @property
     def model(self) -> Path:
         return self.folder / "model"
 
@@ -45,7 +50,7 @@ class Version:
 
     @property
     def tables(self) -> dict[str, Path]:
-        """Its tables about clients, by the names that they have in the warehouse."""
+        """Its tables, by the names that they have in the warehouse."""
         return {FINAL if file.stem == "embeddings" else file.stem: file for file in self.folder.glob("*.parquet")}
 
 

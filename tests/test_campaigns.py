@@ -1,0 +1,118 @@
+import json
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from support import LOG_END, PUBLISHED_AS_OF
+
+import ubp_platform
+from ubp_platform import UbpError
+from ubp_platform.errors import UbpWarning
+from ubp_platform.evaluation import lift
+from ubp_platform.schema import FINAL
+from ubp_platform.serving.campaigns import best_of, split
+
+
+def trial(seed, clients=500, rate=0.2, extra_rate=0.0):
+    """Spend with a heavy tail, and a control group of a fifth."""
+    rng = np.random.default_rng(seed)
+    is_mailed = (split(pl.int_range(clients, eager=True), 0.2, seed)["group"] == "mailed").to_numpy()
+    bought = rng.random(clients) < rate + extra_rate * is_mailed
+    return bought, bought * rng.lognormal(3, 1.5, clients), is_mailed
+
+
+def test_with_no_effect_the_intervals_cover_zero_95_times_in_100(monkeypatch):
+    monkeypatch.setattr(lift, "PERMUTATIONS", 400)
+    covered = []
+    for seed in range(400):
+        bought, spend, is_mailed = trial(seed)
+        found = lift.rate_lift(bought, is_mailed), lift.spend_lift(spend, is_mailed)
+        covered.append([each["low"] <= 0 <= each["high"] for each in found])
+    assert np.mean(covered, 0) == pytest.approx([0.95, 0.95], abs=0.025)
+
+
+def test_the_lift_that_was_promised_is_found_four_times_in_five():
+    promised = lift.detectable_lift(0.2, mailed=400, control=100)
+    found = [lift.rate_lift(*trial(seed, extra_rate=promised)[::2]) for seed in range(300)]
+    assert np.mean([each["verdict"] == "higher" for each in found]) == pytest.approx(0.8, abs=0.06)
+    assert np.mean([each["low"] <= promised <= each["high"] for each in found]) == pytest.approx(0.95, abs=0.03)
+
+
+def test_a_planted_lift_in_spend_is_inside_its_interval():
+    _, spend, is_mailed = trial(0, clients=5_000)
+    found = lift.spend_lift(spend + 10 * is_mailed, is_mailed)
+    assert found["verdict"] == "higher" and found["low"] < 10 < found["high"]
+
+
+def test_only_large_groups_can_show_that_there_is_no_effect():
+    for clients, verdict in {100: "too small to tell", 100_000: "no effect"}.items():
+        rows = np.arange(clients)
+        assert lift.rate_lift(rows % 4 == 0, rows % 5 > 0)["verdict"] == verdict
+    assert lift.rate_lift(np.zeros(100, bool), np.arange(100) > 19)["verdict"] == "too small to tell"
+
+
+def test_the_draw_depends_on_the_seed_and_not_on_order_or_repeats():
+    ids = pl.Series([f"c{number}" for number in range(100)])
+    groups = split(ids, 0.3, "a")
+    assert groups.equals(split(pl.concat([ids.reverse(), ids]), 0.3, "a")) and not groups.equals(split(ids, 0.3, "b"))
+    assert len(groups.filter(group="control")) == 30
+    for share, message in {0.05: "Each group needs at least 10", 20: "between 0 and 1"}.items():
+        with pytest.raises(UbpError, match=message):
+            split(ids, share, "a")
+
+
+def test_the_top_of_a_list_is_by_its_score_or_else_its_order():
+    rows = pl.DataFrame({"client_id": ["a", "b", "c", "b"], "probability": ["0.1", "9e-1", "0,5", "0.2"]})
+    assert best_of(rows, 2)["client_id"].to_list() == ["b", "c", "b"]
+    assert best_of(rows.drop("probability"), 2)["client_id"].to_list() == ["a", "b", "b"]
+
+
+def test_from_a_ranked_list_to_the_lift_of_a_planted_effect(shop, log):
+    shop.ubp("predict", "churn", "--out", "churn.csv")
+    create = ["campaign", "create", "spring", "churn.csv", "--top", 300, "--horizon-days", 7]
+    assert "240 customers are mailed, and 60 are held out" in (said := shop.ubp(*create).out) and "can detect" in said
+    mailing, churn = pl.read_csv("spring_mailing.csv"), pl.read_csv("churn.csv")
+    assert len(mailing) == 240 and mailing["probability"].min() >= churn["probability"].top_k(300).min()
+    assert shop.ubp(*create).out == said and pl.read_csv("spring_mailing.csv").equals(mailing)
+    assert "already a campaign spring" in shop.ubp(*create, "--seed", 1, expect=1).err
+    assert f"starts on {PUBLISHED_AS_OF}" in shop.ubp("campaign", "report", "spring", expect=1).err
+    assert "spring" in shop.ubp("campaign", "list").out
+
+    shop.export(log, LOG_END)
+    moved = mailing.head(90).select("client_id", timestamp=pl.lit("2024-04-10 12:00:00"))
+    shop.edit(
+        lambda name, rows: (
+            pl.concat([rows, moved.with_columns(sku=rows["sku"][-1]).cast(rows.schema)])
+            if name == "product_buy"
+            else rows
+        )
+    )
+    shop.build(refresh=True).ensure([FINAL])
+    found = json.loads(shop.ubp("campaign", "report", "spring", "--json").out)
+    buyers = pl.read_parquet(shop.log / "product_buy.parquet").filter(pl.col("timestamp") >= PUBLISHED_AS_OF)
+    assert found["purchase_rate"]["mailed"] == len(mailing.join(buyers, "client_id", "semi")) / 240
+    assert found["purchase_rate"]["verdict"] == "higher" and found["days_seen"] == 7
+    assert "raised it, beyond noise" in shop.ubp("campaign", "report", "spring").out
+
+    shop.ubp("forget", mailing["client_id"][0])
+    assert json.loads(shop.ubp("campaign", "report", "spring", "--json").out)["mailed"] == 239
+
+
+def test_a_list_keeps_its_columns_and_a_wrong_one_is_named(shop):
+    ids = list(shop.vectors())[:60]
+    Path("list.csv").write_text("Spring list\n\nOffer;Customer No\n" + "".join(f"=5% off;{each}\n" for each in ids))
+    shop.ubp("campaign", "create", "early", "list.csv", "--start", "2024-04-01")
+    assert pl.read_csv("early_mailing.csv")["Offer"].to_list() == ["'=5% off"] * 48
+    assert "only 7 of the 14 days" in shop.ubp("campaign", "report", "early").out
+
+    profiles = ubp_platform.open(shop.workspace, shop.config)
+    with pytest.warns(UbpWarning, match="1 of the 61 listed customers are not in the data"):
+        assert profiles.create_campaign("b", [*ids, "nobody"], start=date(2024, 5, 1)).facts["start"] == "2024-05-01"
+    with pytest.raises(UbpError, match="None of the listed customers"):
+        profiles.create_campaign("c", [f"x{each}" for each in ids])
+    with pytest.raises(UbpError, match="name is up to 60 letters"):
+        profiles.create_campaign("../c", ids)
+    with pytest.raises(UbpError, match="campaigns are: early, b"):
+        profiles.campaign_report("c")

@@ -1,0 +1,71 @@
+import re
+
+import polars as pl
+import pytest
+from support import PUBLISHED_AS_OF
+
+from ubp_platform.evaluation.feature_names import in_words
+from ubp_platform.evaluation.findings import Findings
+from ubp_platform.evaluation.tasks import Holdout
+from ubp_platform.files import read_json, write_json
+from ubp_platform.schema import FINAL
+
+
+def lead(auroc, spread):
+    return {"auroc": auroc, "low": auroc - spread, "high": auroc + spread}
+
+
+def test_the_report_is_one_file_that_opens_with_its_verdict(published):
+    page = (published.current / "report.html").read_text()
+    opening = page[: page.index("<h2")]
+    assert all(sentence in opening for sentence in Findings.read(published.current / "model").verdict())
+    assert published.json("manifest")["model_version"] in opening and PUBLISHED_AS_OF in opening
+    assert "a simulated log" in page and "Decayed counts + SVD" in page and "data:image/" in page
+    assert not re.search(r"(src|href)=\"(?!data:|#)", page)
+
+
+@pytest.mark.parametrize(
+    ("difference", "spread", "words", "noise"),
+    [(0.01, 0.005, "beat", "beyond"), (0.01, 0.02, "are level with", "within"), (-0.01, 0.005, "lose to", "beyond")],
+)
+def test_a_verdict_claims_only_what_is_beyond_noise(difference, spread, words, noise):
+    means = {FINAL: {"auroc": 0.8 + difference}, "counts_and_svd": {"auroc": 0.8}, "recency_only": {"auroc": 0.7}}
+    leads = {"counts_and_svd": lead(difference, spread), "recency_only": lead(0.1, 0.01)}
+    vectors, predictions = Findings(
+        {"means": means, "leads": leads}, {"churn": {"lead": lead(difference, spread)}}
+    ).verdict()
+    assert vectors.startswith(f"The vectors {words} the strongest baseline, decayed counts + SVD")
+    assert f"predictions {words} gradient-boosted trees" in predictions
+    assert all(f"{difference:+.3f}" in each and f"{noise} noise" in each for each in (vectors, predictions))
+
+
+def test_where_everyone_has_bought_churn_counts_once(published):
+    events = published.build().warehouse
+    assert {"churn", "conversion"} <= {task.name for task in Holdout.read(events).distinct_tasks}
+    buyers = events.read("holdout_snapshots").filter(pl.col("has_bought").all().over("client_id"))
+    names = [task.name for task in Holdout.read(events.replacing({"holdout_snapshots": buyers})).distinct_tasks]
+    assert "churn" in names and "conversion" not in names
+
+
+def test_every_important_feature_has_a_name_in_words(published):
+    events = published.build().warehouse
+    columns = set(events.read("feature_importance")["feature"])
+    names = {in_words(column, events.read("top_values")) for column in columns}
+    assert len(names) == len(columns) and not [name for name in names if "_" in name]
+
+
+def test_the_baselines_are_strong_and_their_checks_can_fail(shop):
+    found = Findings.read(shop.current / "model")
+    assert found.vectors["means"]["counts_and_svd"]["auroc"] > found.vectors["means"]["recency_only"]["auroc"] + 0.05
+    assert all(scores["baseline_auroc"] > 0.7 for scores in found.predictions.values())
+
+    for asset, check in {"evaluation": "beats_baselines", "prediction_evaluation": "beats_trees"}.items():
+        assert shop.build().verdicts(asset)[check].passed
+        file = shop.workspace / "build" / asset / "evaluation.json"
+        scores = read_json(file)
+        if asset == "evaluation":
+            scores["leads"][found.strongest_baseline] = lead(-0.05, 0.01)
+        else:
+            scores["propensity_sku"]["lead"] = lead(-0.05, 0.01)
+        write_json(file, scores)
+        assert not shop.build().verdicts(asset)[check].passed

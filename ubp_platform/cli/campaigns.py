@@ -1,0 +1,107 @@
+"""`ubp campaign`: a mailing with a control group, and its lift."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import ubp_platform
+from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
+from ubp_platform.cli.results import deliver, exportable, open_for
+
+commands = typer.Typer(help="Mail a list with a random control group, and measure the lift.", no_args_is_help=True)
+app = typer.Typer()
+app.add_typer(commands, name="campaign")
+Name = Annotated[str, typer.Argument(help="The campaign's name.")]
+
+
+@commands.command()
+def create(
+    name: Name,
+    customers: Annotated[Path, typer.Argument(help="A file of customers, such as an audience or a ranked list.")],
+    control_share: Annotated[float, typer.Option(help="The share that is not mailed.")] = 0.2,
+    top: Annotated[int | None, typer.Option(min=1, help="Take only this many of the best-ranked customers.")] = None,
+    start: Annotated[
+        datetime | None,
+        typer.Option(formats=["%Y-%m-%d"], help="The day of the mailing.", show_default="the published as-of date"),
+    ] = None,
+    horizon_days: Annotated[
+        int | None, typer.Option(min=1, help="For how many days purchases count.", show_default="the model's horizon")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="With the name, it decides the draw.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(callback=exportable, help="The mailing list.", show_default="NAME_mailing.csv")
+    ] = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Hold out a random control group, record both groups, and write the mailing list."""
+    from ubp_platform.config.source import Table
+    from ubp_platform.sources.lists import read_list
+
+    out = out or Path(f"{name}_mailing.csv")
+    profiles, rows = open_for(workspace, config, out, customers), read_list(Table(path=customers), "client_id")
+    campaign = profiles.create_campaign(
+        name, rows, control_share, top, start.date() if start else None, horizon_days, seed
+    )
+    facts = campaign.facts
+    rate, lift = facts["expected_rate"], facts["detectable_lift"]
+    typer.echo(
+        f"{_heading(facts)}\n"
+        f"About {rate:.1%} of them are expected to buy anyway. Groups of this size can detect a lift of "
+        f"{100 * lift:.1f} points, to {rate + lift:.1%}, four times in five. A smaller lift will often be missed."
+    )
+    deliver(campaign.mailing, out)
+    typer.echo(f"Next: mail those customers alone. After a later refresh, run `ubp campaign report {name}`.")
+
+
+@commands.command()
+def report(
+    name: Name, as_json: AsJson = False, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
+) -> None:
+    """Compare the mailed group's purchase rate and spend with the control group's."""
+    found = ubp_platform.open(workspace, config).campaign_report(name)
+    if as_json:
+        typer.echo(json.dumps(found, indent=1, ensure_ascii=False))
+        return
+    typer.echo(_heading(found))
+    typer.echo(_in_words("Purchase rate", found["purchase_rate"], "{:.1%}", scale=100, unit=" points"))
+    if found["spend"]:
+        typer.echo(_in_words("Spend for each customer", found["spend"], "{:,.2f}"))
+    if found["days_seen"] < found["horizon_days"]:
+        typer.echo(
+            f"Warning: the data covers only {found['days_seen']} of the {found['horizon_days']} days. Wait for the "
+            "rest before you decide: to stop at the first good result is to find lifts that are not there."
+        )
+
+
+@commands.command("list")
+def list_campaigns(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+    """List the campaigns."""
+    columns = ["name", "start", "horizon_days", "mailed", "control", "created_at"]
+    print_table(
+        columns, [[facts[key] for key in columns] for facts in ubp_platform.open(workspace, config).campaigns()]
+    )
+
+
+def _heading(facts: dict[str, Any]) -> str:
+    return (
+        f"Campaign {facts['name']}, for {facts['horizon_days']} days from {facts['start']}: "
+        f"{facts['mailed']:,} customers are mailed, and {facts['control']:,} are held out."
+    )
+
+
+def _in_words(measure: str, found: dict[str, Any], level: str, scale: float = 1, unit: str = "") -> str:
+    lift, low, high = (f"{scale * found[key]:+,.2f}" for key in ("lift", "low", "high"))
+    verdict = {
+        "higher": "The mailing raised it, beyond noise.",
+        "lower": "The mailing lowered it, beyond noise.",
+        "no effect": "The mailing moved it by less than a tenth, if at all.",
+        "too small to tell": "The groups were too small to tell whether the mailing moved it.",
+    }[found["verdict"]]
+    return (
+        f"{measure}: {level.format(found['mailed'])} if mailed, and {level.format(found['control'])} if not. "
+        f"The lift is {lift}{unit} (95% interval: {low} to {high}). {verdict}"
+    )

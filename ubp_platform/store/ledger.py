@@ -1,0 +1,86 @@
+"""The ledger: what was predicted on each as-of date, and how it scored once its horizon had passed."""
+
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ubp_platform.files import replacing
+from ubp_platform.store.versions import Version, source_kind
+from ubp_platform.timeline import DAY, window_end
+from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.tables import write_parts
+from ubp_platform.workspace import Workspace
+
+SCORES = "ledger_scores"  # the asset, and the table that each version carries forward
+SCORE_COLUMNS = pl.Schema(
+    {"task": pl.String, "as_of": pl.Date, "horizon_days": pl.Int64, "version": pl.String, "model_version": pl.String}
+    | {"clients": pl.Int64, "actual": pl.Int64}
+    | dict.fromkeys(["expected", "calibration_error", "auroc", "low", "high"], pl.Float64)
+    | dict.fromkeys(["baseline_auroc", "lead_low", "lead_high"], pl.Float64)
+)
+_FACTS = ("version", "model_version", "horizon_days", "source_kind")
+
+
+def entries(workspace: Workspace) -> dict[date, Path]:
+    return {date.fromisoformat(file.stem): file for file in sorted(workspace.ledger.glob("[0-9]*.parquet"))}
+
+
+def scores_of(version: Version | None) -> pl.DataFrame:
+    file = version.tables.get(SCORES) if version else None
+    return pl.read_parquet(file.read_bytes()) if file else SCORE_COLUMNS.to_frame()
+
+
+def record(workspace: Workspace, version: Version, keep_days: int) -> None:
+    """Enter the version's predictions, unless its model has seen their outcome. Drop entries that are too old."""
+    manifest, as_of, kept = version.manifest, version.as_of, entries(workspace)
+    is_entered = as_of in kept and _facts(kept[as_of]).get("version") == version.name
+    if not is_entered and manifest["fitted_until"] <= manifest["as_of"]:
+        _write(version, workspace.ledger / f"{as_of}.parquet")
+    for day, file in kept.items():
+        if day + max(keep_days, _facts(file).get("horizon_days", 0)) * DAY < as_of:
+            file.unlink()
+
+
+def score(workspace: Workspace, events: Warehouse, known: pl.DataFrame) -> pl.DataFrame:
+    """The `known` scores, and those of each further entry whose horizon the events cover."""
+    found, timeline = [], events.timeline
+    for as_of, file in entries(workspace).items():
+        facts = _facts(file)
+        is_of_this_shop = facts.get("source_kind") == source_kind(events.config.source) and as_of > timeline.first_day
+        if (
+            is_of_this_shop
+            and as_of not in known["as_of"]
+            and window_end(as_of, facts["horizon_days"]) <= timeline.as_of
+        ):
+            from ubp_platform.evaluation.predictions import Outcomes  # most runs of a day have nothing to score
+
+            for (task,), rows in pl.read_parquet(file.read_bytes()).group_by("task"):
+                if scores := Outcomes(events, rows, task, as_of, facts["horizon_days"]).scores():
+                    lead = {f"lead_{end}": value for end, value in (scores["lead"] or {}).items()}
+                    found.append(facts | scores | lead | {"task": task, "as_of": as_of})
+    new = pl.DataFrame([[row.get(name) for name in SCORE_COLUMNS] for row in found], SCORE_COLUMNS, orient="row")
+    return pl.concat([known, new]).sort("task", "as_of")
+
+
+def _facts(file: Path) -> dict[str, Any]:
+    """Empty if every client of the entry has been forgotten."""
+    return next(iter(pl.scan_parquet(file, glob=False).select(_FACTS).head(1).collect().to_dicts()), {})
+
+
+def _write(version: Version, file: Path) -> None:
+    """Churn is kept for everyone, and the other tasks for a sample. Rounded probabilities take half the room."""
+    from ubp_platform.evaluation.predictions import SCORED_TASKS, sampled
+
+    def rows_of(task: str) -> pl.DataFrame:
+        rows = pl.scan_parquet(version.tables[f"{task}_predictions"], glob=False)
+        if task != "churn":
+            clients = sampled(rows.select("client_id").unique().collect(), task)
+            rows = rows.filter(pl.col("client_id").is_in(clients["client_id"].implode()))
+        probability = pl.col("probability").round_sig_figs(4 if task == "churn" else 3).cast(pl.Float32)
+        facts = {key: pl.lit(version.manifest[key]) for key in _FACTS}
+        return rows.with_columns(probability, task=pl.lit(task), **facts).collect()
+
+    with replacing(file) as draft:
+        write_parts(draft, map(rows_of, SCORED_TASKS))

@@ -1,0 +1,43 @@
+"""Whether one model's results have jumped since they were last published. It catches what no check of the data did."""
+
+import polars as pl
+
+from ubp_platform.schema import FINAL, PREDICTION_TABLES
+from ubp_platform.store.versions import Version
+from ubp_platform.warehouse.engine import Warehouse
+
+SAMPLED_CLIENTS, MIN_CLIENTS = 5_000, 30
+MAX_MOVEMENT = 0.75  # where 1 is as far as from one client's vector to another's
+MAX_LEVEL_FACTOR = 3
+
+
+def vector_shifts(old: Version, today: Warehouse) -> list[str]:
+    before = pl.scan_parquet(old.tables[FINAL], glob=False).filter("has_history").head(SAMPLED_CLIENTS).collect()
+    after = today.scan("stacked_embedding").filter(pl.col("client_id").is_in(before["client_id"].implode())).collect()
+    both = before.join(after, "client_id")
+    if len(both) < MIN_CLIENTS:
+        return []
+    published, new = both["embedding"].to_numpy(), both["embedding_right"].to_numpy()
+    movement = float((((new - published) ** 2).mean(0).sum() / (2 * published.var(0).sum())) ** 0.5)
+    if movement <= MAX_MOVEMENT:
+        return []
+    return [
+        f"The vectors have jumped: a customer has moved {movement:.0%} of the usual distance between two customers."
+    ]
+
+
+def prediction_shifts(old: Version, today: Warehouse) -> list[str]:
+    found = []
+    for table, task in PREDICTION_TABLES.items():
+        chance = 1 - pl.col("probability") if task == "churn" else pl.col("probability")
+        tables = pl.scan_parquet(old.tables[table], glob=False), today.scan(table)
+        before, after = (
+            rows.select(chance.cast(pl.Float64).sum()).collect(engine="streaming").item() for rows in tables
+        )
+        # A count of a few says nothing, so each side gets some more.
+        if not 1 / MAX_LEVEL_FACTOR < (after + MIN_CLIENTS) / (before + MIN_CLIENTS) < MAX_LEVEL_FACTOR:
+            counted = "buyers" if task == "churn" else "purchases"
+            found.append(
+                f"The predictions have jumped: {task} expects {after:,.0f} {counted}, and expected {before:,.0f}."
+            )
+    return found
