@@ -71,10 +71,10 @@ def test_the_top_of_a_list_is_by_its_score_or_else_its_order():
 
 def test_from_a_ranked_list_to_the_lift_of_a_planted_effect(shop, log):
     shop.ubp("predict", "churn", "--out", "churn.csv")
-    create = ["campaign", "create", "spring", "churn.csv", "--top", 300, "--horizon-days", 7]
-    assert "240 customers are mailed, and 60 are held out" in (said := shop.ubp(*create).out) and "can detect" in said
+    create = ["campaign", "create", "spring", "churn.csv", "--top", 250, "--horizon-days", 7]
+    assert "200 customers are mailed, and 50 are held out" in (said := shop.ubp(*create).out) and "can detect" in said
     mailing, churn = pl.read_csv("spring_mailing.csv"), pl.read_csv("churn.csv")
-    assert len(mailing) == 240 and mailing["probability"].min() >= churn["probability"].top_k(300).min()
+    assert len(mailing) == 200 and mailing["probability"].min() >= churn["probability"].top_k(250).min()
     assert shop.ubp(*create).out == said and pl.read_csv("spring_mailing.csv").equals(mailing)
     assert "already a campaign spring" in shop.ubp(*create, "--seed", 1, expect=1).err
     assert f"starts on {PUBLISHED_AS_OF}" in shop.ubp("campaign", "report", "spring", expect=1).err
@@ -92,12 +92,12 @@ def test_from_a_ranked_list_to_the_lift_of_a_planted_effect(shop, log):
     shop.build(refresh=True).ensure([FINAL])
     found = json.loads(shop.ubp("campaign", "report", "spring", "--json").out)
     buyers = pl.read_parquet(shop.log / "product_buy.parquet").filter(pl.col("timestamp") >= PUBLISHED_AS_OF)
-    assert found["purchase_rate"]["mailed"] == len(mailing.join(buyers, "client_id", "semi")) / 240
+    assert found["purchase_rate"]["mailed"] == len(mailing.join(buyers, "client_id", "semi")) / 200
     assert found["purchase_rate"]["verdict"] == "higher" and found["days_seen"] == 7
     assert "raised it, beyond noise" in shop.ubp("campaign", "report", "spring").out
 
     shop.ubp("forget", mailing["client_id"][0])
-    assert json.loads(shop.ubp("campaign", "report", "spring", "--json").out)["mailed"] == 239
+    assert json.loads(shop.ubp("campaign", "report", "spring", "--json").out)["mailed"] == 199
 
 
 def test_a_list_keeps_its_columns_and_a_wrong_one_is_named(shop):

@@ -72,7 +72,7 @@ BAD_NIGHTS = {
     "client_id that is gone": lambda rows: rows.with_columns(pl.col("Customer ID").str.strip_chars_start("0")),
     "have another product_id": lambda rows: rows.with_columns(pl.col("SKU").str.to_lowercase()),
     "lost past days": lambda rows: rows.filter(~DAY.is_between(pl.lit("2024-02-01"), pl.lit("2024-03-11"))),
-    "gone from 3": lambda rows: rows.filter(DAY >= "2024-02-10"),
+    "between 2024-01-15 and 2024-02-09": lambda rows: rows.filter(DAY >= "2024-02-10"),
     "come twice": lambda rows: pl.concat([rows, rows.filter(DAY >= "2024-03-20")]),
     "recent price": on_new_days("Unit Price", PRICE * 100),
     "recent quantity": on_new_days("Qty", pl.lit(50)),

@@ -73,5 +73,5 @@ def _shares(purchases: pl.DataFrame, start: datetime, end: datetime) -> dict[str
         known_product=(pl.col("first_seen_at") <= start).mean(),
         known_client=(pl.col("first_event_at") <= start).mean(),
     )
-    means, counts = (each.row(0, named=True) for each in (by_client.select(MEASURES).mean(), by_client.count()))
+    means, counts = (each.row(0, named=True) for each in (by_client.select(*MEASURES).mean(), by_client.count()))
     return {name: (means[name], counts[name]) for name in MEASURES if counts[name] >= MIN_CLIENTS}

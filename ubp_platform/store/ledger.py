@@ -39,7 +39,7 @@ def record(workspace: Workspace, version: Version, keep_days: int) -> None:
     if not is_entered and manifest["fitted_until"] <= manifest["as_of"]:
         _write(version, workspace.ledger / f"{as_of}.parquet")
     for day, file in kept.items():
-        if day + max(keep_days, _facts(file).get("horizon_days", 0)) * DAY < as_of:
+        if day + max(keep_days, _facts(file).get("horizon_days", 0)) * DAY <= as_of:
             file.unlink()
 
 
