@@ -47,6 +47,7 @@ def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_pat
     assert outcome["mistake"].startswith("The SQL model sequences failed")
 
     build, name = shop.build(), "backtest_contrastive_model"
+    build.ensure(["holdout_labels"])  # for two shards, in which the clients have other numbers
     assert build.record(name).content != published.build().record(name).content
     holdout, block = Holdout.read(build.warehouse), BACKTEST.blocks(build.run, "contrastive")["contrastive_embedding"]
     vectors = block.embed(BACKTEST.dataset(build.run), holdout.snapshots)

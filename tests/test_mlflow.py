@@ -40,9 +40,9 @@ def test_each_training_has_a_live_run_linked_from_dagster(published):
     client, run_ids = mlflow_of(published), published.json("manifest")["mlflow_run_ids"]
     assert set(run_ids) == {"contrastive_model", "multitask_model", "propensity_model", "stack_model", "predictor"}
     for name, run_id in run_ids.items():
-        run = client.get_run(run_id)
+        run, baseline = client.get_run(run_id), "baseline_auroc" if name == "predictor" else "rfm_lightgbm/auroc"
         assert run.info.status == "FINISHED" and run.data.params["as_of"] == PUBLISHED_AS_OF
-        assert run.data.metrics["auroc/churn"] > 0.5 and run.data.metrics["rfm_lightgbm/auroc/churn"] > 0.5
+        assert run.data.metrics["auroc/churn"] > 0.5 and run.data.metrics[f"{baseline}/churn"] > 0.5
         assert run.inputs.dataset_inputs[0].dataset.name == "log (a simulated log)" and client.list_artifacts(run_id)
         assert shown(published, name)["mlflow_url"].endswith(f"{run_id}?workflowType=machine_learning")
     run = client.get_run(run_ids["contrastive_model"])

@@ -1,6 +1,5 @@
 import re
 
-import polars as pl
 import pytest
 from support import PUBLISHED_AS_OF
 
@@ -39,12 +38,12 @@ def test_a_verdict_claims_only_what_is_beyond_noise(difference, spread, words, n
     assert all(f"{difference:+.3f}" in each and f"{noise} noise" in each for each in (vectors, predictions))
 
 
-def test_where_everyone_has_bought_churn_counts_once(published):
+def test_in_a_log_of_orders_alone_churn_counts_once(published):
     events = published.build().warehouse
-    assert {"churn", "conversion"} <= {task.name for task in Holdout.read(events).distinct_tasks}
-    buyers = events.read("holdout_snapshots").filter(pl.col("has_bought").all().over("client_id"))
-    names = [task.name for task in Holdout.read(events.replacing({"holdout_snapshots": buyers})).distinct_tasks]
-    assert "churn" in names and "conversion" not in names
+    orders_alone = events.replacing({"event_counts": events.read("event_counts").filter(event_type="purchase")})
+    for log, counted in ((events, True), (orders_alone, False)):
+        names = [task.name for task in Holdout.read(log).averaged_tasks]
+        assert "churn" in names and ("conversion" in names) == counted
 
 
 def test_every_important_feature_has_a_name_in_words(published):

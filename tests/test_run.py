@@ -82,7 +82,11 @@ def test_a_rerun_notices_settings_and_sql_and_skips_the_rest(shop):
     assert shop.build(stack={"max_steps": 4}).ensure(goal) == {"backtest_stack_model"}
     (shop.folder / "sql").mkdir()
     (shop.folder / "sql/client_outliers.sql").write_text("select client_id, events from {{ ref('clients') }} limit 2")
-    assert shop.build(sql={"folder": shop.folder / "sql"}).ensure(["history"]) == {"client_outliers", "data_quality"}
+    assert shop.build(sql={"folder": shop.folder / "sql"}).ensure(["history"]) == {
+        "client_outliers",
+        "data_quality",
+        "data_changes",
+    }
 
 
 def test_what_ships_has_seen_all_the_data_and_what_is_scored_has_not(published):

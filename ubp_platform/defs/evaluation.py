@@ -103,7 +103,7 @@ def _model_source(run: Run) -> Any:
 
 
 model = replace(_trained_model, name="model", outside=lambda run: run.settings.source.model_dump(mode="json"))
-published_model = replace(model, write=_published_model, inputs={}, outside=_model_source)
+published_model = replace(model, write=_published_model, inputs={}, reads=(), outside=_model_source)
 
 
 def _assemble(run: Run, fit: Fit, out: Path) -> None:

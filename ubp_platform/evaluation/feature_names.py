@@ -25,10 +25,10 @@ _WORDS = {
     "active_day_rate": "Share of days with a {event}",
     r"events_half_life_(\d+)d": "Recent {events} ({0}-day half-life)",
     r"active_days_half_life_(\d+)d": "Recent days with a {event} ({0}-day half-life)",
-    r"(?:category|url)_\d+_count": "Number of {events}: {top}",
-    r"category_\d+_min_price": "Lowest price band of {events}: {top}",
-    r"category_\d+_max_price": "Highest price band of {events}: {top}",
-    r"category_\d+_mean_price": "Average price band of {events}: {top}",
+    r"(?:category|url)_\d+_count": "Number of {events} in {top}",
+    r"category_\d+_min_price": "Lowest price band of {events} in {top}",
+    r"category_\d+_max_price": "Highest price band of {events} in {top}",
+    r"category_\d+_mean_price": "Average price band of {events} in {top}",
     r"price_quartile_(\d)_count": "Number of {events} in price quartile {0} of 4",
     r"query_mean_(\d+)": "Topic {0} of their searches",
     "abandonment_rate": "Share of cart additions not bought",
@@ -42,6 +42,7 @@ def in_words(column: str, top_values: pl.DataFrame) -> str:
         if event_type in _EVENTS and (found := re.fullmatch(pattern, rest)):
             event, rank = _EVENTS[event_type], int(re.sub(r"\D", "", rest) or 0)
             top = next(iter(top_values.filter(event_type=event_type, rank=rank)["value"]), f"number {rank}")
+            top = f"{'page' if event_type == 'view' else 'category'} {top}"
             return words.format(
                 *found.groups(), event=event, events=event + ("es" if event == "search" else "s"), top=top
             )

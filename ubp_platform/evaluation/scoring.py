@@ -41,13 +41,14 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> di
         "rfm_lightgbm": partial(baselines.rfm_lightgbm, rfm, seed=seed),
         "recency_only": partial(baselines.recency_only, rfm),
     }
-    counts, tasks = resampling(len(activity), seed), holdout.distinct_tasks
+    counts, tasks = resampling(len(activity), seed), holdout.averaged_tasks
     segments = {name: members for name, members in _segments(activity).items() if members.sum() >= MIN_SEGMENT}
     scores, measured, within = {}, {}, {}
     for name, scorer in track(scorers.items(), "evaluation", len(scorers)):
-        logits = {task.name: scorer(task) for task in tasks}
-        measured[name] = _measure(logits, tasks, counts)
-        scores[name] = {task.name: found for task, found in holdout.each(partial(_task_score, measured[name]))}
+        logits = {task.name: scorer(task) for task in holdout.distinct_tasks}
+        every = _measure(logits, holdout.distinct_tasks, counts)
+        measured[name] = _Aurocs({task.name: every.values[task.name] for task in tasks})
+        scores[name] = {task.name: found for task, found in holdout.each(partial(_task_score, every))}
         if name in (FINAL, *BASELINES):
             within[name] = {key: _measure(logits, tasks, counts, members) for key, members in segments.items()}
     means = {name: found.mean() for name, found in measured.items()}
@@ -78,7 +79,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> di
 
 def lead_over(new: Vectors, old: Vectors, holdout: Holdout, device: torch.device, seed: int) -> Estimate:
     """By how much the mean AUROC of one set of vectors exceeds another's."""
-    counts, tasks = resampling(len(new.train), seed), holdout.distinct_tasks
+    counts, tasks = resampling(len(new.train), seed), holdout.averaged_tasks
     ours, theirs = (
         _measure({task.name: quick_logits(each, task, device) for task in tasks}, tasks, counts) for each in (new, old)
     )

@@ -1,7 +1,7 @@
 """The six tasks on the hold-out: a probe is fitted to the first window's labels and scored on the second's."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -43,6 +43,7 @@ class Holdout:
     tasks: list[Task]
     skipped: dict[str, str]
     later_snapshots: pl.DataFrame | None = None  # at the start of the second window, where purchases come in a cycle
+    has_only_orders: bool = False
 
     def at_each_date(self, work: Callable[[pl.DataFrame], Result]) -> tuple[Result, Result]:
         """For fitting a probe and for scoring it. As in the challenge, the same vectors serve for both, if they can."""
@@ -60,6 +61,12 @@ class Holdout:
         is_repeat = churn and len(churn.rows) == len(self.snapshots)
         return [task for task in self.tasks if not (is_repeat and task.name == "conversion")]
 
+    @property
+    def averaged_tasks(self) -> list[Task]:
+        """In a log of orders alone, conversion is churn but for any clients with no history, so it counts once."""
+        is_repeat = self.has_only_orders and any(task.name == "churn" for task in self.tasks)
+        return [task for task in self.distinct_tasks if not (is_repeat and task.name == "conversion")]
+
     def each(self, work: Callable[[Task], Result]) -> Iterator[tuple[Task, Result]]:
         """Do something for each task. One that repeats the task before it is not redone."""
         distinct = [task.name for task in self.distinct_tasks]
@@ -71,7 +78,8 @@ class Holdout:
     @classmethod
     def read(cls, warehouse: Warehouse) -> "Holdout":
         tables = (warehouse.read(f"holdout_{name}") for name in ("snapshots", "labels", "candidates"))
-        return cls.of(next(tables), Labels(*tables))
+        has_only_orders = (warehouse.read("event_counts")["event_type"] == "purchase").all()
+        return replace(cls.of(next(tables), Labels(*tables)), has_only_orders=has_only_orders)
 
     @classmethod
     def of(cls, snapshots: pl.DataFrame, labels: Labels) -> "Holdout":

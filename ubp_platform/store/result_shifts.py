@@ -9,12 +9,13 @@ from ubp_platform.warehouse.engine import Warehouse
 SAMPLED_CLIENTS, MIN_CLIENTS = 5_000, 30
 MAX_MOVEMENT = 0.75  # where 1 is as far as from one client's vector to another's
 MAX_LEVEL_FACTOR = 3
+_WRITTEN_ID = pl.col("client_id").cast(pl.String)  # one new id can turn them all from numbers into text
 
 
 def vector_shifts(old: Version, today: Warehouse) -> list[str]:
-    before = pl.scan_parquet(old.tables[FINAL], glob=False).filter("has_history").head(SAMPLED_CLIENTS).collect()
-    after = today.scan("stacked_embedding").filter(pl.col("client_id").is_in(before["client_id"].implode())).collect()
-    both = before.join(after, "client_id")
+    before = pl.scan_parquet(old.tables[FINAL], glob=False).filter("has_history").head(SAMPLED_CLIENTS)
+    after = today.scan("stacked_embedding").with_columns(_WRITTEN_ID)
+    both = before.with_columns(_WRITTEN_ID).join(after, "client_id").collect(engine="streaming")
     if len(both) < MIN_CLIENTS:
         return []
     published, new = both["embedding"].to_numpy(), both["embedding_right"].to_numpy()
@@ -27,13 +28,13 @@ def vector_shifts(old: Version, today: Warehouse) -> list[str]:
 
 
 def prediction_shifts(old: Version, today: Warehouse) -> list[str]:
+    """Among the clients that both have."""
     found = []
     for table, task in PREDICTION_TABLES.items():
-        chance = 1 - pl.col("probability") if task == "churn" else pl.col("probability")
+        chance = (1 - pl.col("probability") if task == "churn" else pl.col("probability")).cast(pl.Float64)
         tables = pl.scan_parquet(old.tables[table], glob=False), today.scan(table)
-        before, after = (
-            rows.select(chance.cast(pl.Float64).sum()).collect(engine="streaming").item() for rows in tables
-        )
+        published, new = (rows.group_by(_WRITTEN_ID).agg(chance=chance.sum()) for rows in tables)
+        before, after = published.join(new, "client_id").drop("client_id").sum().collect(engine="streaming").row(0)
         # A count of a few says nothing, so each side gets some more.
         if not 1 / MAX_LEVEL_FACTOR < (after + MIN_CLIENTS) / (before + MIN_CLIENTS) < MAX_LEVEL_FACTOR:
             counted = "buyers" if task == "churn" else "purchases"

@@ -76,7 +76,7 @@ class Market:
         # In float32, a total's rounding would depend on how many unsold items the catalogue lists.
         long_total, short_total = (sales.sum(dtype=float) + 1e-9 for sales in (self.long_sales, self.short_sales))
         clients = has.sum(0)
-        activity = self.activity @ has
+        activity = self.activity.astype(float) @ has
         facts = (
             np.log((clients + 1) / max(1, past.is_known.sum())),
             np.log((self.short_sales * long_total / short_total + 2) / (self.long_sales + 2)),
