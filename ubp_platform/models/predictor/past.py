@@ -82,7 +82,7 @@ class Past:
 
         features = rhythm(age, ends - counts, counts)
         features |= {f"events_decayed_{days}d": total(events * np.exp2(-age / days)) for days in (10, 100)}
-        features["events_per_day"] = ratio(total(events), counts)
+        features |= {"events": total(events), "events_per_day": ratio(total(events), counts)}
         prices, sizes = (visits.items @ self.catalogue.price)[rows], np.diff(visits.items.indptr)[rows]
         features["mean_price_bucket"] = ratio(total(prices), total(sizes))
         if kind != PURCHASE:
