@@ -140,6 +140,20 @@ def test_calibration_is_measured_on_the_predictions_as_they_are_published(shop):
     assert measured["calibration_error"] < 0.12
 
 
+def test_churn_takes_the_networks_ranking_and_not_its_level(published):
+    events = published.build().warehouse
+
+    def churn(scale, shift):
+        model = published.model()
+        for network in (model.predictor.network.encoder.network, model.predictor.network.encoder.earlier):
+            network.activity[-1].weight.data *= scale
+            network.activity[-1].bias.data += shift
+        return model.predict(events, events.timeline.as_of, "churn")["probability"].to_numpy()
+
+    assert churn(1, shift=5) == pytest.approx(churn(1, 0), abs=1e-4)
+    assert churn(-1, shift=5) != pytest.approx(churn(1, 0), abs=1e-2)
+
+
 def test_evaluate_scores_anyones_entry(published, tmp_path):
     ids = np.load(published.log / "input/relevant_clients.npy")
     late = pl.read_parquet(published.log / "product_buy.parquet").filter(pl.col("timestamp") > SCORED_START)

@@ -83,7 +83,9 @@ class _Pairs:
         pairs = pl.DataFrame({"row": rows, "column": columns}).cast(pl.UInt32)
         days, own = _before(self.days, cutoff), _before(self.log, cutoff).filter(pl.col("column") < self.labels)
         lines = [pl.col("len").filter(span >= AGE).sum().alias(f"lines_{span}") for span in (28, 364)]
-        tables = [days.filter(IS_PURCHASE).group_by("row").agg(*lines, basket=pl.col("len").mean())]
+        tables = [
+            days.filter(IS_PURCHASE).group_by("row").agg(*lines, lines=pl.col("len").sum(), basket=pl.col("len").mean())
+        ]
         for kind in self.days["event_type"].unique().sort():
             tables.append(days.filter(event_type=kind).group_by("row").agg(_rhythm(f"client_{kind}")))
             if self.labels:

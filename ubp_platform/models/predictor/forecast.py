@@ -11,7 +11,7 @@ from scipy.special import expit
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
 from ubp_platform.models.predictor.churn import churn_examples
-from ubp_platform.models.predictor.learner import Learner, logit_shift
+from ubp_platform.models.predictor.learner import Learner, logit_shift, taken
 from ubp_platform.models.predictor.market import LabelFacts, Market
 from ubp_platform.models.predictor.network_scores import Network
 from ubp_platform.models.predictor.pairs import pair_features
@@ -20,7 +20,7 @@ from ubp_platform.models.predictor.propensity import Propensity
 from ubp_platform.models.predictor.shop import Shop
 
 # The trees learned from the network's earlier weights, and so trust the later ones too little.
-PAIR_BLEND, CHURN_BLEND = 0.12, 0.25
+PAIR_BLEND, CHURN_BLEND = 0.12, 0.15
 MAX_CHURN_PULL = 1.0  # in logits, so that a network cannot undo what the trees are sure of
 LEVEL_CLIENTS, LEVEL_PAIRS = 1_000, 20_000
 
@@ -38,6 +38,7 @@ class Forecast:
     churn_trees: Learner
     propensity: Propensity | None
     network: Network
+    _usual_gaps: dict[int, float] = field(default_factory=dict)
     _candidates: dict[str, tuple[pl.Series, Labels] | None] = field(default_factory=dict)
 
     @cached_property
@@ -83,21 +84,35 @@ class Forecast:
         return np.concatenate([self.churn_given(chunk, self.market.client_features(past)) for chunk, past in chunks])
 
     def churn_given(self, clients: pl.DataFrame, features: Features) -> np.ndarray:
-        return np.asarray(expit(self._churn_scores(clients, features, self.shop.today) + self._churn_shift))
+        return np.asarray(expit(self._churn_scores(clients, features, self.market) + self._churn_shift))
 
     @cached_property
     def _churn_shift(self) -> float:
         """What brings churn to the shop's current rate: the error on the latest usual window."""
         shop, cutoff = self.shop, self.shop.calendar.level_cutoff(self.horizon_days)
-        clients, features, churned = churn_examples(shop, shop.market(cutoff, self.horizon_days))
+        market = shop.market(cutoff, self.horizon_days)
+        clients, features, churned = churn_examples(shop, market)
         if cutoff < shop.today - self.horizon_days:  # an unusual week since then has moved today's features
-            cutoff, (clients, features, _) = shop.today, churn_examples(shop, self.market)
-        return logit_shift(self._churn_scores(clients, features, cutoff), churned.mean()) if len(churned) else 0
+            market, (clients, features, _) = self.market, churn_examples(shop, self.market)
+        return logit_shift(self._churn_scores(clients, features, market), churned.mean()) if len(churned) else 0
 
-    def _churn_scores(self, clients: pl.DataFrame, features: Features, cutoff: int) -> np.ndarray:
+    def _churn_scores(self, clients: pl.DataFrame, features: Features, market: Market) -> np.ndarray:
         scores = self.churn_trees.score(features)
-        gap = -self.network.purchase(self.shop, cutoff, clients) - scores
-        return np.asarray(scores + CHURN_BLEND * np.nan_to_num(gap).clip(-MAX_CHURN_PULL, MAX_CHURN_PULL))
+        gap = self._network_gap(clients, scores, market) - self._usual_gap(market)
+        return np.asarray(scores + CHURN_BLEND * gap.clip(-MAX_CHURN_PULL, MAX_CHURN_PULL))
+
+    def _network_gap(self, clients: pl.DataFrame, scores: np.ndarray, market: Market) -> np.ndarray:
+        return np.asarray(np.nan_to_num(-self.network.purchase(self.shop, market.past.cutoff, clients) - scores))
+
+    def _usual_gap(self, market: Market) -> float:
+        """The network saw buyers more often than they occur, so all its logits are off by about this much."""
+        if market.past.cutoff not in self._usual_gaps:
+            clients, features, _ = churn_examples(self.shop, market)
+            rows, gaps = np.arange(0, len(clients), len(clients) // LEVEL_CLIENTS + 1), np.zeros(1)
+            if len(rows):
+                gaps = self._network_gap(clients[rows], self.churn_trees.score(taken(features, rows)), market)
+            self._usual_gaps[market.past.cutoff] = float(np.median(gaps))
+        return self._usual_gaps[market.past.cutoff]
 
     def _pair_scores(
         self, clients: pl.DataFrame, past: Past, labels: LabelFacts, rows: np.ndarray, columns: np.ndarray

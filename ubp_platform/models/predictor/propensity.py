@@ -22,9 +22,9 @@ from ubp_platform.models.predictor.visits import present
 LABELS_PER_CUTOFF = {"product": 150, "category": 70, "price": 20}
 BUYERS_PER_LABEL, OTHERS_PER_LABEL, POOL = 40, 80, 4_000
 TREES = {
-    "rounds": 80,
-    "learning_rate": 0.12,
-    "num_leaves": 24,
+    "rounds": 140,
+    "learning_rate": 0.07,
+    "num_leaves": 16,
     "feature_fraction": 0.35,
     "lambda_l2": 30,
     "max_bin": 31,
