@@ -103,7 +103,7 @@ def test_from_a_ranked_list_to_the_lift_of_a_planted_effect(shop, log):
 def test_a_list_keeps_its_columns_and_a_wrong_one_is_named(shop):
     ids = list(shop.vectors())[:60]
     Path("list.csv").write_text("Spring list\n\nOffer;Customer No\n" + "".join(f"=5% off;{each}\n" for each in ids))
-    shop.ubp("campaign", "create", "early", "list.csv", "--start", "2024-04-01")
+    assert "already runs past" in shop.ubp("campaign", "create", "early", "list.csv", "--start", "2024-04-01").out
     assert pl.read_csv("early_mailing.csv")["Offer"].to_list() == ["'=5% off"] * 48
     assert "only 7 of the 14 days" in shop.ubp("campaign", "report", "early").out
 

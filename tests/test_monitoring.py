@@ -1,6 +1,7 @@
 """The ledger of what came true, and the nights that must not be published."""
 
 import json
+import re
 import shutil
 from datetime import date
 
@@ -12,8 +13,9 @@ from support import TINY, Shop, as_orders
 import ubp_platform
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.findings import Findings
+from ubp_platform.files import write_json
 from ubp_platform.schema import FINAL
-from ubp_platform.store import ledger
+from ubp_platform.store import ledger, versions
 from ubp_platform.store.result_shifts import prediction_shifts, vector_shifts
 from ubp_platform.workspace import Workspace
 
@@ -114,11 +116,30 @@ def test_all_that_is_served_comes_from_the_current_versions_data(store, orders):
     assert "same_history" in said and "price" in said and "--accept-changes" in said
     assert store.json("manifest")["version"] == "000001" and answers() == before
 
-    store.ubp("refresh", "--accept-changes")
+    said = store.ubp("refresh", "--accept-changes").out
+    assert re.search("Accepted: .* price", said) and "changes accepted" in store.ubp("versions").out
     assert sum(row["value"] for row in answers()[0]) > 30 * sum(row["value"] for row in before[0])
     assert not objections(store, orders.with_columns(PRICE * 100))  # the next night needs no flag
     store.ubp("rollback")
     assert answers() == before
+
+
+def test_a_rollback_never_returns_to_a_version_that_was_rolled_back(tmp_path):
+    workspace = Workspace(tmp_path)
+
+    def publish():
+        current = versions.current_version(workspace)
+        with versions.publishing(workspace, keep=3) as (name, draft):
+            facts = {"format_version": 2, "version": name, "previous_version": current and current.name}
+            write_json(draft / "manifest.json", facts)
+
+    for _ in range(3):
+        publish()
+    assert versions.roll_back(workspace, None).name == "000002"
+    publish()
+    assert [version.name for version in versions.all_versions(workspace)] == ["000001", "000002", "000004"]
+    assert versions.roll_back(workspace, None).name == "000002"
+    assert versions.roll_back(workspace, "4").name == "000004"
 
 
 def test_a_row_from_the_future_is_rejected_and_moves_no_date(store, orders):
@@ -149,7 +170,12 @@ def test_the_ledger_scores_what_was_published_once_its_horizon_has_passed(store,
     exported(store, orders.filter(DAY < NEXT_AS_OF)).build(refresh=True).ensure([FINAL])
     assert store.ubp("monitor", "--json").out == "[]\n" and "Nothing is scored yet" in store.ubp("monitor").out
 
-    exported(store, orders).build(refresh=True, publish={"keep_versions": 1}).ensure([FINAL])
+    with_a_hole = orders.filter(~DAY.is_between(pl.lit("2024-04-09"), pl.lit("2024-04-11")))
+    exported(store, with_a_hole).build(refresh=True).ensure([FINAL])
+    ubp_platform.open(store.workspace, store.config).create_campaign("a", churn, start=date(2024, 4, 8))
+    assert "no event on 2024-04-09, 2024-04-10, 2024-04-11." in store.ubp("campaign", "report", "a").out
+
+    exported(store, orders).build(refresh=True, publish={"keep_versions": 1}).ensure([FINAL])  # it is scored again
     rows = {row["task"]: row for row in json.loads(store.ubp("monitor", "--json").out)}
     assert {row["as_of"] for row in rows.values()} == {FIRST_AS_OF} and len(rows) == 3
     bought = churn["client_id"].is_in(orders.filter(DAY >= FIRST_AS_OF)["Customer ID"].implode())

@@ -234,7 +234,9 @@ def test_every_row_is_accounted_for(tmp_path):
         (5, "duplicate"),
         *enumerate(reasons, 7),
     ]
-    assert "Stray dates: 1" in str(summary(build)["warnings"]) and "names: wishlist" in str(summary(build)["warnings"])
+    assert ": 1. Those rows are rejected" in str(summary(build)["warnings"]) and "names: wishlist" in str(
+        summary(build)["warnings"]
+    )
 
     assert "a.csv, row 11: bad_timestamp 'yesterday'" in ubp("validate", expect=1).err
     stage(tmp_path / "a.csv", source="max_malformed_share = 0.5", mapping=mapping)

@@ -47,13 +47,20 @@ def test_the_first_quarter_of_a_log_is_left_to_the_item_svd():
     assert 50 <= (found.training_cutoffs(found.holdout_end, Time())[0][0] - START).days < 57
 
 
-@pytest.mark.parametrize("stray", [{date(2099, 12, 31): 150}, {date(2024, 5, 20): 1}, {date(1970, 1, 1): 3}])
+@pytest.mark.parametrize(
+    "stray", [{date(2099, 12, 31): 150}, {date(2024, 5, 20): 1}, {date(2024, 4, 12): 1}, {date(1970, 1, 1): 3}]
+)
 def test_stray_dates_move_nothing(stray):
     assert timeline(100, extra=stray) == timeline(100)
 
 
 def test_a_shop_that_reopens_after_a_holiday_is_not_stray():
     assert timeline(100, extra={date(2024, 4, 22): 80}).as_of == date(2024, 4, 23)
+
+
+def test_the_first_order_after_a_usual_weekend_is_not_stray():
+    rows = {day: 100 for day in days_between(START, date(2024, 4, 6)) if day.weekday() < 5} | {date(2024, 4, 8): 1}
+    assert Timeline.of(rows, list(rows), Time()).last_day == date(2024, 4, 8)
 
 
 def test_an_as_of_date_outside_the_data_is_refused():

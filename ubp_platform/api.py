@@ -230,7 +230,8 @@ class Profiles:
         if name in PREDICTED_TASKS:
             if labels or horizon_days not in (None, self.manifest["horizon_days"]):
                 raise UbpError(
-                    f"{name} is built in, for {self.manifest['horizon_days']} days. Give your own task another name."
+                    f"{name} is built in, for {self.manifest['horizon_days']} days. For other labels or another "
+                    "horizon, declare a task under [tasks], with another name."
                 )
             return None
         tasks = {"spend": OwnTask(measure="amount"), **load_config(self._config_file).tasks}

@@ -108,14 +108,17 @@ def _span_without_strays(rows_by_day: dict[date, int]) -> tuple[date, date]:
     if is_lone_row and (days[-1] - days[-2]).days > max(14, 2 * longest_gap):
         days = days[:-1]
 
-    def edge(inwards: list[date]) -> date:
+    def edge(inwards: list[date], silence_days: int) -> date:
         found, outside = inwards[0], 0
         for day, inner in pairwise(inwards):
             outside += rows_by_day[day]
             gap_days = abs((inner - day).days)
             few, rare = outside <= usual / 10, outside <= max(0.02 * total, 1) and outside < total / 2
-            if (gap_days > 7 and few) or (gap_days > 90 and rare):
+            if (gap_days > silence_days and few) or (gap_days > 90 and rare):
                 found = inner
         return found
 
-    return edge(days), edge(days[::-1])
+    # The last day sets the as-of date, so there any silence counts that is longer than the shop's recent ones.
+    busy_days = [day for day in days if rows_by_day[day] > usual / 10][-28:]
+    recent_gap = max(((later - day).days for day, later in pairwise(busy_days)), default=7)
+    return edge(days, 7), edge(days[::-1], min(recent_gap, 7))

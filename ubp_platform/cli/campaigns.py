@@ -54,6 +54,11 @@ def create(
         f"{100 * lift:.1f} points, to {rate + lift:.1%}, four times in five. A smaller lift will often be missed."
     )
     deliver(campaign.mailing, out)
+    if start and facts["start"] < profiles.manifest["as_of"]:
+        typer.echo(
+            f"Warning: the data already runs past {facts['start']}. Purchases from before the mailing will count too, "
+            "and hide its lift. --start should be the day on which you send it."
+        )
     typer.echo(f"Next: mail those customers alone. After a later refresh, run `ubp campaign report {name}`.")
 
 
@@ -70,6 +75,10 @@ def report(
     typer.echo(_in_words("Purchase rate", found["purchase_rate"], "{:.1%}", scale=100, unit=" points"))
     if found["spend"]:
         typer.echo(_in_words("Spend for each customer", found["spend"], "{:,.2f}"))
+    if missing := found["missing_days"]:
+        typer.echo(
+            f"Warning: the data has no event on {', '.join(missing)}. Unless the shop was shut, mend the export."
+        )
     if found["days_seen"] < found["horizon_days"]:
         typer.echo(
             f"Warning: the data covers only {found['days_seen']} of the {found['horizon_days']} days. Wait for the "

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -78,18 +78,19 @@ def ui(
 @app.command()
 def versions(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
     """List the published versions that are kept."""
-    from ubp_platform.store.versions import all_versions, require_current
+    from ubp_platform.store.versions import all_versions, lineage
 
-    current = require_current(opened(workspace))
+    sound = lineage(opened(workspace))
     rows = [
         (
-            "*" if version == current else "",
+            "*" if version == sound[0] else "",
             *(version.manifest[key] for key in ("version", "as_of", "model_version", "published_at")),
             "refresh" if version.manifest["is_refresh"] else "training",
+            "rolled back" if version not in sound else "changes accepted" if version.accepted_changes else "",
         )
         for version in all_versions(opened(workspace))
     ]
-    print_table(["current", "version", "as of", "model", "published", "by"], rows)
+    print_table(["current", "version", "as of", "model", "published", "by", "note"], rows)
 
 
 @app.command()
@@ -101,23 +102,12 @@ def monitor(as_json: AsJson = False, config: ConfigFile = None, workspace: Works
     elif rows.is_empty():
         typer.echo("Nothing is scored yet. A refresh scores each night's predictions once their horizon has passed.")
     else:
-        columns = [
-            "task",
-            "as_of",
-            "auroc",
-            "baseline_auroc",
-            "calibration_error",
-            "expected",
-            "actual",
-            "model_version",
-        ]
-        print_table(columns, rows.with_columns(rows["expected"].round().cast(int)).select(columns).rows())
-        typer.echo("For churn, the counts are of past buyers who bought. The baseline is trees on hand-made features.")
+        _print_ledger(rows.to_dicts())
 
 
 @app.command()
 def rollback(
-    version: Annotated[str | None, typer.Argument(help="By default, the one before the current one.")] = None,
+    version: Annotated[str | None, typer.Argument(help="By default, the one that the current one replaced.")] = None,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
@@ -151,9 +141,20 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
     typer.echo(
         f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
         f"Later runs reject their rows, for which the id itself stays in {place.forgotten_file}.\n"
-        "This cannot remove them from your source files, from copies that you have made, or from what trained weights\n"
-        "(here and in MLflow) learned of them. `ubp run` trains new weights without them."
+        "This cannot remove them from your source files, from mailing lists, exports and other copies, or from what\n"
+        "trained weights (here and in MLflow) learned of them. `ubp run` trains new weights without them."
     )
+
+
+def _print_ledger(scores: list[dict[str, Any]]) -> None:
+    from ubp_platform.evaluation.intervals import standing
+
+    columns = ["task", "as_of", "auroc", "baseline_auroc", "standing", "calibration_error", "expected", "actual"]
+    for row in scores:
+        lead = {"low": row["lead_low"], "high": row["lead_high"]}
+        row.update(expected=round(row["expected"]), standing=row["baseline_auroc"] and standing(lead))
+    print_table([*columns, "model"], [[row[key] for key in (*columns, "model_version")] for row in scores])
+    typer.echo("For churn, the counts are of past buyers who bought. The baseline is trees on hand-made features.")
 
 
 def _require_free(name: str, port: int) -> None:

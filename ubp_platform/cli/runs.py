@@ -166,6 +166,14 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
     manifest = version.manifest
     outcome = "Nothing new to publish. The current one is" if version == before else "Published"
     typer.echo(f"{outcome} version {version.name}, as of {manifest['as_of']}, in {workspace.current}.")
+    if accepted := version.accepted_changes:
+        typer.echo("\n".join(accepted))
+        if manifest["is_refresh"]:
+            typer.echo(
+                "The model was trained before that change. If units or ids have changed, retrain with `ubp run`."
+            )
+    if manifest["is_refresh"]:
+        typer.echo(f"Its model was fitted on the events before {manifest['fitted_until']}. Its backtest then found:")
     typer.echo("\n".join(Findings.read(version.model).verdict()))
     if manifest["is_simulated"]:
         typer.echo("These figures are from a simulated log.")

@@ -7,6 +7,7 @@ import polars as pl
 from ubp_platform.defs.asset import Check, Verdict
 from ubp_platform.defs.resources import Run
 from ubp_platform.schema import MALFORMED_REASONS
+from ubp_platform.store.versions import ACCEPTED
 from ubp_platform.timeline import days_ago, local_time, same_span_in_earlier_weeks
 
 MIN_ROWS_TO_COMPARE = 100
@@ -15,7 +16,7 @@ OTHER_SHOP = "If this is another shop's log, give it another --workspace."
 
 def unless_accepted(run: Run, change: str) -> Verdict:
     if run.settings.checks.accept_changes:
-        return Verdict(True, f"Accepted: {change}")
+        return Verdict(True, ACCEPTED + change)
     return Verdict(False, f"{change} If that is right, run once with --accept-changes. {OTHER_SHOP}")
 
 
@@ -47,7 +48,8 @@ def _fresh(run: Run) -> Verdict:
         return Verdict(
             False,
             f"The export is stale: it ends on {last_day}, and the published vectors are as of "
-            f"{published.manifest['as_of']}. To go back on purpose, use --as-of. {OTHER_SHOP}",
+            f"{published.manifest['as_of']}. If that date is wrong, run `ubp rollback`. To go back on purpose, use "
+            f"--as-of. {OTHER_SHOP}",
         )
     return Verdict(True, f"The export ends on {last_day}.")
 

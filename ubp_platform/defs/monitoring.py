@@ -100,7 +100,7 @@ def _no_decay(run: Run) -> Verdict:
 
 @asset(
     "monitoring",
-    reads=("catalogue", "clients", "timeline"),
+    reads=("catalogue", "clients", "event_counts", "timeline"),
     outside=lambda run: (_published(run), list(ledger.entries(run.workspace))),
     checks=(Check("no_decay", "Published predictions did as well as expected.", _no_decay, blocking=False),),
     kind="lightgbm",

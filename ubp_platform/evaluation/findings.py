@@ -56,14 +56,15 @@ class Findings:
             "within noise": (f"The vectors are level with {other}", "within"),
         }[standing(lead)]
         figures = f"a mean AUROC of {means[FINAL]['auroc']:.3f} against {means[name]['auroc']:.3f}"
-        return f"{opening}: {figures}, and the difference of {lead['auroc']:+.3f} is {noise} noise."
+        return f"{opening}: {figures}, and the difference of {lead['auroc']:+z.3f} is {noise} noise."
 
     def _on_predictions(self) -> list[str]:
         clauses, other = [], _TREES
         for wanted, verb in {"ahead": "beat", "behind": "lose to", "within noise": "are level with"}.items():
             leads = {task: lead for task, lead in self.prediction_leads.items() if standing(lead) == wanted}
             if leads:
-                tasks = " and ".join(f"{TASK_NAMES[task]} ({lead['auroc']:+.3f})" for task, lead in leads.items())
+                *others, last = (f"{TASK_NAMES[task]} ({lead['auroc']:+z.3f})" for task, lead in leads.items())
+                tasks = f"{', '.join(others)} and {last}" if others else last
                 noise = "within" if wanted == "within noise" else "beyond"
                 clauses.append(f"{verb} {other} on {tasks}, {noise} noise")
                 other = "them"

@@ -11,6 +11,7 @@ import polars as pl
 
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest, read_json, replacing, write_json
+from ubp_platform.sources.quality import missing_days
 from ubp_platform.timeline import DAY, window_end
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.workspace import Workspace
@@ -74,8 +75,11 @@ def record(workspace: Workspace, facts: dict[str, Any], members: pl.DataFrame, a
             write_json(draft / FACTS_FILE, facts | {"created_at": datetime.now(UTC).isoformat(timespec="seconds")})
             members.write_parquet(draft / MEMBERS_FILE)
     first, its_members = _read(workspace, facts["name"])
-    if not its_members.equals(members) or any(first[key] != facts[key] for key in asked):
-        raise UbpError(f"There is already a campaign {first['name']}, with other groups or dates. Choose another name.")
+    others = [f"another {key}" for key in asked if first[key] != facts[key]]
+    if others := others + ([] if its_members.equals(members) else ["other customers or groups"]):
+        raise UbpError(
+            f"There is already a campaign {first['name']}, with {' and '.join(others)}. Choose another name."
+        )
     return first
 
 
@@ -111,6 +115,7 @@ def report(workspace: Workspace, name: str, events: Warehouse, as_of: date) -> d
         "mailed": int(is_mailed.sum()),
         "control": int((~is_mailed).sum()),
         "days_seen": (end - start).days,
+        "missing_days": [str(day) for day in missing_days(events, start, end)],
         "purchase_rate": rate_lift(rows["spend"].is_not_null().to_numpy(), is_mailed),
         "spend": spend_lift(spend, is_mailed) if has_amounts else None,
     }

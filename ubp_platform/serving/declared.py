@@ -1,5 +1,6 @@
 """A task that is declared in the settings, or `spend`: whom it is about, what it counts, and its features."""
 
+from difflib import get_close_matches
 from functools import lru_cache
 
 import numpy as np
@@ -25,9 +26,10 @@ class DeclaredTask:
         self.shop, self.task, items = shop, task, shop.data.items
         for kind, wanted in (("product", task.products), ("category", task.categories)):
             if unknown := set(wanted) - set(items[kind].filter(items[kind].is_in(wanted))):
-                raise UbpError(
-                    f"The data has no {kind} {', '.join(map(repr, sorted(unknown)))}. The table products lists them."
-                )
+                known = {name.casefold(): name for name in items[kind].drop_nulls()}
+                near = get_close_matches(min(unknown).casefold(), known, n=1)
+                hint = f"Did you mean {known[near[0]]!r}?" if near else "The table products lists them."
+                raise UbpError(f"The data has no {kind} {', '.join(map(repr, sorted(unknown)))}. {hint}")
         self.has_label = bool(task.products or task.categories)
         named = items["product"].is_in(task.products) | items["category"].is_in(task.categories)
         self.counts = named.fill_null(False).to_numpy() | (not self.has_label)  # for each item

@@ -1,5 +1,6 @@
 """An account of every source row, and of what looks wrong with the log."""
 
+from datetime import date
 from typing import Any
 
 import polars as pl
@@ -14,7 +15,6 @@ MIN_BUYERS = 30
 ACCOUNTED_TABLES = (
     "row_counts",
     "event_counts",
-    "daily_counts",
     "rejects",
     "events",
     "client_totals",
@@ -85,6 +85,13 @@ def require_trainable(warehouse: Warehouse) -> None:
             )
 
 
+def missing_days(warehouse: Warehouse, start: date, end: date) -> list[date]:
+    """The days with no event, but for the weekdays on which the shop never opens."""
+    present = set(warehouse.read("event_counts")["day"])
+    open_weekdays = {day.weekday() for day in present}
+    return [day for day in days_between(start, end) if day not in present and day.weekday() in open_weekdays]
+
+
 def examples_of(rejects: pl.LazyFrame) -> list[str]:
     firsts = rejects.select("source_file", "source_row", "reason", "value").sort(pl.all()).head(EXAMPLES).collect()
     return [
@@ -100,10 +107,7 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
             f"Short history: a test of the {horizon}-day horizon needs {MIN_HISTORY_DAYS + 4 * horizon} days. The "
             f"recipe is tested on windows of {days_tested} days, and the published model is then fitted for {horizon}."
         )
-    present = set(warehouse.read("daily_counts")["day"])
-    days = days_between(timeline.first_day, timeline.as_of)
-    open_weekdays = {day.weekday() for day in days if day in present}
-    if missing := [day for day in days if day not in present and day.weekday() in open_weekdays]:
+    if missing := missing_days(warehouse, timeline.first_day, timeline.as_of):
         warnings.append(f"Missing days: {len(missing)} have no event, the latest being {_listed(missing[-EXAMPLES:])}.")
     by_day = warehouse.read("event_counts").group_by("day").agg(pl.col("events", "repeats").sum()).sort("day")
     if twice := by_day.filter(pl.col("events") >= 20, pl.col("repeats") >= pl.col("events") / 2)["day"].to_list():
@@ -117,7 +121,8 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
         )
     if strays := summary["rejected"].get("stray_date"):
         warnings.append(
-            f"Stray dates: {strays:,} rows far outside {timeline.first_day} to {timeline.last_day} are rejected."
+            f"Stray dates, outside {timeline.first_day} to {timeline.last_day}: {strays:,}. Those rows are rejected; "
+            "the table rejects lists them."
         )
     if unmapped := [name for name in summary["events"] if name not in EVENT_TYPES]:
         warnings.append(

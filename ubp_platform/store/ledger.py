@@ -1,6 +1,8 @@
 """The ledger: what was predicted on each as-of date, and how it scored once its horizon had passed."""
 
+from collections.abc import Iterator
 from datetime import date
+from math import isclose
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,11 @@ from ubp_platform.workspace import Workspace
 SCORES = "ledger_scores"  # the asset, and the table that each version carries forward
 SCORE_COLUMNS = pl.Schema(
     {"task": pl.String, "as_of": pl.Date, "horizon_days": pl.Int64, "version": pl.String, "model_version": pl.String}
-    | {"clients": pl.Int64, "actual": pl.Int64}
+    | {"clients": pl.Int64, "purchases": pl.Int64, "actual": pl.Int64}
     | dict.fromkeys(["expected", "calibration_error", "auroc", "low", "high"], pl.Float64)
     | dict.fromkeys(["baseline_auroc", "lead_low", "lead_high"], pl.Float64)
 )
+MAX_CHANGE = 0.02  # in a window's purchases. Beyond it, the export has been mended and the window is scored again
 _FACTS = ("version", "model_version", "horizon_days", "source_kind")
 
 
@@ -44,24 +47,28 @@ def record(workspace: Workspace, version: Version, keep_days: int) -> None:
 
 
 def score(workspace: Workspace, events: Warehouse, known: pl.DataFrame) -> pl.DataFrame:
-    """The `known` scores, and those of each further entry whose horizon the events cover."""
+    """The `known` scores, and those of each entry whose horizon the events cover and that is new or has changed."""
     found, timeline = [], events.timeline
+    by_day, scored_on = events.read("event_counts"), dict(known.select("as_of", "purchases").rows())
     for as_of, file in entries(workspace).items():
         facts = _facts(file)
         is_of_this_shop = facts.get("source_kind") == source_kind(events.config.source) and as_of > timeline.first_day
-        if (
-            is_of_this_shop
-            and as_of not in known["as_of"]
-            and window_end(as_of, facts["horizon_days"]) <= timeline.as_of
-        ):
-            from ubp_platform.evaluation.predictions import Outcomes  # most runs of a day have nothing to score
-
-            for (task,), rows in pl.read_parquet(file.read_bytes()).group_by("task"):
-                if scores := Outcomes(events, rows, task, as_of, facts["horizon_days"]).scores():
-                    lead = {f"lead_{end}": value for end, value in (scores["lead"] or {}).items()}
-                    found.append(facts | scores | lead | {"task": task, "as_of": as_of})
+        if not is_of_this_shop or (end := window_end(as_of, facts["horizon_days"])) > timeline.as_of:
+            continue
+        purchases = by_day.filter(pl.col("day").is_between(as_of, end, "left"), event_type="purchase")["events"].sum()
+        if as_of not in scored_on or not isclose(purchases, scored_on[as_of], rel_tol=MAX_CHANGE):
+            found += _scored(events, file, facts | {"as_of": as_of, "purchases": purchases})
     new = pl.DataFrame([[row.get(name) for name in SCORE_COLUMNS] for row in found], SCORE_COLUMNS, orient="row")
-    return pl.concat([known, new]).sort("task", "as_of")
+    return pl.concat([known.join(new, "as_of", "anti"), new]).sort("task", "as_of")
+
+
+def _scored(events: Warehouse, file: Path, facts: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    from ubp_platform.evaluation.predictions import Outcomes  # most runs of a day have nothing to score
+
+    for (task,), rows in pl.read_parquet(file.read_bytes()).group_by("task"):
+        if scores := Outcomes(events, rows, task, facts["as_of"], facts["horizon_days"]).scores():
+            lead = {f"lead_{end}": value for end, value in (scores["lead"] or {}).items()}
+            yield facts | scores | lead | {"task": task}
 
 
 def _facts(file: Path) -> dict[str, Any]:

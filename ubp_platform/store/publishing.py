@@ -46,7 +46,7 @@ def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, 
         keep_data(
             workspace, name, events, {table: cache.record(table).version for table in (*events.models, "history")}
         )
-        write_json(draft / "manifest.json", {"version": name, **manifest})
+        write_json(draft / "manifest.json", {"version": name, "previous_version": current and current.name, **manifest})
     return True
 
 

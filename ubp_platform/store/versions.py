@@ -16,6 +16,8 @@ from ubp_platform.files import discard, read_json, remove, replacing
 from ubp_platform.schema import FINAL, FORMAT_VERSION
 from ubp_platform.workspace import Workspace
 
+ACCEPTED = "Accepted: "
+
 
 @dataclass(frozen=True)
 class Version:
@@ -38,6 +40,11 @@ class Version:
     @property
     def as_of(self) -> date:
         return date.fromisoformat(self.manifest["as_of"])
+
+    @property
+    def accepted_changes(self) -> list[str]:
+        """What a check would have stopped, but for `--accept-changes`."""
+        return [said for said in self.manifest.get("checks", {}).values() if said.startswith(ACCEPTED)]
 
     @property
     def model(self) -> Path:
@@ -81,6 +88,16 @@ def all_versions(workspace: Workspace) -> list[Version]:
     return [Version(folder) for folder in sorted(workspace.versions.glob("[0-9]*"))]
 
 
+def lineage(workspace: Workspace) -> list[Version]:
+    """The current version, the one that it took over from, and so on. The others have been rolled back."""
+    found, latest = [], require_current(workspace).name
+    for version in reversed(all_versions(workspace)):
+        if version.folder.name <= latest:
+            found.append(version)
+            latest = version.manifest.get("previous_version") or latest
+    return found
+
+
 @contextmanager
 def publishing(workspace: Workspace, keep: int) -> Iterator[tuple[str, Path]]:
     """Yield the next version's name and an empty folder for it. It becomes current only when it is whole."""
@@ -89,24 +106,25 @@ def publishing(workspace: Workspace, keep: int) -> Iterator[tuple[str, Path]]:
         draft.mkdir()
         yield name, draft
     _point_at(workspace, name)
-    for old in all_versions(workspace)[:-keep]:
+    sound = lineage(workspace)
+    for old in sorted(all_versions(workspace), key=sound.__contains__)[:-keep]:
         discard(old.folder)
     for leftover in workspace.versions.glob(".*"):
         remove(leftover)
 
 
 def roll_back(workspace: Workspace, name: str | None) -> Version:
-    """Make a kept version current: by default, the one before the current one."""
+    """Make a kept version current: by default, the one that the current one took over from."""
     current, versions = require_current(workspace), all_versions(workspace)
     if name:
         chosen = [version for version in versions if version.folder.name == name.zfill(6)]
     else:
-        chosen = [version for version in versions if version.folder.name < current.name]
+        chosen = lineage(workspace)[1:]
     if not chosen:
         wanted = f"no version {name}" if name else f"no version before {current.name}"
         raise UbpError(f"There is {wanted}. Kept: {', '.join(version.folder.name for version in versions)}.")
-    _point_at(workspace, chosen[-1].name)
-    return chosen[-1]
+    _point_at(workspace, chosen[0].name)
+    return chosen[0]
 
 
 @contextmanager
