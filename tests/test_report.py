@@ -1,11 +1,15 @@
 import re
+from datetime import date
 
+import numpy as np
+import polars as pl
 import pytest
 from support import PUBLISHED_AS_OF
 
 from ubp_platform.evaluation.feature_names import in_words
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.evaluation.tasks import Holdout
+from ubp_platform.features.labels import Labels
 from ubp_platform.files import read_json, write_json
 from ubp_platform.schema import FINAL
 
@@ -68,3 +72,28 @@ def test_the_baselines_are_strong_and_their_checks_can_fail(shop):
             scores["propensity_sku"]["lead"] = lead(-0.05, 0.01)
         write_json(file, scores)
         assert not shop.build().verdicts(asset)[check].passed
+
+
+def test_a_handful_of_buyers_gives_no_verdict_and_blocks_nothing(shop):
+    file = shop.workspace / "build/evaluation/evaluation.json"
+    scores = read_json(file)
+    assert scores["buyers"] > 30
+    scores["leads"]["aggregated_features"] = lead(-0.05, 0.01)
+    for buyers, passed in {30: False, 29: True}.items():
+        write_json(file, scores | {"buyers": buyers})
+        assert shop.build().verdicts("evaluation")["beats_features"].passed == passed
+    assert "Only 29" in (verdict := " ".join(Findings.read(file.parents[1]).verdict())) and "AUROC" not in verdict
+
+
+def test_where_few_visitors_buy_two_windows_with_no_buyer_in_common_are_no_cycle():
+    cutoffs = [date(2024, 1, 1), date(2024, 1, 15)]
+    clients = pl.DataFrame({"client_id": range(1_000)}).with_columns(
+        has_bought=True, has_history=pl.col("client_id") > 2
+    )
+    snapshots = pl.concat(clients.with_columns(cutoff=cutoff) for cutoff in cutoffs)
+    candidates = pl.DataFrame(schema={"task": pl.String, "label": pl.String, "position": int, "popularity": int})
+    for buyers, is_cyclic in {10: False, 400: True}.items():
+        rows = pl.DataFrame({"client_id": range(2 * buyers), "cutoff": np.repeat(cutoffs, buyers).tolist()})
+        labels = Labels(rows.with_columns(event_type=pl.lit("purchase"), task=pl.lit("any"), position=0), candidates)
+        holdout = Holdout.of(snapshots, labels)
+        assert (holdout.buyers, holdout.later_snapshots is not None) == (buyers - 3, is_cyclic)

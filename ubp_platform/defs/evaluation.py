@@ -8,6 +8,7 @@ from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.fits import BACKTEST, FINAL_FIT, Fit, log_scores, mlflow_run, prediction_metrics
 from ubp_platform.defs.model_checks import EVALUATION_CHECKS, PREDICTION_CHECKS
+from ubp_platform.defs.models import HOLDOUT
 from ubp_platform.defs.resources import Run
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import digest, read_json, write_json
@@ -30,9 +31,7 @@ def backtest_model(run: Run, out: Path, backtest_alignment: Path) -> None:
     _assemble(run, BACKTEST, out)
 
 
-@asset(
-    "evaluation", reads=("history", "holdout_labels"), settings=("seed",), checks=EVALUATION_CHECKS, is_training=True
-)
+@asset("evaluation", reads=("history", *HOLDOUT), settings=("seed",), checks=EVALUATION_CHECKS, is_training=True)
 def evaluation(run: Run, out: Path, backtest_model: Path) -> Metadata:
     """The AUROC of the final vector, every block and three baselines on the hold-out's six tasks."""
     from ubp_platform.evaluation.backtest import backtest_vectors

@@ -22,6 +22,8 @@ def _above_chance(run: Run) -> Verdict:
 
 def _not_clearly_below(run: Run, lead: dict[str, float], other: str, setting: str) -> Verdict:
     """It fails if the gap is over the limit, and significant."""
+    if reason := _findings(run).too_few_buyers:
+        return Verdict(True, reason)
     limit = getattr(run.settings.checks, setting)
     return Verdict(
         not run.settings.checks.metric_floors or lead["auroc"] >= -limit or lead["high"] >= 0,

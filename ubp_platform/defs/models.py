@@ -22,7 +22,7 @@ from ubp_platform.warehouse.models import SqlModel
 if TYPE_CHECKING:
     from ubp_platform.models.training import Trainer
 
-HOLDOUT = ("holdout_labels",)
+HOLDOUT = ("holdout_snapshots", "holdout_labels")
 
 
 def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:

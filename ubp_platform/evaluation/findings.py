@@ -6,7 +6,7 @@ from typing import Any
 
 from ubp_platform.evaluation.intervals import Estimate, standing
 from ubp_platform.files import read_json
-from ubp_platform.schema import FINAL
+from ubp_platform.schema import FINAL, MIN_BUYERS
 
 BASELINES = {
     "counts_and_svd": "decayed counts + SVD",
@@ -44,8 +44,18 @@ class Findings:
     def prediction_leads(self) -> dict[str, Estimate]:
         return {task: found["lead"] for task, found in self.predictions.items() if found["lead"]}
 
+    @property
+    def too_few_buyers(self) -> str | None:
+        """The intervals leave out the noise of fitting a probe, which swamps everything where it has few examples."""
+        if (buyers := self.vectors.get("buyers", MIN_BUYERS)) >= MIN_BUYERS:
+            return None
+        return (
+            f"Only {buyers} of the scored customers with a history bought in a hold-out window, and a comparison needs "
+            f"{MIN_BUYERS}. The backtest cannot tell whether the vectors and the predictions beat the baselines."
+        )
+
     def verdict(self) -> list[str]:
-        return [self._on_vectors(), *self._on_predictions()]
+        return [self.too_few_buyers] if self.too_few_buyers else [self._on_vectors(), *self._on_predictions()]
 
     def _on_vectors(self) -> str:
         name, means = self.strongest_baseline, self.vectors["means"]

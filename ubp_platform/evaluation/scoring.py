@@ -59,6 +59,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> di
         "tasks": [task.name for task in tasks],
         "skipped": holdout.skipped,
         "clients": len(activity),
+        "buyers": holdout.buyers,
         "is_cyclic": holdout.later_snapshots is not None,
         "timeline": asdict(data.timeline),
         "means": means,

@@ -12,7 +12,6 @@ from ubp_platform.schema import TASKS
 from ubp_platform.warehouse.engine import Warehouse
 
 Result = TypeVar("Result")
-CYCLIC_OVERLAP = 1.0  # of the buyers of the two windows, over what chance would give. Other shops have more
 _TOO_FEW = {
     "propensity_category": "the purchases have fewer than two categories",
     "propensity_sku": "the purchases have fewer than two products",
@@ -42,6 +41,7 @@ class Holdout:
     snapshots: pl.DataFrame  # the scored clients, at the start of the hold-out
     tasks: list[Task]
     skipped: dict[str, str]
+    buyers: int  # of the scored clients with history, in the window that has fewer
     later_snapshots: pl.DataFrame | None = None  # at the start of the second window, where purchases come in a cycle
     has_only_orders: bool = False
 
@@ -105,5 +105,7 @@ class Holdout:
                 tasks.append(task)
         # In a subscription, who buys in one window is unlikely to buy in the next, so the labels would be inverted.
         first, second = (labels.matrix(window, "any")[:, 0] for window in windows)
-        is_cyclic = (first & second).mean() < CYCLIC_OVERLAP * first.mean() * second.mean()
-        return cls(windows[0], tasks, skipped, windows[1] if is_cyclic else None)
+        by_chance = first.mean() * second.sum()
+        is_cyclic = (first & second).sum() < by_chance - 2 * by_chance**0.5
+        buyers = min(int(windows[0]["has_history"].filter(bought).sum()) for bought in (first, second))
+        return cls(windows[0], tasks, skipped, buyers, windows[1] if is_cyclic else None)

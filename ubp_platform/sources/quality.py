@@ -6,12 +6,11 @@ from typing import Any
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS
+from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS, MIN_BUYERS
 from ubp_platform.timeline import MIN_HISTORY_DAYS, Timeline, days_between, utc_text
 from ubp_platform.warehouse.engine import Warehouse
 
 EXAMPLES = 5
-MIN_BUYERS = 30
 ACCOUNTED_TABLES = (
     "row_counts",
     "event_counts",
