@@ -1,11 +1,16 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from ubp_platform.evaluation import metrics
+from ubp_platform.evaluation.intervals import interval, resampling
+from ubp_platform.evaluation.probes import quick_logits
+from ubp_platform.evaluation.scoring import aurocs_over_probes
+from ubp_platform.evaluation.tasks import Task, Vectors
 
 
 # The values that the organisers' own code gives (Synerise/recsys2025, e91c1a6).
@@ -50,3 +55,15 @@ def test_calibration_and_value_scores():
     assert metrics.expected_calibration_error(np.repeat([0.1, 0.8], 50), np.repeat([0, 1], 50)) == pytest.approx(0.15)
     found = metrics.value_scores(np.arange(10.0), np.arange(10.0) + 2)
     assert found == pytest.approx({"mae": 2, "rmse": 2, "top_decile_capture": 11 / 65})
+
+
+def test_the_interval_of_a_rare_task_includes_the_spread_between_its_probes():
+    rng = np.random.default_rng(0)
+    labels, vectors = rng.random((400, 4)) < 0.03, rng.normal(size=(400, 8)).astype(np.float32)
+    for known, probes in ((labels, 5), (rng.random((400, 4)) < 0.5, 1)):
+        found = quick_logits(Vectors(vectors, vectors), Task("t", np.arange(400), known, known), torch.device("cpu"))
+        assert len({logits.tobytes() for logits in found}) == probes
+
+    perfect, useless = labels.astype(np.float32), np.zeros(labels.shape, np.float32)
+    mean, *samples = aurocs_over_probes([perfect, useless], labels, resampling(400, 0))
+    assert mean == pytest.approx(0.75) and interval(samples) == pytest.approx({"low": 0.5, "high": 1})

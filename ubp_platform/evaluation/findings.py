@@ -46,7 +46,7 @@ class Findings:
 
     @property
     def too_few_buyers(self) -> str | None:
-        """The intervals leave out the noise of fitting a probe, which swamps everything where it has few examples."""
+        """A bootstrap over so few buyers gives intervals that are far too narrow."""
         if (buyers := self.vectors.get("buyers", MIN_BUYERS)) >= MIN_BUYERS:
             return None
         return (

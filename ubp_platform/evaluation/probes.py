@@ -1,7 +1,8 @@
 """The networks that score a vector: the challenge's own, and a small one of its shape for every run."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from ubp_platform.models.loading import in_batches
 
 BATCH_SIZE = 128
 MAX_CHALLENGE_WIDTH = 2048
+FEW_POSITIVES, MAX_PROBES, MAX_FITTED_ROWS = 200, 5, 30_000
 
 
 @dataclass(frozen=True)
@@ -29,20 +31,29 @@ QUICK = Protocol(width=128, blocks=1, epochs=5, seed=0, warm=True)
 CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, warm=False)
 
 
-def quick_logits(vectors: Vectors, task: Task, device: torch.device) -> np.ndarray:
-    """The probe's last epoch: choosing the best would let the scored window pick the model."""
-    *_, predict = _epochs(vectors, task, QUICK, device)
-    return predict()
+def quick_logits(vectors: Vectors, task: Task, device: torch.device) -> list[np.ndarray]:
+    """Each probe's last epoch: choosing the best would let the scored window pick the model."""
+    found = []
+    for seed in range(_probes_for(task)):
+        *_, predict = _epochs(vectors, task, replace(QUICK, seed=seed), device)
+        found.append(predict())
+    return found
 
 
 def quick_protocol(vectors: Vectors, task: Task, device: torch.device) -> dict[str, float]:
-    return {"auroc": auroc(quick_logits(vectors, task, device), task.test_labels)}
+    return {"auroc": fmean(auroc(logits, task.test_labels) for logits in quick_logits(vectors, task, device))}
 
 
 def challenge_protocol(vectors: Vectors, task: Task, device: torch.device) -> dict[str, float]:
     epochs = _epochs(vectors, task, CHALLENGE, device)
     results = [challenge_scores(predict(), task.test_labels, task.popularity) for predict in epochs]
     return max(results, key=lambda result: result["score"])
+
+
+def _probes_for(task: Task) -> int:
+    """With few positives to learn from, the seed alone can move a probe's AUROC by 0.1."""
+    is_rare = min(task.train_labels.sum(), (~task.train_labels).sum()) < FEW_POSITIVES
+    return int(np.clip(MAX_FITTED_ROWS // len(task.rows), 1, MAX_PROBES)) if is_rare else 1
 
 
 def _epochs(

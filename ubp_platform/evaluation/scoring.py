@@ -25,7 +25,7 @@ from ubp_platform.schema import FINAL
 MIN_SEGMENT = 30
 MAP_POINTS = 3_000
 NEW_DAYS = 28
-Logits = dict[str, np.ndarray]  # for each task
+Logits = dict[str, list[np.ndarray]]  # for each task, those of each probe
 
 
 def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> dict[str, Any]:
@@ -36,10 +36,10 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> di
     activity = data.sql_features("activity_features", holdout.snapshots)
     rfm = Vectors(*holdout.at_each_date(partial(baselines.rfm, data)))
     vectors = vectors | {"counts_and_svd": baselines.counts_and_svd(data, holdout.snapshots, holdout.later_snapshots)}
-    scorers: dict[str, Callable[[Task], np.ndarray]] = {
+    scorers: dict[str, Callable[[Task], list[np.ndarray]]] = {
         **{name: partial(quick_logits, matrix, device=device) for name, matrix in vectors.items()},
-        "rfm_lightgbm": partial(baselines.rfm_lightgbm, rfm, seed=seed),
-        "recency_only": partial(baselines.recency_only, rfm),
+        "rfm_lightgbm": lambda task: [baselines.rfm_lightgbm(rfm, task, seed)],
+        "recency_only": lambda task: [baselines.recency_only(rfm, task)],
     }
     counts, tasks = resampling(len(activity), seed), holdout.averaged_tasks
     segments = {name: members for name, members in _segments(activity).items() if members.sum() >= MIN_SEGMENT}
@@ -87,6 +87,16 @@ def lead_over(new: Vectors, old: Vectors, holdout: Holdout, device: torch.device
     return (ours - theirs).mean()
 
 
+def aurocs_over_probes(probes: list[np.ndarray], labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Their mean AUROC, and then each sample's. The probes share out the samples, so their own noise is in those."""
+    everyone, shares = np.ones_like(counts[:, :1]), np.array_split(counts, len(probes), 1)
+    found = [
+        resampled_aurocs(logits, labels, np.hstack([everyone, share]))
+        for logits, share in zip(probes, shares, strict=True)
+    ]
+    return np.concatenate([[np.mean([each[0] for each in found])], *(each[1:] for each in found)])
+
+
 @dataclass(frozen=True)
 class _Aurocs:
     """For each task: its AUROC, and then that of each bootstrap sample."""
@@ -106,10 +116,11 @@ class _Aurocs:
 
 def _measure(logits: Logits, tasks: list[Task], counts: np.ndarray, members: np.ndarray | None = None) -> _Aurocs:
     """Among the `members`, if given. A task that has only one outcome among them is left out."""
-    counts, values = np.column_stack([np.ones_like(counts[:, 0]), counts]), {}
+    values = {}
     for task in tasks:
         rows = slice(None) if members is None else members[task.rows]
-        found = resampled_aurocs(logits[task.name][rows], task.test_labels[rows], counts[task.rows][rows])
+        probes = [each[rows] for each in logits[task.name]]
+        found = aurocs_over_probes(probes, task.test_labels[rows], counts[task.rows][rows])
         if np.isfinite(found[0]):
             values[task.name] = found
     return _Aurocs(values)
