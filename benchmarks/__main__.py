@@ -14,7 +14,7 @@ PLAN = {
     quality.vectors: [*REAL, *PREPARED, "simulated"],
     quality.predictions: [*REAL, *PREPARED],
     stability.retrain: REAL,
-    stability.weekly_retrains: ["cdnow"],
+    stability.weekly_retrains: ["online_retail", "cdnow"],
     measures.uses: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
     measures.audience: ["generated"],

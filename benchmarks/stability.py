@@ -14,7 +14,7 @@ from ubp_platform.files import read_json, remove
 from ubp_platform.models.model import fit
 from ubp_platform.sources.events import read_events
 
-WEEKS = 52
+MAX_WEEKS, FIRST_WEEKS = 52, 10
 # A year of default fits would take hours. Shorter trainings differ more from each other, so this is the harder test.
 SHORT = {"time": {"encoder_cutoffs": 6, "stack_cutoffs": 3}, "features": {"max_examples": 6_000}} | {
     section: {"max_steps": 30} for section in ("contrastive", "multitask", "propensity", "stack")
@@ -32,11 +32,12 @@ def retrain(log: Log) -> dict[str, Any]:
 
 
 def weekly_retrains(log: Log) -> dict[str, Any]:
-    """A year of them, each with a new seed and aligned to the one before, as the asset `alignment` does it."""
+    """Up to a year of them, each with a new seed and aligned to the one before, as the asset `alignment` does it."""
     settings, scratch = load_config(log.folder / "ubp.toml").changed(**SHORT), log.folder / "scratch"
-    end, published, weeks = read_events(settings, scratch).timeline.as_of, None, []
-    for week in range(WEEKS + 1):
-        settings = settings.changed(seed=week, time={"as_of": end - timedelta(weeks=WEEKS - week)})
+    timeline, published, weeks = read_events(settings, scratch).timeline, None, []
+    count = min(MAX_WEEKS, (timeline.as_of - timeline.first_day).days // 7 - FIRST_WEEKS)
+    for week in range(count + 1):
+        settings = settings.changed(seed=week, time={"as_of": timeline.as_of - timedelta(weeks=count - week)})
         events = read_events(settings, scratch)
         model = fit(events, events.timeline.holdout_end, settings)
         if published:
