@@ -48,8 +48,9 @@ def record(workspace: Workspace, version: Version, keep_days: int) -> None:
 
 def score(workspace: Workspace, events: Warehouse, known: pl.DataFrame) -> pl.DataFrame:
     """The `known` scores, and those of each entry whose horizon the events cover and that is new or has changed."""
-    found, timeline = [], events.timeline
-    by_day, scored_on = events.read("event_counts"), dict(known.select("as_of", "purchases").rows())
+    found: list[dict[str, Any]] = []
+    timeline, by_day = events.timeline, events.read("event_counts")
+    scored_on = dict(known.select("as_of", "purchases").rows())
     for as_of, file in entries(workspace).items():
         facts = _facts(file)
         is_of_this_shop = facts.get("source_kind") == source_kind(events.config.source) and as_of > timeline.first_day
