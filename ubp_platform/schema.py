@@ -30,9 +30,10 @@ _EVENT_SYNONYMS = {
 }
 EVENT_NAMES = {name: event_type for event_type, names in _EVENT_SYNONYMS.items() for name in names.split()}
 
+MIN_BUYERS = 30  # in a window, to learn or judge anything by
+
 # Why a row is not an event. Ordinary rows are only counted; too many malformed ones stop the run.
 ORDINARY_REASONS = ("anonymous", "return", "zero_quantity", "ignored_event", "duplicate", "forgotten", "after_as_of")
-MIN_BUYERS = 30  # in a window, to learn or judge anything by
 MALFORMED_REASONS = ("malformed_line", "bad_timestamp", "bad_number", "missing_event", "stray_date")
 
 PROPENSITY_TASKS = ("propensity_category", "propensity_sku", "propensity_new_sku", "propensity_price")

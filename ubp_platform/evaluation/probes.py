@@ -34,8 +34,8 @@ CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, warm=False)
 def quick_logits(vectors: Vectors, task: Task, device: torch.device) -> list[np.ndarray]:
     """Each probe's last epoch: choosing the best would let the scored window pick the model."""
     found = []
-    for seed in range(_probes_for(task)):
-        *_, predict = _epochs(vectors, task, replace(QUICK, seed=seed), device)
+    for probe in range(_probes_for(task)):
+        *_, predict = _epochs(vectors, task, replace(QUICK, seed=QUICK.seed + probe), device)
         found.append(predict())
     return found
 

@@ -75,10 +75,12 @@ def record(workspace: Workspace, facts: dict[str, Any], members: pl.DataFrame, a
             write_json(draft / FACTS_FILE, facts | {"created_at": datetime.now(UTC).isoformat(timespec="seconds")})
             members.write_parquet(draft / MEMBERS_FILE)
     first, its_members = _read(workspace, facts["name"])
-    others = [f"another {key}" for key in asked if first[key] != facts[key]]
-    if others := others + ([] if its_members.equals(members) else ["other customers or groups"]):
+    differences = [f"another {key}" for key in asked if first[key] != facts[key]]
+    if not its_members.equals(members):
+        differences.append("other customers or groups")
+    if differences:
         raise UbpError(
-            f"There is already a campaign {first['name']}, with {' and '.join(others)}. Choose another name."
+            f"There is already a campaign {first['name']}, with {' and '.join(differences)}. Choose another name."
         )
     return first
 
