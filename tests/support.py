@@ -12,9 +12,10 @@ import polars as pl
 
 from ubp_platform.cli.main import main
 from ubp_platform.config.loader import load_config
-from ubp_platform.defs.project import all_assets, needed_by, with_upstream
+from ubp_platform.defs.asset import with_upstream
+from ubp_platform.defs.project import all_assets, needed_by
 from ubp_platform.defs.published import publish_checked
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.progress import log
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
 from ubp_platform.store.opening import open_model

@@ -1,4 +1,4 @@
-"""The Python API. Ids go in and come out as the user wrote them."""
+"""The Python API. Ids go in and come out as the user wrote them, but for the rules under `[source]`."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -14,10 +14,11 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
-from ubp_platform.config.source import OwnTask, Table
+from ubp_platform.config.source import IdRules, OwnTask, Table
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.files import digest
 from ubp_platform.schema import FINAL, PREDICTED_TASKS
+from ubp_platform.sources.ids import respell
 from ubp_platform.store.versions import require_current
 from ubp_platform.warehouse.tables import files_of
 from ubp_platform.workspace import Workspace
@@ -101,12 +102,12 @@ class Profiles:
         """The clients most like any of the seeds. Seeds, excluded clients and those with no history are left out."""
         from ubp_platform.serving.neighbours import best, likeness
 
-        wanted = list(dict.fromkeys(_texts(seeds)))
+        wanted = list(dict.fromkeys(self._spelt(seeds)))
         is_seed, has_history = self._ids.is_in(wanted).to_numpy(), self._clients["has_history"].to_numpy()
         if not (is_seed & has_history).any():
             raise UbpError(f"None of the {len(wanted):,} seeds is a client with any history.")
         scores = likeness(self._vectors, np.flatnonzero(is_seed & has_history))
-        is_excluded = self._ids.is_in(_matched(exclude, self._ids, "customers to exclude")).to_numpy()
+        is_excluded = self._ids.is_in(_matched(self._spelt(exclude), self._ids, "customers to exclude")).to_numpy()
         rows = best(scores, has_history & ~is_seed & ~is_excluded, _positive(size))
         found = set(self._ids.filter(is_seed))
         return Audience(
@@ -137,8 +138,12 @@ class Profiles:
         )
         with self._serving() as server:
             products = server.data.items["product"]
-            stocked = None if in_stock is None else _matched(in_stock, products, "products in stock")
-            excluded = _matched(exclude, products, "products to exclude")
+            stocked = (
+                None
+                if in_stock is None
+                else _matched(self._spelt(in_stock, "product_ids"), products, "products in stock")
+            )
+            excluded = _matched(self._spelt(exclude, "product_ids"), products, "products to exclude")
             return server.recommend(clients.unique(), _positive(k), repeats, stocked, excluded, model)
 
     def recommendation_scores(self) -> pl.DataFrame:
@@ -173,7 +178,10 @@ class Profiles:
         if "client_id" not in rows.columns:
             raise UbpError(f"The list needs a column client_id. Its columns are {', '.join(rows.columns)}.")
         written = pl.col("client_id").cast(pl.String)
-        rows = rows.filter(~written.is_in(self._workspace.forgotten()))
+        if rows["client_id"].dtype == pl.String:
+            rows = rows.drop_nulls("client_id")
+            rows = rows.with_columns(client_id=pl.Series(self._spelt(rows["client_id"]), dtype=pl.String))
+        rows = rows.filter(~written.is_in(self._spelt(self._workspace.forgotten())))
         rows = rows if top is None else campaigns.best_of(rows, _positive(top))
         members = campaigns.split(rows["client_id"], control_share, (name, seed))
         if not members["client_id"].is_in(self._ids.implode()).any():
@@ -218,8 +226,12 @@ class Profiles:
     def _vectors(self) -> np.ndarray:
         return np.asarray(np.load(self._version.folder / "embeddings.npy", mmap_mode="r"))
 
+    def _spelt(self, ids: Iterable[Id], rules: str = "client_ids") -> list[str]:
+        """As this version spells them."""
+        return respell(_texts(ids), IdRules(**self.manifest["settings"]["source"].get(rules, {})))
+
     def _rows(self, client_ids: Iterable[Id]) -> np.ndarray:
-        wanted = pl.Series("client_id", _texts(client_ids), pl.String).to_frame()
+        wanted = pl.Series("client_id", self._spelt(client_ids), pl.String).to_frame()
         rows = wanted.join(self._ids.to_frame().with_row_index(), "client_id", "left", maintain_order="left")
         if len(unknown := rows.filter(pl.col("index").is_null())):
             raise UbpError(f"There is no client {unknown['client_id'][0]!r} in version {self._version.name}.")
@@ -258,7 +270,7 @@ class Profiles:
     @contextmanager
     def _serving(self) -> Iterator["Server"]:
         from ubp_platform.serving.server import Server
-        from ubp_platform.sources.staging import file_stamp
+        from ubp_platform.sources.pieces import file_stamp
         from ubp_platform.store.opening import open_backtest_model, open_model
 
         settings, version = self._settings(), self._version
@@ -273,9 +285,9 @@ def _texts(ids: Iterable[Id]) -> list[str]:
     return [ids] if isinstance(ids, str) else list(map(str, ids))
 
 
-def _matched(ids: Iterable[Id], known: pl.Series, what: str) -> list[str]:
+def _matched(ids: Iterable[str], known: pl.Series, what: str) -> list[str]:
     """A list whose ids were respelled, as by a spreadsheet, would otherwise do nothing and say nothing."""
-    given = pl.Series(_texts(ids), dtype=pl.String).unique(maintain_order=True)
+    given = pl.Series(list(ids), dtype=pl.String).unique(maintain_order=True)
     if len(unknown := given.filter(~given.is_in(known.implode()))):
         message = f"{len(unknown):,} of the {len(given):,} {what} are not in the data, such as {unknown[0]!r}."
         warnings.warn(message, UbpWarning, stacklevel=3)

@@ -23,3 +23,8 @@ def explained() -> Iterator[None]:
         if isinstance(error, OSError):
             raise UbpError(f"Cannot use a file: {error}") from error
         raise
+
+
+def choose_table(where: object, kind: str, names: list[str]) -> str:
+    listed = ", ".join(names[:100]) or "none"
+    return f'{where} has these {kind}: {listed}. Choose one with table = "NAME"; for `ubp init`, use --table.'

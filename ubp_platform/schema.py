@@ -11,6 +11,7 @@ KEYS = ["client_id", "cutoff"]  # of a snapshot: a client at a date
 SIMULATED_MARK = "simulated.json"  # in a folder that the simulator wrote
 
 EVENT_TYPES = ("purchase", "cart", "remove", "view", "search")
+ORDER_EVENTS = ("purchase", "return")  # what a shop sold is their sum, since a return's amount is negative
 CHALLENGE_TABLES = {
     "product_buy": "purchase",
     "add_to_cart": "cart",
@@ -32,9 +33,16 @@ EVENT_NAMES = {name: event_type for event_type, names in _EVENT_SYNONYMS.items()
 
 MIN_BUYERS = 30  # in a window, to learn or judge anything by
 
-# Why a row is not an event. Ordinary rows are only counted; too many malformed ones stop the run.
-ORDINARY_REASONS = ("anonymous", "return", "zero_quantity", "ignored_event", "duplicate", "forgotten", "after_as_of")
-MALFORMED_REASONS = ("malformed_line", "bad_timestamp", "bad_number", "missing_event", "stray_date")
+# Why a row is not an event. Too many rows that are malformed stop the run; the other reasons are only counted.
+MALFORMED_REASONS = (
+    "malformed_line",
+    "bad_timestamp",
+    "bad_number",
+    "missing_event",
+    "rounded_id",
+    "unmatched_order",
+    "stray_date",
+)
 
 PROPENSITY_TASKS = ("propensity_category", "propensity_sku", "propensity_new_sku", "propensity_price")
 TASKS = ("churn", "conversion", *PROPENSITY_TASKS)
@@ -45,3 +53,4 @@ PREDICTED_TASKS = {
     "propensity_price": "The probability of buying in each price bucket in the next horizon.",
 }
 PREDICTION_TABLES = {f"{task}_predictions": task for task in PREDICTED_TASKS}
+DELIVERED_TABLES = ("embeddings", *PREDICTION_TABLES)

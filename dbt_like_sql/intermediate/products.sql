@@ -6,7 +6,7 @@ with sold as (
         min(event.occurred_at) over (partition by product_id) as first_seen_at,
         first_seen_at >= timeline.holdout_start as is_new
     from {{ ref('events') }} as event, {{ ref('timeline') }} as timeline
-    where product_id is not null
+    where product_id is not null and event_type != 'return'
 ),
 
 described as (

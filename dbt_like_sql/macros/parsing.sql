@@ -14,6 +14,26 @@ try_cast(
 )
 {% endmacro %}
 
+{# The currency that a code, or the sign in an amount, stands for. #}
+{% macro currency_code(text) %}
+case when unicode({{ text }}) not between 45 and 57 or unicode({{ text }}[-1]) not between 45 and 57 then
+    replace(replace(replace(regexp_replace(
+        nullif(regexp_extract(upper({{ text }}), '\b[A-Z]{3}\b|[A-Z]{0,2}\p{Sc}|ZŁ|KČ|KR'), ''),
+    '^(US)?\$$', 'USD'), '€', 'EUR'), '£', 'GBP'), '¥', 'JPY')
+end
+{% endmacro %}
+
+{# A spreadsheet saves a long number as 6.10234E+12, and the other digits are lost. #}
+{% macro is_rounded(id) %}
+(typeof({{ id }}) = 'VARCHAR' and contains({{ id }}::varchar, '+')
+    and regexp_full_match({{ id }}::varchar, '\d([.,]\d+)?[eE]\+0?[1-9]\d')
+    and length(regexp_extract({{ id }}::varchar, '^[^eE]*')) - 2 < try_cast(right({{ id }}::varchar, 2) as integer))
+{% endmacro %}
+
+{% macro is_not_product() %}
+coalesce(lower(product_id::varchar) in (from not_products) or lower(name) in (from not_products), false)
+{% endmacro %}
+
 {# The shop's wall-clock time: a time with an offset is converted to the connection's zone, and one without is kept. #}
 {% macro local_time(text, date_order) %}
 {% set zone = '\\s*(Z|UTC|GMT|(UTC|GMT)?\\s*([-+]\\d\\d)(:?(\\d\\d))?( UTC)?)$' %}

@@ -16,4 +16,5 @@ from {{ staged }} as staged, {{ timeline }} as timeline
 
 {% macro event_columns() %}
 client_id, occurred_at, event_type, product_id, category, name, price, quantity, amount, url, query
+{% if config.source.has_order_ids %}, order_id{% endif %}
 {% endmacro %}

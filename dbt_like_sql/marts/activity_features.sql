@@ -1,4 +1,5 @@
 -- One row for each snapshot: how lately, how long, how often and how much, for each event type.
+-- The amount of purchases is net of returns.
 -- Decayed sums add whole millionths, so that the order of the rows cannot change them.
 {{ model(group='features', shards='each') }}
 {% set half_lives = [3, 7, 28, 112] %}
@@ -20,7 +21,7 @@ by_type as (
         sum(new_items) as distinct_items,
         sum(new_categories) as distinct_categories,
         sum(price_sum) / sum(priced) as mean_price_bucket,
-        greatest(sum(amount), 0) as amount,
+        sum(amount) as amount,
         min(age_days) as days_since_last,
         max(age_days) as days_since_first,
         100 / min(age_days) as recency,
@@ -43,7 +44,8 @@ select
     snapshot.cutoff,
     {% for event_type in schema.EVENT_TYPES %}
     {% for name in statistics %}
-    coalesce({{ event_type }}_row.{{ name }}, 0)::float as {{ event_type }}_{{ name }},
+    {% set returned = ' + coalesce(return_row.amount, 0)' if (event_type, name) == ('purchase', 'amount') else '' %}
+    greatest({{ event_type }}_row.{{ name }}{{ returned }}, 0)::float as {{ event_type }}_{{ name }},
     {% endfor %}
     {% for days in half_lives %}
     {% for name in ['events_half_life_' ~ days ~ 'd', 'active_days_half_life_' ~ days ~ 'd'] %}
@@ -52,7 +54,7 @@ select
     {% endfor %}
     {% endfor %}
 from {{ ref('snapshots') }} as snapshot
-{% for event_type in schema.EVENT_TYPES %}
+{% for event_type in schema.EVENT_TYPES + ('return',) %}
 left join (from by_type where event_type = '{{ event_type }}') as {{ event_type }}_row using (client_id, cutoff)
 {% endfor %}
 order by snapshot.cutoff, snapshot.client_id

@@ -1,14 +1,21 @@
 """The commands that get data in: init, validate and simulate."""
 
 import json
+import os
+import tempfile
+from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
-from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
+
+if TYPE_CHECKING:
+    from ubp_platform.config.source import Table
+    from ubp_platform.defs.validation import Account
+    from ubp_platform.sources.init.proposal import Proposal
 
 app = typer.Typer()
 
@@ -16,38 +23,40 @@ app = typer.Typer()
 @app.command()
 def init(
     files: Annotated[
-        list[Path],
-        typer.Argument(help="Your events: files, a folder or a quoted glob. Products and clients may come too."),
+        list[str],
+        typer.Argument(
+            help="Your orders or events: files, a folder, a quoted glob, or an address such as postgresql://... or "
+            "s3://... Order lines, products and customers may come too."
+        ),
     ],
-    table: Annotated[str | None, typer.Option(help="The sheet of a workbook, or the table of a DuckDB file.")] = None,
+    table: Annotated[
+        list[str] | None, typer.Option(help="A sheet of a workbook, or a table of a database. It can be repeated.")
+    ] = None,
     encoding: Annotated[str, typer.Option(help="Of text files, such as cp1252 or utf-16.")] = "utf-8",
     force: Annotated[bool, typer.Option("--force", help="Overwrite the settings that are there.")] = False,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
-    """Look at your export, and write the settings for it."""
-    from pydantic import ValidationError
-
-    from ubp_platform.config.source import Table
-    from ubp_platform.sources.proposal import propose
+    """Look at your export, write the settings for it, and show what they make of it."""
+    from ubp_platform.sources.init.proposal import propose
 
     target = config or Path("ubp.toml")
     if target.exists() and not force:
         raise UbpError(f"{target} exists. Overwrite it with --force, or name another file with --config.")
-    try:
-        tables = [Table(path=file.resolve(), table=table, encoding=encoding) for file in files]
-    except ValidationError as error:
-        raise UbpError(error.errors()[0]["msg"].removeprefix("Value error, ")) from error
-    proposal = propose(tables, target.resolve().parent)
+    proposal = propose(_tables(files, table or [], encoding), target.resolve().parent)
     target.write_text(proposal.text(), "utf-8")
-    typer.echo(proposal.text())
-    for remark in proposal.remarks:
-        typer.echo(f"Warning: {remark}", err=True)
-    if proposal.questions:
-        raise UbpError(
-            "\n".join([f"{target} is written, but needs your answer where it says 'Choose one':", *proposal.questions])
-        )
-    typer.echo(f"Wrote {target}. If the columns are right, go on with `ubp validate` or `ubp run`.")
+    try:
+        if proposal.questions:
+            asking = f"{target} is written, but needs your answer where it says 'Choose one':"
+            raise UbpError("\n".join([asking, *proposal.questions]))
+        account = _try_out(proposal, target)
+    finally:
+        typer.echo("\n".join([target.read_text("utf-8"), *proposal.remarks, ""]))
+    _print_account(account)
+    if not account.found["buyers"] or account.failures:
+        reasons = account.failures or [str(account.shortage)]
+        raise UbpError("\n".join([f"{target} is written, but a run would stop.", *reasons]))
+    typer.echo(f"Wrote {target}. If these figures are your shop's, go on with `ubp run`.")
 
 
 @app.command()
@@ -55,23 +64,19 @@ def validate(
     as_json: AsJson = False, data: Data = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
 ) -> None:
     """Read and clean the source, and account for every row. Nothing is trained."""
-    from ubp_platform.defs.launch import launch
-    from ubp_platform.files import read_json
-    from ubp_platform.sources.quality import require_trainable
-    from ubp_platform.store.opening import open_events
+    from ubp_platform.defs.validation import validate_in
 
-    place, chosen = opened(workspace), settings(config, data)
-    with progress_bars(unless=True):  # the account below has the warnings
-        launch(place, chosen, select=["data_quality"])
-    found = read_json(place.build / "data_quality/summary.json")
-    try:
-        require_trainable(open_events(place, chosen))
-    except UbpError as shortage:
-        found["warnings"].append(str(shortage))
+    place = opened(workspace)
+    account = validate_in(place, settings(config, data))
+    if account.failures:
+        raise UbpError("\n".join(account.failures))
     if as_json:
-        typer.echo(json.dumps(found, indent=1, ensure_ascii=False))
+        found = {key: value for key, value in account.found.items() if key not in ("doubts", "seconds")}
+        typer.echo(json.dumps(found | {"warnings": account.warnings}, indent=1, ensure_ascii=False))
     else:
-        _print_account(found, place.database)
+        _print_account(account)
+        if account.found["rejected"]:
+            typer.echo(f"The table rejects, in {place.database}, has each rejected row.")
 
 
 @app.command()
@@ -93,19 +98,71 @@ def simulate(
     typer.echo(f"Next: ubp run --data {folder}")
 
 
-def _print_account(found: dict[str, Any], database: Path) -> None:
-    rows = [("read", found["rows_read"])]
-    rows += [(f"kept: {name}", count) for name, count in found["events"].items()]
-    rows += [(f"rejected: {reason}", count) for reason, count in found["rejected"].items()]
-    print_table(["rows", "count"], [(name, f"{count:,}") for name, count in rows])
-    typer.echo(f"{found['clients']:,} clients, from {found['first_event']} to {found['last_event']}.")
+def _tables(places: list[str], names: list[str], encoding: str) -> list["Table"]:
+    from pydantic import ValidationError
+
+    from ubp_platform.config.source import Table
+    from ubp_platform.remote.addresses import kind_of
+    from ubp_platform.sources.readers import file_format
+
+    # The shell has replaced "$DATABASE_URL" by its value, which may hold a password.
+    variables = {value: f"${{{name}}}" for name, value in os.environ.items() if "://" in value and "@" in value}
+    try:
+        tables = [Table(path=variables.get(place, place), encoding=encoding) for place in places]
+    except ValidationError as error:
+        raise UbpError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+    found = []
+    for table in tables:
+        path = table.path.resolve() if isinstance(table.path, Path) else table.path
+        is_flat = len(tables) > 1 and kind_of(path) != "database" and file_format(path) not in ("xlsx", "duckdb", "db")
+        chosen: list[str | None] = [None] if is_flat or not names else [*names]
+        found += [table.model_copy(update={"path": path, "table": name}) for name in chosen]
+    return found
+
+
+def _try_out(proposal: "Proposal", target: Path) -> "Account":
+    """Read every row, and adopt the settings that the whole log calls for. The user's workspace is left alone."""
+    from ubp_platform.defs.validation import account_for_rows
+
+    with tempfile.TemporaryDirectory() as scratch:
+        while True:
+            account = account_for_rows(opened(Path(scratch)), settings(target))
+            doubts = [doubt for doubt in account.found["doubts"] if doubt["setting"]]
+            for doubt in doubts:
+                proposal.adopt(doubt["setting"], doubt["value"], doubt["why"])
+            target.write_text(proposal.text(date.fromisoformat(account.found["last_day"])), "utf-8")
+            if not doubts:
+                return account
+
+
+def _print_account(account: "Account") -> None:
+    found = account.found
+
+    def money(amount: float | None) -> str:
+        return f"{amount:,.2f}" if amount else ""
+
+    rows = [("read", found["rows_read"], "")]
+    rows += [(f"kept: {name}", count, "") for name, count in found["events"].items()]
+    rows += [
+        (f"rejected: {why}", count, money(found["rejected_value"].get(why))) for why, count in found["rejected"].items()
+    ]
+    print_table(["rows", "count", "worth"], [(name, f"{count:,}", worth) for name, count, worth in rows])
     if found["duplicates_kept"]:
         typer.echo(
             f'{found["duplicates_kept"]:,} kept rows repeat another exactly; source.duplicates = "drop" rejects them.'
         )
-    if found["rejected"]:
-        typer.echo(
-            "\n".join([f"The table rejects, in {database}, has each rejected row.", *found["malformed_examples"]])
-        )
-    for warning in found["warnings"]:
-        typer.echo(f"Warning: {warning}")
+    for line in [*found["malformed_examples"], *(f"Warning: {warning}" for warning in account.warnings)]:
+        typer.echo(line)
+
+    revenue = [money(found["revenue"]) or "not known", *list(found["currencies"])[:1]]
+    revenue += ["at the catalogue's prices"] if found["is_at_list_prices"] else []
+    revenue += [f"after returns of {money(found['returned'])}"] if found["returned"] else []
+    figures = {
+        "orders": f"{found['orders']:,}",
+        "lines": f"{found['events'].get('purchase', 0):,}",
+        "buyers": f"{found['buyers']:,}" + (f" of {found['clients']:,} clients" * (found["clients"] > found["buyers"])),
+        "products": f"{found['products']:,}",
+        "revenue": " ".join(revenue) if len(found["currencies"]) < 2 else "in several currencies",
+        "dates": f"{found['first_day']} to {found['last_day']}",
+    }
+    typer.echo("\n".join(["", *(f"{name:<9}{figure}" for name, figure in figures.items()), ""]))

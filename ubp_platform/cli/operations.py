@@ -1,4 +1,4 @@
-"""The commands that look after a workspace: ui, versions, monitor, rollback and forget."""
+"""The commands that look after a workspace: ui, versions, monitor, rollback, deliver and forget."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,10 @@ import ubp_platform
 from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
 from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
+
+if TYPE_CHECKING:
+    from ubp_platform.config import Config
+    from ubp_platform.workspace import Workspace
 
 app = typer.Typer()
 LOOPBACK = "127.0.0.1"
@@ -124,6 +128,19 @@ def rollback(
         export_warehouse(place, chosen)
         report_rollback(place, chosen, current, Tracker(place, chosen.tracking).set_champion(current))
     typer.echo(f"Version {current.name}, as of {current.manifest['as_of']}, is current.")
+    _deliver(place, chosen)
+
+
+@app.command()
+def deliver(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+    """Deliver the current version to the outputs again. Every publish does this itself."""
+    from ubp_platform.store.versions import require_current
+
+    place, chosen = opened(workspace), settings(config)
+    if not chosen.outputs:
+        raise UbpError('There is nowhere to deliver to. Add a section such as [outputs.shop], with path = "ADDRESS".')
+    require_current(place)
+    _deliver(place, chosen)
 
 
 @app.command()
@@ -136,7 +153,7 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
     if not (place.build.exists() or place.versions.exists()):
         raise UbpError(f"{place.root} is not a workspace. Name one with --workspace.")
     with place.locked(chosen.compute.lock_wait_seconds):
-        had = forgetting.forget(place, client_id)
+        had = forgetting.forget(place, client_id, chosen.source.client_ids)
         export_warehouse(place, chosen)
     typer.echo(
         f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
@@ -144,6 +161,17 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
         "This cannot remove them from your source files, from mailing lists, exports and other copies, or from what\n"
         "trained weights (here and in MLflow) learned of them. `ubp run` trains new weights without them."
     )
+    _deliver(place, chosen)
+
+
+def _deliver(workspace: "Workspace", chosen: "Config") -> None:
+    if chosen.outputs and workspace.current.exists():
+        from ubp_platform.defs.launch import launch
+        from ubp_platform.defs.resources import DELIVER
+
+        with progress_bars():
+            launch(workspace, chosen, DELIVER)
+        typer.echo(f"Delivered to {', '.join(chosen.outputs)}.")
 
 
 def _print_ledger(scores: list[dict[str, Any]]) -> None:

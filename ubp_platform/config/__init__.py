@@ -18,8 +18,8 @@ from ubp_platform.config.models import (
     Time,
     Velf,
 )
-from ubp_platform.config.operations import Checks, Compute, Publish, Schedule, Tracking
-from ubp_platform.config.source import OwnTask, Source, Sql
+from ubp_platform.config.operations import Checks, Compute, Output, Publish, Schedule, Tracking
+from ubp_platform.config.source import OwnTask, Source, Sql, Table
 
 
 class Config(Section):
@@ -40,6 +40,7 @@ class Config(Section):
     checks: Checks = Checks()
     schedule: Schedule = Schedule()
     publish: Publish = Publish()
+    outputs: dict[str, Output] = {}
     tracking: Tracking = Tracking()
     compute: Compute = Compute()
     sql: Sql = Sql()
@@ -48,8 +49,10 @@ class Config(Section):
     def paths(self) -> list[Path]:
         """Where the user's tables are: files, folders and globs."""
         source = self.source
-        tables = [*source.events, source.products, source.clients, source.embed, *source.features.values()]
-        return [table.path for table in (*tables, *(task.labels for task in self.tasks.values())) if table]
+        tables: list[Table | None] = [*source.events, source.products, source.clients, source.embed]
+        tables += [*source.features.values(), *(join for table in source.events for join in table.join)]
+        tables += [task.labels for task in self.tasks.values()]
+        return [table.path for table in tables if table and isinstance(table.path, Path)]
 
     def changed(self, **sections: Any) -> "Config":
         """A copy with some settings replaced, as in `changed(time={"horizon_days": 7})`."""

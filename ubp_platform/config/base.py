@@ -1,5 +1,6 @@
 """What the sections of the settings are made of."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 from zoneinfo import available_timezones
@@ -11,6 +12,17 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return (info.context or {}).get("folder", Path.cwd()) / path.expanduser()
 
 
+def _path_or_address(place: str | Path, info: ValidationInfo) -> str | Path:
+    """An address stays text, and keeps its `${NAME}`s: only a connection ever sees their values."""
+    if isinstance(place, Path) or not re.match(r"\$\{\w+\}|[a-z][\w+]+://", place):
+        return _beside_config(Path(place), info)
+    if place.startswith("sqlite:///"):
+        return _beside_config(Path(place.removeprefix("sqlite:///")), info)
+    if re.search(r"://[^/:@]*:(?!\$\{\w+\}@).+@|[?&](password|passwd|pwd)=(?!\$\{)", place):
+        raise ValueError("the address holds a password. Put it in an environment variable, and write ${NAME} for it")
+    return place
+
+
 def _known_zone(name: str) -> str:
     if name != "UTC" and name not in available_timezones():
         raise ValueError(f"'{name}' is not a time zone; use a name such as Europe/London")
@@ -18,6 +30,7 @@ def _known_zone(name: str) -> str:
 
 
 UserPath = Annotated[Path, AfterValidator(_beside_config)]
+Place = Annotated[str | Path, AfterValidator(_path_or_address)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 Share = Annotated[float, Field(ge=0, le=1)]
 TableName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]

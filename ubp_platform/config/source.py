@@ -1,6 +1,8 @@
 """The settings that say where the data is, and what to ask of it."""
 
 import codecs
+import re
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -8,11 +10,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
-from ubp_platform.config.base import Section, Share, TableName, UserPath, Zone
+from ubp_platform.config.base import Place, Section, Share, TableName, UserPath, Zone
 
 
 def _known_encoding(name: str) -> str:
@@ -26,17 +29,43 @@ def _known_encoding(name: str) -> str:
 class Table(Section):
     """Where a table is, and how its files are written. What is left unset is read off each file."""
 
-    path: UserPath
+    path: Place
     table: str | None = None
+    sql: str | None = None
+    new_rows_by: str | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day_first", "month_first"] | None = None
 
+    @model_validator(mode="after")
+    def _one_way_in(self) -> Self:
+        if self.table and self.sql:
+            raise ValueError("give only one of table and sql")
+        return self
+
+    @property
+    def label(self) -> str:
+        """What a report calls it."""
+        return self.table if self.table and isinstance(self.path, str) else Path(self.path).name
+
+    @property
+    def stem(self) -> str:
+        """`orders`, of `shop.orders` or of `drops/orders_*.csv.gz`."""
+        return self.table.split(".")[-1] if self.table else re.split(r"[_ -]*[.*?\[]", Path(self.path).name)[0]
+
     def columns(self) -> dict[str, str]:
         """The user's column for each of ours."""
         named = self.model_dump(exclude={*Table.model_fields, "event_type"}, exclude_none=True)
-        return {role: column for role, column in named.items() if isinstance(column, str)}
+        statuses = {f"status_{number}": column for number, column in enumerate(named.get("status", ()))}
+        return {role: column for role, column in named.items() if isinstance(column, str)} | statuses
+
+
+class Join(Table):
+    """A table with one row for each key, such as the orders, whose columns are added to their lines."""
+
+    on: str
+    key: str | None = None  # its own name for `on`, if that is another
 
 
 class EventTable(Table):
@@ -45,14 +74,19 @@ class EventTable(Table):
     time_of_day: str | None = None
     event: str | None = None
     event_type: str = "purchase"
+    order_id: str | None = None
+    status: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
+    cancelled: str | None = None
     product_id: str | None = None
     category: str | None = None
     name: str | None = None
     price: str | None = None
     amount: str | None = None
     quantity: str | None = None
+    currency: str | None = None
     url: str | None = None
     query: str | None = None
+    join: tuple[Join, ...] = ()
 
 
 class ProductTable(Table):
@@ -70,7 +104,17 @@ class FeatureTable(ClientTable):
     timestamp: str | None = None
 
 
+class IdRules(Section):
+    """How ids that are spelt in several ways become one. A rule that is left out is pointed out where it would help."""
+
+    case: Literal["keep", "lower", "upper"] | None = None
+    leading_zeros: Literal["keep", "drop"] | Annotated[int, Field(gt=0, le=100)] | None = None  # or digits to pad to
+    whole_numbers: bool | None = None
+
+
 class Source(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     demo: Literal["complete_journey"] | None = None
     challenge: UserPath | None = None
     read_targets: bool = False
@@ -80,6 +124,14 @@ class Source(Section):
     embed: ClientTable | None = None
     features: dict[TableName, FeatureTable] = {}
     event_names: dict[str, str] = {}
+    statuses: dict[str, Literal["purchase", "cancelled"]] = {}
+    anonymous_ids: list[str] | None = None
+    not_products: list[str] | None = None
+    name_stands_in: bool | None = None  # for a blank product id
+    client_ids: IdRules = IdRules()
+    product_ids: IdRules = IdRules()
+    currency: str | None = None
+    exchange_rates: dict[str, PositiveFloat] = {}
     timezone: Zone = "UTC"
     duplicates: Literal["keep", "drop"] = "keep"
     max_malformed_share: Share = 0.01
@@ -89,6 +141,10 @@ class Source(Section):
         if sum(map(bool, (self.demo, self.challenge, self.events))) > 1:
             raise ValueError("give only one of demo, challenge and [[source.events]]")
         return self
+
+    @property
+    def has_order_ids(self) -> bool:
+        return any(table.order_id for table in self.events)
 
 
 class Sql(Section):

@@ -1,18 +1,17 @@
-"""How a function that fills a folder becomes a Dagster asset, with its lineage, versions and checks."""
+"""An asset is a function that fills a folder, with its lineage and checks."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import dagster as dg
-
-from ubp_platform.defs.messages import plain_failure, sent_to
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
+from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.progress import Progress, log
+from ubp_platform.schema import FINAL
 from ubp_platform.store.cache import Metadata
 
 RELEASE = version("ubp-platform")
@@ -79,6 +78,9 @@ class Asset:
         return metadata | {"reused": is_reused}
 
 
+Assets = dict[str, Asset]
+
+
 def asset(group: str, **options: Any) -> Callable[[Callable[..., Metadata | None]], Asset]:
     """The function's name and docstring are the asset's, and its parameters after `run` and `out` are its inputs."""
 
@@ -104,47 +106,25 @@ def renamed(assets: Iterable[Asset], prefix: str) -> list[Asset]:
     ]
 
 
-def to_dagster(
-    asset: Asset, materialize: Callable[[dg.AssetExecutionContext, Run], Metadata] | None = None
-) -> dg.AssetsDefinition:
-    @dg.asset(
-        name=asset.name,
-        deps=asset.upstream,
-        group_name=asset.group,
-        description=asset.description,
-        code_version=asset.code_version,
-        kinds={asset.kind},
-        required_resource_keys={"run"},
-        check_specs=[
-            dg.AssetCheckSpec(check.name, asset=asset.name, description=check.description, blocking=check.blocking)
-            for check in asset.checks
-        ],
-    )
-    def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        run: Run = context.resources.run
-        with sent_to(context.log), plain_failure():
-            metadata = materialize(context, run) if materialize else asset.materialize(run)
-            verdicts = {check: check.judge(run) for check in asset.checks}
-            for check, verdict in verdicts.items():
-                if not verdict.passed and not check.blocking:
-                    log.warning(verdict.message)
-        data_version = dg.DataVersion(run.cache.record(asset.name).version)
-        yield dg.MaterializeResult(metadata=shown(metadata), data_version=data_version)
-        for check, verdict in verdicts.items():
-            yield dg.AssetCheckResult(
-                check_name=check.name,
-                passed=verdict.passed,
-                description=verdict.message,
-                severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
+def with_upstream(names: Iterable[str], assets: Assets) -> list[str]:
+    found = set(names)
+    while more := {each for name in found for each in assets[name].upstream if each in assets} - found:
+        found |= more
+    return [name for name in assets if name in found]
+
+
+def with_sound_lineage(listed: list[Asset]) -> Assets:
+    """By name, each after those that it reads. A user's SQL can break that."""
+    assets = {each.name: each for each in listed}
+    for each in listed:
+        if assets[each.name] is not each or each.name == FINAL:
+            raise UbpError(f"{each.name} is the name of a built-in asset. Give your model or table another.")
+        if unknown := [name for name in each.upstream if name not in assets]:
+            raise UbpError(
+                f"The model {each.name} has ref('{unknown[0]}'), but no such table is built before publishing."
             )
-
-    return compute
-
-
-def shown(metadata: Metadata) -> dict[str, Any]:
-    def value_of(key: str, value: Any) -> Any:
-        if key.endswith("_url"):
-            return dg.MetadataValue.url(value)
-        return dg.MetadataValue.path(value) if isinstance(value, Path) else value
-
-    return {"dagster/row_count" if key == "rows" else key: value_of(key, value) for key, value in metadata.items()}
+    try:
+        order = TopologicalSorter({name: each.upstream for name, each in assets.items()}).static_order()
+        return {name: assets[name] for name in order}
+    except CycleError as error:
+        raise UbpError(f"The SQL models refer to each other in a circle: {' -> '.join(error.args[1])}.") from error

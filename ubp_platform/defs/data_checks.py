@@ -5,7 +5,7 @@ from statistics import median
 import polars as pl
 
 from ubp_platform.defs.asset import Check, Verdict
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.schema import MALFORMED_REASONS
 from ubp_platform.store.versions import ACCEPTED
 from ubp_platform.timeline import days_ago, local_time, same_span_in_earlier_weeks
@@ -32,6 +32,19 @@ def _few_malformed(run: Run) -> Verdict:
     share = malformed / found["rows_read"]
     headline = f"{malformed:,} rows ({share:.1%}) are malformed; source.max_malformed_share allows {limit:.1%}."
     return Verdict(share <= limit, "\n".join([headline, *found["malformed_examples"]]))
+
+
+def _one_currency(run: Run) -> Verdict:
+    currencies = run.cache.record("data_quality").metadata["currencies"]
+    if len(currencies) < 2:
+        return Verdict(True, "The amounts are in one currency.")
+    main, other, *_ = currencies
+    listed = ", ".join(f"{name} ({rows:,} rows)" for name, rows in currencies.items())
+    return Verdict(
+        False,
+        f"The amounts are in several currencies, and cannot be added up: {listed}. Under [source], give what one unit "
+        f'of each is worth, as in exchange_rates = {{ "{other}" = RATE }}; or keep one, with currency = "{main}".',
+    )
 
 
 def _fresh(run: Run) -> Verdict:
@@ -85,14 +98,16 @@ def _usual_volume(run: Run) -> Verdict:
 
 
 def _nothing_odd(run: Run) -> Verdict:
-    warnings = run.cache.record("data_quality").metadata["warnings"]
+    found = run.cache.record("data_quality").metadata
+    warnings = found["warnings"] + [doubt["message"] for doubt in found["doubts"]]
     return Verdict(not warnings, "\n".join(warnings) or "Nothing looks odd.")
 
 
 CHECKS = (
     Check("rows_reconcile", "Rows read = rows kept + rows rejected.", _rows_reconcile),
     Check("few_malformed", "Malformed rows stay under source.max_malformed_share.", _few_malformed),
+    Check("one_currency", "All amounts are in one currency, or have a rate.", _one_currency),
     Check("fresh", "The export is no older than allowed, nor than the published version.", _fresh),
     Check("usual_volume", "The export, and its new part, are not far smaller than usual.", _usual_volume),
-    Check("nothing_odd", "No missing days, likely bots, stray dates or unmapped names.", _nothing_odd, blocking=False),
+    Check("nothing_odd", "No missing days, bots, doubtful ids or unmapped names.", _nothing_odd, blocking=False),
 )

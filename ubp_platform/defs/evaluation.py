@@ -9,7 +9,7 @@ from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.fits import BACKTEST, FINAL_FIT, Fit, log_scores, mlflow_run, prediction_metrics
 from ubp_platform.defs.model_checks import EVALUATION_CHECKS, PREDICTION_CHECKS
 from ubp_platform.defs.models import HOLDOUT
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.progress import log

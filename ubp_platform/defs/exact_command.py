@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import dagster as dg
 
 MODULE = "ubp_platform.definitions"
+PARENT_TAG = "ubp/parent_run"
 _LOCATION_FLAGS = (
     "-m",
     "-f",
@@ -68,7 +69,7 @@ def run_as_child(context: "dg.OpExecutionContext", asset: str, job: "dg.JobDefin
             raise_on_error=False,
             asset_selection=[dg.AssetKey(name) for name in selection],
             run_id=run_id,
-            tags={"ubp/parent_run": context.run_id},
+            tags={PARENT_TAG: context.run_id},
         )
     if not result.success:
         raise dg.Failure(failure_message(result.all_events), {"run": dg.MetadataValue.dagster_run(run_id)}, False)

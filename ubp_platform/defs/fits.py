@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ubp_platform.config import Config
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.evaluation.findings import BASELINES, Findings
 from ubp_platform.files import digest, read_json, remove, write_json
 from ubp_platform.models.names import methods

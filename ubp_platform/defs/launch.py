@@ -7,9 +7,10 @@ from contextlib import contextmanager
 import dagster as dg
 
 from ubp_platform.config import Config
+from ubp_platform.defs.asset import with_upstream
 from ubp_platform.defs.exact_command import prepare_home
 from ubp_platform.defs.messages import QUIET, failure_message
-from ubp_platform.defs.project import all_assets, make_definitions, with_upstream
+from ubp_platform.defs.project import all_assets, make_definitions
 from ubp_platform.defs.published import describe_version
 from ubp_platform.defs.resources import RETRAIN
 from ubp_platform.errors import UbpError

@@ -2,7 +2,7 @@
 
 from ubp_platform.defs.asset import Check, Verdict
 from ubp_platform.defs.data_checks import OTHER_SHOP
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.evaluation.findings import BASELINES, TASK_NAMES, Findings
 from ubp_platform.schema import FINAL
 

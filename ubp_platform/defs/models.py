@@ -10,7 +10,7 @@ from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, asset, renamed
 from ubp_platform.defs.fits import BACKTEST, FINAL_FIT, Fit, Saves, tracked_training, train_network
 from ubp_platform.defs.model_checks import COMPARISON_FILE, compatible
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError
 from ubp_platform.files import content_digest, write_json
 from ubp_platform.models.names import block_names, methods

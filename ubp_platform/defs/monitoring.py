@@ -8,7 +8,7 @@ import polars as pl
 
 from ubp_platform.defs.asset import Asset, Check, Verdict, asset
 from ubp_platform.defs.data_checks import unless_accepted
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.schema import PREDICTION_TABLES

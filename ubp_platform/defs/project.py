@@ -1,26 +1,26 @@
 """The whole project on one page: the asset groups, resources, jobs, schedules and sensors, for given settings."""
 
 from collections.abc import Iterable
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import dagster as dg
 
 from ubp_platform.config import Config
 from ubp_platform.defs import evaluation, models, monitoring, schedules, sources, vectors, warehouse
-from ubp_platform.defs.asset import Asset, to_dagster
+from ubp_platform.defs.asset import Assets, with_sound_lineage, with_upstream
+from ubp_platform.defs.dagster_asset import to_dagster
+from ubp_platform.defs.delivery import DELIVERY, delivery
 from ubp_platform.defs.exact_command import run_as_child
 from ubp_platform.defs.messages import quiet_logger
 from ubp_platform.defs.published import final_embedding
-from ubp_platform.defs.resources import REFRESH, RETRAIN, UPSTREAM, Run, run_resource
+from ubp_platform.defs.resources import DELIVER, REFRESH, RETRAIN, UPSTREAM, run_resource
+from ubp_platform.defs.run import Run
 from ubp_platform.defs.settings import ReadSettings, settings_resource
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.models import load_models
 from ubp_platform.workspace import Workspace
-
-Assets = dict[str, Asset]
 
 
 def all_assets(settings: Config) -> Assets:
@@ -34,7 +34,9 @@ def all_assets(settings: Config) -> Assets:
         *vectors.assets(settings, sql),
         *monitoring.assets(),
     ]
-    return _with_sound_lineage(listed)
+    if settings.outputs and any(each.name == DELIVERY for each in listed):
+        raise UbpError(f"{DELIVERY} is the name of the asset that fills [outputs]. Give your model another.")
+    return with_sound_lineage(listed)
 
 
 def needed_by(run: Run) -> Assets:
@@ -67,6 +69,12 @@ def make_definitions(workspace: Workspace, settings: Config, read: ReadSettings,
         job, found = make_definitions(workspace, run_settings, read).resolve_job_def(UPSTREAM), all_assets(run_settings)
         run_as_child(context, goal, job, list(found) if goal == FINAL else with_upstream(found[goal].upstream, found))
 
+    def deliver(context: dg.OpExecutionContext) -> None:
+        run_settings = context.resources.run.settings
+        if run_settings.outputs:
+            job = make_definitions(workspace, run_settings, read).resolve_job_def(DELIVER)
+            run_as_child(context, DELIVERY, job, [DELIVERY])
+
     def model(context: dg.AssetExecutionContext, run: Run) -> Metadata:
         if run.refreshed:
             return evaluation.published_model.materialize(run)
@@ -77,20 +85,24 @@ def make_definitions(workspace: Workspace, settings: Config, read: ReadSettings,
     def job(name: str, description: str, selected: Iterable[str]) -> Any:
         return dg.define_asset_job(name, dg.AssetSelection.assets(*selected), description=description)
 
-    retrain = job(RETRAIN, "Train, check and publish.", [*assets, FINAL])
+    last = [FINAL, DELIVERY] if settings.outputs else [FINAL]
+    retrain = job(RETRAIN, "Train, check and publish.", [*assets, *last])
     applied = [name for name, each in assets.items() if not each.is_training]
-    refresh = job(REFRESH, "Embed today's data with the published model.", [*applied, FINAL])
+    refresh = job(REFRESH, "Embed today's data with the published model.", [*applied, *last])
+    jobs = [retrain, refresh, job(UPSTREAM, f"All that {FINAL} needs.", assets)]
+    jobs += [job(DELIVER, "Deliver the current version to the outputs.", [DELIVERY])] if settings.outputs else []
     return dg.Definitions(
         assets=[
             *(to_dagster(each, model if name == "model" else None) for name, each in assets.items()),
-            final_embedding(leaves, needed_by, build),
+            final_embedding(leaves, needed_by, build, deliver),
+            *([delivery] if settings.outputs else []),
         ],
         resources={
             "settings": settings_resource(read),
             "run": run_resource(workspace, assets_for),
             "io_manager": dg.mem_io_manager,
         },
-        jobs=[retrain, refresh, job(UPSTREAM, f"All that {FINAL} needs.", assets)],
+        jobs=jobs,
         schedules=[
             schedules.schedule("nightly_refresh", settings.schedule.refresh, refresh, settings.schedule),
             schedules.schedule("weekly_retrain", settings.schedule.retrain, retrain, settings.schedule),
@@ -99,27 +111,3 @@ def make_definitions(workspace: Workspace, settings: Config, read: ReadSettings,
         executor=dg.in_process_executor,  # a process for each step would cost minutes
         loggers={"console": dg.colored_console_logger, "quiet": quiet_logger},
     )
-
-
-def with_upstream(names: Iterable[str], assets: Assets) -> list[str]:
-    found = set(names)
-    while more := {each for name in found for each in assets[name].upstream if each in assets} - found:
-        found |= more
-    return [name for name in assets if name in found]
-
-
-def _with_sound_lineage(listed: list[Asset]) -> Assets:
-    """By name, each after those that it reads. A user's SQL can break that."""
-    assets = {each.name: each for each in listed}
-    for each in listed:
-        if assets[each.name] is not each or each.name == FINAL:
-            raise UbpError(f"{each.name} is the name of a built-in asset. Give your model or table another.")
-        if unknown := [name for name in each.upstream if name not in assets]:
-            raise UbpError(
-                f"The model {each.name} has ref('{unknown[0]}'), but no such table is built before publishing."
-            )
-    try:
-        order = TopologicalSorter({name: each.upstream for name, each in assets.items()}).static_order()
-        return {name: assets[name] for name in order}
-    except CycleError as error:
-        raise UbpError(f"The SQL models refer to each other in a circle: {' -> '.join(error.args[1])}.") from error

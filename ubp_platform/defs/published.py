@@ -7,9 +7,10 @@ from typing import Any
 import dagster as dg
 import numpy as np
 
-from ubp_platform.defs.asset import Asset, shown
+from ubp_platform.defs.asset import Asset, Assets
+from ubp_platform.defs.dagster_asset import shown
 from ubp_platform.defs.messages import plain_failure, sent_to
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.progress import log
@@ -20,10 +21,14 @@ from ubp_platform.store.versions import Version, require_current
 CODE_VERSION = "1"
 
 
+Child = Callable[[dg.OpExecutionContext], None]
+
+
 def final_embedding(
-    upstream: list[str], needed: Callable[[Run], dict[str, Asset]], build: Callable[[dg.OpExecutionContext], None]
+    upstream: list[str], needed: Callable[[Run], Assets], build: Child, deliver: Child
 ) -> dg.AssetsDefinition:
-    """`needed` gives every asset that a run's publish rests on, and `build` has them built by a child run."""
+    """`needed` gives every asset that a run's publish rests on. Where this asset is selected alone, child runs
+    `build` those before it, and `deliver` after it."""
 
     @dg.op(ins={name: dg.In(dg.Nothing) for name in upstream}, out=dg.Out(dg.Nothing), required_resource_keys={"run"})
     def build_upstream(context: dg.OpExecutionContext) -> None:
@@ -44,6 +49,8 @@ def final_embedding(
             result = dg.Output(None, "result", metadata, data_version=dg.DataVersion(version.manifest["content"]))
         yield result
         yield _complete(version, run.cache.record("snapshots").metadata["rows"])
+        if context.run.asset_selection == {dg.AssetKey(FINAL)}:
+            deliver(context)
 
     check = dg.AssetCheckSpec("complete", asset=FINAL, description="The published files hold every client's vector.")
 

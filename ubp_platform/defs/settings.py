@@ -28,12 +28,13 @@ def _schema(kind: Any, name: str = "Settings") -> Any:
     if origin is Annotated:
         return _schema(arguments[0], name)
     if origin in (Union, UnionType):
-        return dg.Noneable(_schema(next(each for each in arguments if each is not NoneType), name))
+        kinds = [each for each in arguments if each is not NoneType]
+        return dg.Noneable(_schema(kinds[0], name)) if len(kinds) == 1 else dg.Any
     if origin is Literal and isinstance(arguments[0], str):
         return dg.Enum(name, list(map(dg.EnumValue, arguments)))
     if origin is Literal:
         return int
-    if origin is list:
+    if origin in (list, tuple):
         return [_schema(arguments[0], name)]
     if origin is dict:
         return dg.Map(str, _schema(arguments[1], name))

@@ -5,7 +5,7 @@ from typing import Any
 
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.files import digest
 from ubp_platform.sources import staging
 from ubp_platform.store.cache import Metadata
@@ -21,8 +21,7 @@ def _staged(name: str, description: str, model: SqlModel | None) -> Asset:
         return staging.stages(run.settings.source)[name].write(run.events, run.workspace.forgotten(), out)
 
     def files(run: Run) -> Any:
-        stamps = [staging.file_stamp(file) for file in staging.source_files(name, run.settings.source)]
-        return stamps, run.workspace.forgotten()
+        return staging.source_stamps(name, run.settings.source, run.id), run.workspace.forgotten()
 
     code_version = digest(staging.READERS_VERSION, model and model.sql)[:8]
     return Asset(

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.defs.asset import Asset, Check, Verdict
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.features.dataset import aligned
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.tables import files_of

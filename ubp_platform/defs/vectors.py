@@ -8,7 +8,7 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, asset
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.defs.vector_checks import checked, feature_values, published_values
 from ubp_platform.models.names import block_names
 from ubp_platform.schema import EMBEDDING_WIDTH, KEYS, PREDICTED_TASKS, PREDICTION_TABLES

@@ -9,7 +9,7 @@ import duckdb
 from ubp_platform.config import Config
 from ubp_platform.defs import data_checks
 from ubp_platform.defs.asset import Asset, asset
-from ubp_platform.defs.resources import Run
+from ubp_platform.defs.run import Run
 from ubp_platform.defs.vector_checks import checked, feature_values
 from ubp_platform.features.history import History
 from ubp_platform.files import digest, write_json
@@ -78,7 +78,7 @@ def timeline(run: Run, out: Path, daily_counts: Path, stg_events: Path) -> Metad
     return {name: str(day) for name, day in asdict(found).items()}
 
 
-@asset("warehouse", reads=ACCOUNTED_TABLES, settings=("source", "time"), checks=data_checks.CHECKS)
+@asset("warehouse", reads=ACCOUNTED_TABLES, settings=("source", "time"), checks=data_checks.CHECKS, code_version="2")
 def data_quality(run: Run, out: Path, timeline: Path) -> Metadata:
     """What became of every source row, and what looks wrong with the log."""
     summary = summarise(run.events, run.events.timeline)
@@ -86,7 +86,13 @@ def data_quality(run: Run, out: Path, timeline: Path) -> Metadata:
     return summary
 
 
-@asset("features", reads=(*HISTORY_REFS, *_READ_BY_MODELS), after=("data_changes",), stands_for_inputs=True)
+@asset(
+    "features",
+    reads=(*HISTORY_REFS, *_READ_BY_MODELS),
+    after=("data_changes",),
+    stands_for_inputs=True,
+    code_version="2",
+)
 def history(run: Run, out: Path) -> None:
     """Every client's events as memory-mapped arrays, which the models slice at any cut-off."""
     History.write(run.events, out)

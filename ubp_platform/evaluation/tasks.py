@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.features.labels import Labels
-from ubp_platform.schema import TASKS
+from ubp_platform.schema import ORDER_EVENTS, TASKS
 from ubp_platform.warehouse.engine import Warehouse
 
 Result = TypeVar("Result")
@@ -78,7 +78,7 @@ class Holdout:
     @classmethod
     def read(cls, warehouse: Warehouse) -> "Holdout":
         tables = (warehouse.read(f"holdout_{name}") for name in ("snapshots", "labels", "candidates"))
-        has_only_orders = (warehouse.read("event_counts")["event_type"] == "purchase").all()
+        has_only_orders = warehouse.read("event_counts")["event_type"].is_in(ORDER_EVENTS).all()
         return replace(cls.of(next(tables), Labels(*tables)), has_only_orders=has_only_orders)
 
     @classmethod

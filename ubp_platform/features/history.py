@@ -38,7 +38,9 @@ class History:
     kind: np.ndarray
     item: np.ndarray
     amount: np.ndarray  # of money; 0 where it is not known
-    basket_start: np.ndarray  # the first event of each run with one client, time and kind; then the number of events
+    basket_start: (
+        np.ndarray
+    )  # the first event of each run with one client, time, kind and order; then the number of events
     event_types: list[str]
 
     @staticmethod
@@ -57,9 +59,9 @@ class History:
             append("kind", kind)
             append("item", rows["item_index"].to_numpy())
             append("amount", rows["amount"].to_numpy())
-            append(
-                "basket_start", written + np.flatnonzero(np.r_[True, (key[1:] != key[:-1]) | (kind[1:] != kind[:-1])])
-            )
+            basket = [key, kind, *([rows["basket"].to_numpy()] if "basket" in rows.columns else [])]
+            opens = np.any([part[1:] != part[:-1] for part in basket], 0)
+            append("basket_start", written + np.flatnonzero(np.r_[True, opens]))
             written += len(rows)
         if not written:
             raise UbpError("None of the clients to embed has an event. Do their ids match those in the log?")
@@ -88,11 +90,14 @@ class History:
     def decayed_counts(
         self, clients: np.ndarray, cutoff: int, half_life_days: float, items: int, event_type: str | None = None
     ) -> sparse.csr_array:
-        """Clients by items: each event before the cut-off counts a half for every half-life of its age."""
+        """Clients by items: each event before the cut-off counts a half for every half-life of its age.
+
+        Without an `event_type`, every sign of interest counts, which a return is not.
+        """
         starts = self.position(clients)
         lengths = self.position(clients, cutoff) - starts
         events = ranges(starts, lengths)
         weights = np.exp2((self.second(events) - cutoff).astype(np.float32) / (half_life_days * SECONDS_PER_DAY))
-        if event_type:
-            weights *= np.equal(self.event_types, event_type)[self.kind[events]]
+        is_counted = np.equal(self.event_types, event_type) if event_type else np.not_equal(self.event_types, "return")
+        weights *= is_counted[self.kind[events]]
         return sparse.csr_array((weights, self.item[events], np.r_[0, np.cumsum(lengths)]), (len(clients), items))

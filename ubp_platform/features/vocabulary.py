@@ -1,6 +1,6 @@
 """What a model knows of a shop's products, pages, prices and labels before any network trains."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -39,6 +39,11 @@ class Vocabulary:
         cleaning = upstream({"events", "products", "snapshots"}, events.models)
         trained_with = self.sql(settings) if any(model.is_own for model in events.models.values()) else self.own_sql
         features = {name: model for name, model in trained_with.items() if name not in cleaning}
+        if "return" in events.read("event_counts")["event_type"] and "return" not in self.item_vectors.event_types:
+            # Networks that never met a return would take one for a sign of interest.
+            sequences = features.get("sequences", events.models["sequences"])
+            sql = f"from (\n{sequences.sql}\n) where event_type != 'return' order by all"
+            features["sequences"] = replace(sequences, sql=sql)
         data = Dataset(events.replacing(self.tables, features), settings)
         data.item_vectors, data.candidates = self.item_vectors, self.candidates
         return data

@@ -119,7 +119,7 @@ def fit(events: Warehouse, until: date, settings: Config) -> Model:
 
 def describe(settings: Config, fitted_until: date, folder: Path) -> None:
     """Write `model.json`. Settings that do not shape a model are left out, since some may hold a password."""
-    operations = {"checks", "schedule", "publish", "tracking", "compute", "sql", "tasks"}
+    operations = {"checks", "schedule", "publish", "outputs", "tracking", "compute", "sql", "tasks"}
     stored = settings.model_dump(mode="json", exclude=operations)
     write_json(folder / "model.json", {"fitted_until": fitted_until, "settings": stored})
 

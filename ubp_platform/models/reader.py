@@ -18,11 +18,12 @@ from ubp_platform.models.history_encoder import HistoryShape
 from ubp_platform.models.layers import SequenceShape
 from ubp_platform.models.named import activity_vectors
 from ubp_platform.models.tokens import Spans, Tokenizer, id_counts
+from ubp_platform.schema import ORDER_EVENTS
 from ubp_platform.timeline import SECONDS_PER_DAY
 
 DECAYS = ((10, 50), (112, np.inf))  # of the recent bag and the lifelong one: half-life and reach, in days
 FAINT = 0.05  # the squared length below which a bag fades away, and is no longer scaled up to length 1
-BROWSING_TARGET = 0.3  # how much an event in the horizon counts if it is not a purchase
+TARGETS, BROWSING_TARGET = {"purchase": 1, "return": 0}, 0.3  # how much an event in the horizon counts
 
 
 class HistoryReader:
@@ -38,7 +39,7 @@ class HistoryReader:
         self.item_keys = (data.item_places["product"] + (data.item_places["url"] + 2) * 65_537).astype(np.uint32)
         # Purchases have bags of their own, or views would drown them.
         self.groups = [self.is_purchase]
-        if browsing := [name for name in data.item_vectors.event_types if name != "purchase"]:
+        if browsing := [name for name in data.item_vectors.event_types if name not in ORDER_EVENTS]:
             self.groups.append(np.isin(data.history.event_types, browsing))
 
     @cached_property
@@ -64,7 +65,8 @@ class HistoryReader:
 
     def choices(self, future: Spans) -> Choices:
         owners, events = _events(future)
-        weights = np.where(self.is_purchase, 1, BROWSING_TARGET).astype(np.float32)[self.history.kind[events]]
+        of_kind = [TARGETS.get(name, BROWSING_TARGET) for name in self.history.event_types]
+        weights = np.array(of_kind, np.float32)[self.history.kind[events]]
         met = self._matrix(weights, owners, events, len(future.end)) @ self.tokenizer.ids_of
         ids = np.unique(met.indices).astype(np.int64)
         targets = torch.from_numpy(met[:, ids].toarray()).clamp(max=1)

@@ -11,6 +11,7 @@ import polars as pl
 
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest, read_json, replacing, write_json
+from ubp_platform.schema import ORDER_EVENTS
 from ubp_platform.sources.quality import missing_days
 from ubp_platform.timeline import DAY, window_end
 from ubp_platform.warehouse.engine import Warehouse
@@ -106,10 +107,12 @@ def report(workspace: Workspace, name: str, events: Warehouse, as_of: date) -> d
         raise UbpError(f"The campaign {name} started on {start}, and the data begins on {events.timeline.first_day}.")
     if members["group"].n_unique() < 2:
         raise UbpError(f"Every customer in one group of the campaign {name} has been forgotten.")
-    purchases = events.scan("events").filter(
-        pl.col("occurred_at").is_between(start, end, "left"), event_type="purchase"
+    lines = events.scan("events").filter(
+        pl.col("occurred_at").is_between(start, end, "left"), pl.col("event_type").is_in(ORDER_EVENTS)
     )
-    totals = purchases.group_by(pl.col("client_id").cast(pl.String)).agg(spend=pl.col("amount").cast(pl.Float64).sum())
+    totals = lines.group_by(pl.col("client_id").cast(pl.String)).agg(
+        spend=pl.col("amount").cast(pl.Float64).sum(), bought=(pl.col("event_type") == "purchase").any()
+    )
     rows = members.join(totals.collect(), "client_id", "left", maintain_order="left")
     is_mailed, spend = (rows["group"] == "mailed").to_numpy(), rows["spend"].fill_null(0).to_numpy()
     has_amounts = spend.any() and not events.config.source.challenge
@@ -118,7 +121,7 @@ def report(workspace: Workspace, name: str, events: Warehouse, as_of: date) -> d
         "control": int((~is_mailed).sum()),
         "days_seen": (end - start).days,
         "missing_days": [str(day) for day in missing_days(events, start, end)],
-        "purchase_rate": rate_lift(rows["spend"].is_not_null().to_numpy(), is_mailed),
+        "purchase_rate": rate_lift(rows["bought"].fill_null(False).to_numpy(), is_mailed),
         "spend": spend_lift(spend, is_mailed) if has_amounts else None,
     }
 

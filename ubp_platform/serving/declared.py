@@ -15,7 +15,8 @@ from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.predictor.visits import PURCHASE, events_before
-from ubp_platform.schema import EVENT_NAMES
+from ubp_platform.schema import EVENT_NAMES, ORDER_EVENTS
+from ubp_platform.sources.ids import respell
 from ubp_platform.timeline import SECONDS_PER_DAY
 
 PAST_WINDOWS = (1, 4, 16)
@@ -23,6 +24,7 @@ PAST_WINDOWS = (1, 4, 16)
 
 class DeclaredTask:
     def __init__(self, shop: Shop, task: OwnTask) -> None:
+        task = task.model_copy(update={"products": respell(task.products, shop.data.config.source.product_ids)})
         self.shop, self.task, items = shop, task, shop.data.items
         for kind, wanted in (("product", task.products), ("category", task.categories)):
             if unknown := set(wanted) - set(items[kind].filter(items[kind].is_in(wanted))):
@@ -37,13 +39,16 @@ class DeclaredTask:
         self._label_facts = lru_cache(1)(lambda market: market.describe(members))
 
     def daily(self, clients: pl.DataFrame) -> sparse.csr_array:
-        """Clients by the shop's days: what the task measures."""
+        """Clients by the shop's days: what the task measures. The amount of purchases is net of returns."""
         history, calendar = self.shop.data.history, self.shop.calendar
         rows, events = events_before(history, clients["client_index"].to_numpy(), calendar.open_dates[-1])
-        is_of_type = np.equal(history.event_types, EVENT_NAMES.get(self.task.event, self.task.event))
+        event_type = EVENT_NAMES.get(self.task.event, self.task.event)
+        is_net = (event_type, self.task.measure) == ("purchase", "amount")
+        is_of_type = np.isin(history.event_types, ORDER_EVENTS if is_net else event_type)
         kept = is_of_type[history.kind[events]] & self.counts[history.item[events]]
         rows, events = rows[kept], events[kept]
         values = history.amount[events].astype(float) if self.task.measure == "amount" else np.ones(len(events))
+        values = abs(values) if event_type == "return" else values
         days = calendar.days(history.second(events) // SECONDS_PER_DAY).clip(0)
         return sparse.csr_array((values, (rows, days)), (len(clients), calendar.today))
 

@@ -66,7 +66,7 @@ def _declared(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
     return Examples(
         pl.concat(snapshots),
         joined(features),
-        (targets > 0).astype(float) if is_binary else targets,
+        (targets > 0).astype(float) if is_binary else targets.clip(0),
         "binary" if is_binary else "numeric",
         today=at(shop.today)[1],
     )

@@ -87,17 +87,19 @@ def _written(rows: pl.DataFrame, source: Source, folder: Path) -> list[EventTabl
         tables = [challenge_table(Path(f"{name}.parquet"), kind) for name, kind in CHALLENGE_TABLES.items()]
     else:
         tables = layout(source).events
-    named = {table.path.stem: table for table in tables}
+    named = {
+        table.table if isinstance(table.path, str) and table.table else Path(table.path).stem: table for table in tables
+    }
     if len({table.model_copy(update={"path": folder}) for table in tables}) == 1:
-        parts = {tables[0].path.stem: rows}
+        parts = {next(iter(named)): rows}
     elif TABLE_COLUMN in rows.columns and set(rows[TABLE_COLUMN]) <= set(named):
         parts = {name: part for (name,), part in rows.group_by(TABLE_COLUMN)}
     else:
         raise UbpError(
             f"The source has several tables. Name each row's in a column {TABLE_COLUMN}: {', '.join(named)}."
         )
-    written = []
+    written, alone = [], {"table": None, "sql": None, "new_rows_by": None, "join": ()}  # a frame is joined already
     for number, (name, part) in enumerate(parts.items()):
         part.write_parquet(file := folder / f"frame_{number}.parquet")
-        written.append(named[name].model_copy(update={"path": file, "table": None}))
+        written.append(named[name].model_copy(update={"path": file} | alone))
     return written

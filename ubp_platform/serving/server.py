@@ -6,6 +6,7 @@ from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import polars as pl
@@ -23,11 +24,10 @@ from ubp_platform.serving.heads import Embedder, Head
 from ubp_platform.serving.ranking import block_scorer, top_products
 from ubp_platform.serving.recommender import Recommender, Shelf
 from ubp_platform.serving.recommender_scores import score_recommender
-from ubp_platform.sources.readers import find_files
-from ubp_platform.sources.staging import file_stamp
+from ubp_platform.sources.pieces import pieces_of
 from ubp_platform.warehouse.engine import Warehouse
 
-HEADS_VERSION = "4"  # raise it when the same inputs would give another head
+HEADS_VERSION = "5"  # raise it when the same inputs would give another head
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Server:
             horizon_days = task.horizon_days or self.manifest["horizon_days"]
             Head.fit(self.shop, task, horizon_days, self.manifest["model_version"], embedders).save(folder)
 
-        files = list(map(file_stamp, find_files(task.labels.path))) if task.labels else []
+        files = [piece.stamp or uuid4() for piece in pieces_of(task.labels)] if task.labels else []
         kept_as = f"_backtest_{name}" if embeds and not task.labels else name
         return Head.load(self._kept(kept_as, [task.model_dump(), files, self.events_digest, str(self.as_of)], fit))
 

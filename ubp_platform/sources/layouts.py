@@ -46,7 +46,7 @@ def describe_source(source: Source) -> str:
         return "Complete Journey (84.51°), the demo log"
     if source.challenge:
         return source.challenge.name + (" (a simulated log)" if is_simulated(source.challenge) else "")
-    return ", ".join(table.path.name for table in source.events)
+    return ", ".join(table.label for table in source.events)
 
 
 def is_simulated(folder: Path | None) -> bool:

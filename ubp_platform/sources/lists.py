@@ -6,9 +6,11 @@ import polars as pl
 
 from ubp_platform.config.source import EventTable, Table
 from ubp_platform.errors import UbpError
-from ubp_platform.sources.mapping import as_text, cell_types, open_source
-from ubp_platform.sources.readers import find_files, open_rows, plain_name
-from ubp_platform.sources.recognition import HEADER_WORDS, named_as
+from ubp_platform.sources.column_names import HEADER_WORDS, named_as
+from ubp_platform.sources.pieces import pieces_of
+from ubp_platform.sources.readers import file_format, open_sheet
+from ubp_platform.sources.readers.sheet import plain_name
+from ubp_platform.sources.staging import open_whole
 from ubp_platform.warehouse.engine import Warehouse, connect
 from ubp_platform.warehouse.models import render_text
 
@@ -42,23 +44,21 @@ def read_in_stock(table: Table) -> list[str]:
 def read_list(table: Table, role: str) -> pl.DataFrame:
     """As text: the column `client_id` or `product_id`, by any usual name, and the others. Or ids, one to a line."""
     parts = [pl.DataFrame(schema={role: pl.String})]
-    for file in find_files(table.path):
-        with connect() as connection, open_rows(connection, file, table, [role, *HEADER_WORDS]) as names:
-            if not names:
+    for piece in pieces_of(table):
+        with connect() as connection, open_sheet(connection, piece, table, [role, *HEADER_WORDS]) as sheet:
+            if not (names := sheet.names):
                 continue
             named = [name for name in names if plain_name(name) == plain_name(role)] or named_as(role, names)
             named = named or [name for name in names if plain_name(name) == "id"]
             if len(named) != 1 and len(names) > 1:
                 raise UbpError(
-                    f"{file} needs one column named {role}. Its columns are {', '.join(map(repr, names[:30]))}."
+                    f"{piece.name} needs one column named {role}. Its columns are {', '.join(map(repr, names[:30]))}."
                 )
-            broken = connection.sql("select source_row, broken_line from file_rows where broken_line is not null")
-            if first := min(broken.fetchall(), default=None):
-                raise UbpError(f"{file}, line {first[0]}: its cells do not match the header: {first[1]!r}")
-            cells = dict(zip(names, (as_text(*cell) for cell in cell_types(connection).items()), strict=True))
+            sheet.refuse_broken_lines()
+            cells = dict(zip(names, sheet.texts().values(), strict=True))
             cells = {role: cells.pop((named or names)[0])} | {name: cell for name, cell in cells.items() if name}
             rows = connection.sql(f"select {', '.join(cells.values())} from file_rows order by source_row").fetchall()
-            header = [] if named or file.suffix == ".parquet" else [(names[0],)]  # a bare list has none
+            header = [] if named or file_format(piece.name) == "parquet" else [(names[0],)]  # a bare list has none
             parts.append(pl.DataFrame(header + rows, dict.fromkeys(cells, pl.String), orient="row"))
     return pl.concat(parts, how="diagonal").drop_nulls(role)
 
@@ -68,16 +68,19 @@ def read_labels(warehouse: Warehouse, table: Table) -> pl.DataFrame:
     mapped = EventTable(**table.model_dump(), client_id="client_id", timestamp="as_of", amount="label")
     sql = render_text("""
         {% from 'macros/parsing.sql' import local_time, number %}
-        select source_row, client_id, ({{ local_time('source.timestamp', 'source.date_order') }})::date as cutoff,
+        select source_row, client_id::varchar as client_id,
+            ({{ local_time('source.timestamp', 'source.date_order') }})::date as cutoff,
             amount as label, ({{ number('source.amount', 'source.decimal') }})::double as number
         from source order by source_row
     """)
     parts = []
-    for file in find_files(table.path):
-        with warehouse.connect() as connection, open_source(connection, file, mapped, "varchar"):
+    for piece in pieces_of(table):
+        with open_whole(warehouse, piece, mapped) as (connection, _):
             rows = connection.sql(sql).pl()
         if len(wrong := rows.filter(pl.any_horizontal(pl.col("client_id", "cutoff", "label").is_null()))):
-            raise UbpError(f"{file}, row {wrong['source_row'][0]}: it needs a client_id, a date as as_of, and a label.")
+            raise UbpError(
+                f"{piece.name}, row {wrong['source_row'][0]}: it needs a client_id, a date as as_of, and a label."
+            )
         parts.append(rows.drop("source_row"))
     labels = pl.concat(parts).unique()
     if labels.is_empty() or labels.select("client_id", "cutoff").is_duplicated().any():

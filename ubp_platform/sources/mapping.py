@@ -1,106 +1,138 @@
-"""Presenting a file under our column names, as the relation `source` that the staging models read."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+"""Presenting a sheet under our column names, as the relation `source` that the staging models read."""
 
 import duckdb
 
-from ubp_platform.config.source import EventTable, Table
-from ubp_platform.errors import UbpError
-from ubp_platform.sources import notation
-from ubp_platform.sources.readers import file_format, open_rows, plain_name
+from ubp_platform.config.source import EventTable, Source, Table
+from ubp_platform.sources import notation, orders, zones
+from ubp_platform.sources.ids import respelt
+from ubp_platform.sources.joins import UNMATCHED, Lookup, joined
+from ubp_platform.sources.layouts import id_type
+from ubp_platform.sources.nested import with_fields
+from ubp_platform.sources.readers.sheet import Sheet
 from ubp_platform.warehouse.models import identifier, literal
 
 ID_ROLES = ("client_id", "product_id", "url")
 NUMBER_ROLES = ("price", "amount", "quantity")
-TEXT_ROLES = ("timestamp", "time_of_day", "event", "category", "name", "query")
-_SPACES = ("chr(32)", "chr(9)", "chr(160)")
-FLOAT_TYPES = ("DOUBLE", "FLOAT", "DECIMAL")
+TEXT_ROLES = ("timestamp", "event", "order_id", "category", "name", "currency", "query")
+NULL = "null::varchar"
 
 
-def as_text(cell: str, sql_type: str) -> str:
-    """A cell as trimmed text, or null if blank. A whole number that was stored as a float loses its `.0`."""
-    if sql_type.startswith(FLOAT_TYPES):
-        return rf"nullif(regexp_replace({cell}::varchar, '\.0+$', ''), 'nan')"
-    text = f"{cell}::varchar"
-    # Trimming is slow, and seldom needed.
-    is_tidy = f"unicode({text}) between 33 and 126" + "".join(f" and not suffix({text}, {end})" for end in _SPACES)
-    return f"if({is_tidy}, {text}, nullif(trim({text}, {' || '.join(_SPACES)}), ''))"
-
-
-def holds_real_numbers(file: Path) -> bool:
-    """Such a file's numbers reach us as text with a decimal point, whatever the user's locale."""
-    return file_format(file) in ("xlsx", "jsonl", "ndjson", "parquet", "duckdb", "db")
-
-
-def cell_types(connection: duckdb.DuckDBPyConnection) -> dict[str, str]:
-    rows = connection.sql("from file_rows")
-    return {cell: str(sql_type) for cell, sql_type in zip(rows.columns[2:], rows.types[2:], strict=True)}
-
-
-@contextmanager
-def open_source(
-    connection: duckdb.DuckDBPyConnection, file: Path, table: Table, id_type: str, other_columns: bool = False
-) -> Iterator[list[str]]:
+def create_source(
+    sheet: Sheet, table: Table, source: Source, lookups: list[Lookup] | None = None, other_columns: bool = False
+) -> list[str]:
     """Create `source`: every role as a column, null where it is not mapped, and the file's notation.
 
-    With `other_columns`, the unmapped columns come along as text, and their names are yielded.
+    With `other_columns`, the unmapped columns come along as text, and their names are returned.
     """
-    with open_rows(connection, file, table, table.columns().values()) as names:
-        types = cell_types(connection)
-        mapped = {role: _cell(file, names, role, column) for role, column in table.columns().items() if names}
-        text = {role: as_text(cell, types[cell]) for role, cell in mapped.items()}
-        values = {role: text.get(role, "null::varchar") for role in (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES)}
-        for role in ID_ROLES:
-            exact = role in mapped and types[mapped[role]].lower() == id_type == "bigint"
-            values[role] = mapped[role] if exact else f"{values[role]}::{id_type}"
-        if "time_of_day" in text:
-            day = rf"regexp_replace({text['timestamp']}, ' 00:00:00$', '')"
-            clock = rf"regexp_replace({text['time_of_day']}, '^1899-\S+ ', '')"  # Excel dates a time to its epoch
-            values["timestamp"] = f"concat_ws(' ', {day}, {clock})"
-        if isinstance(table, EventTable) and not table.event:
-            values["event"] = literal(table.event_type)
-        others = {
-            name: cell
-            for name, cell in zip(names, types, strict=True)
-            if other_columns and name and cell not in mapped.values()
-        }
+    own_cells = list(sheet.types())
+    if sheet.names:
+        wanted = [*table.columns().values(), *(lookup.join.on for lookup in lookups or [])]
+        sheet = joined(with_fields(sheet, wanted), lookups or [])
+    types, texts = sheet.types(), sheet.texts()
+    cells = {role: sheet.cell(column, role) for role, column in table.columns().items() if sheet.names}
+    others = {
+        name: cell
+        for name, cell in zip(sheet.names, own_cells, strict=False)
+        if other_columns and name and cell not in cells.values()
+    }
+    ids_as, text = id_type(source), {role: texts[cell] for role, cell in cells.items()}
+    text |= {
+        role: cells[role] for role in ID_ROLES if role in cells and types[cells[role]].lower() == ids_as == "bigint"
+    }
 
-        def written(cells: list[str]) -> duckdb.DuckDBPyRelation:
-            texts = [as_text(cell, "VARCHAR") for cell in cells if types[cell] == "VARCHAR"]
-            selects = [f"select {text} as value from file_rows" for text in texts]
-            return connection.sql(" union all ".join(selects) or "select null::varchar as value")
+    def written(roles: tuple[str, ...], *more: str) -> duckdb.DuckDBPyRelation:
+        chosen = [cell for cell in (*map(cells.get, roles), *more) if cell and types[cell] == "VARCHAR"]
+        selects = [f"select distinct {cell} as value from {sheet.view}" for cell in chosen]
+        return notation.tidied(sheet.connection.sql(" union all ".join(selects) or f"select {NULL} as value"))
 
-        numbers = [mapped[role] for role in NUMBER_ROLES if role in mapped] + list(others.values())
-        default = "." if holds_real_numbers(file) else None
-        decimal = table.decimal or notation.decimal_mark(written(numbers), str(file), default)
-        dates = [mapped["timestamp"]] if "timestamp" in mapped else []
-        date_order = table.date_order or notation.date_order(written(dates), str(file))
-
-        columns = [f"{value} as {role}" for role, value in values.items()]
-        columns += [f"{as_text(cell, types[cell])} as {identifier('other:' + name)}" for name, cell in others.items()]
-        filled = [
-            f"{cell if types[cell] == 'BIGINT' else as_text(cell, types[cell])} is not null"
-            for cell in (*mapped.values(), *types)
-        ]
-        connection.sql(f"""
-            create temp view source as
-            select {literal(file.name)} as source_file, source_row, broken_line, {", ".join(columns)},
-                {literal(decimal)} as decimal, {literal(date_order)} as date_order
-            from file_rows
-            where case {" ".join(f"when {test} then true" for test in [*filled, "broken_line is not null"])} end
-        """)
-        yield list(others)
-
-
-def _cell(file: Path, names: list[str], role: str, column: str) -> str:
-    matches = [index for index, name in enumerate(names) if name == column.strip()] or [
-        index for index, name in enumerate(names) if plain_name(name) == plain_name(column)
+    default = "." if sheet.has_real_numbers else None
+    decimal = table.decimal or notation.decimal_mark(written(NUMBER_ROLES, *others.values()), sheet.where, default)
+    date_order = table.date_order or notation.date_order(written(("timestamp",)), sheet.where)
+    unmatched = [cell for name, cell in zip(sheet.names, types, strict=True) if name.startswith(UNMATCHED)]
+    columns = {role: text.get(role, NULL) for role in (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day")} | {
+        "event": literal(table.event_type)
+        if isinstance(table, EventTable) and not table.event
+        else text.get("event", NULL),
+        "cancelled_as": _cancelled_as(sheet, text, table, source),
+        "unmatched": f"coalesce({', '.join([*unmatched, NULL])})",
+        **{identifier(f"other:{name}"): texts[cell] for name, cell in others.items()},
+    }
+    filled = [
+        f"{cell if types[cell] == 'BIGINT' else texts[cell]} is not null" for cell in (*cells.values(), *own_cells)
     ]
-    if len(matches) != 1:
-        problem = "more than one column" if matches else "no column"
-        found = ", ".join(repr(name[:40]) for name in names[:30])
-        hint = ' If it is UTF-16 text, set encoding = "utf-16".' if "\0" in "".join(names) else ""
-        raise UbpError(f"{file} has {problem} '{column}', which is set as {role}. Its columns are {found}.{hint}")
-    return f"c{matches[0]}"
+    rows = f"""
+        select source_row, broken_line, {", ".join(f"{sql} as {name}" for name, sql in columns.items())}
+        from {sheet.view}
+        where case {" ".join(f"when {test} then true" for test in [*filled, "broken_line is not null"])} end
+    """
+    rows = f"select * exclude (time_of_day) replace ({_timestamp(text)} as timestamp) from ({rows})"
+    if isinstance(table, EventTable):
+        rows = orders.with_order_fields(rows) if "order_id" in text and _has_gaps(sheet, cells) else rows
+        rows = _with_names_for_blank_products(rows) if source.name_stands_in and "name" in text else rows
+    ids = {
+        "client_id": respelt("client_id", source.client_ids),
+        "product_id": respelt("product_id", source.product_ids),
+    }
+    final = {role: f"{ids.get(role, role)}::{ids_as}" for role in ID_ROLES}
+    final |= {role: notation.with_plain_digits(role) for role in NUMBER_ROLES}
+    final["timestamp"] = f"if(timestamp like '20__-__-__ __:__:__', timestamp, {_plain_time(source)})"
+    sheet.connection.sql(f"""
+        create temp view source as
+        select * replace ({", ".join(f"{sql} as {role}" for role, sql in final.items())}),
+            {literal(sheet.where.rpartition("/")[2])} as source_file,
+            {literal(decimal)} as decimal, {literal(date_order)} as date_order,
+            {", ".join(f"{literal(table.columns().get(role))} as {role}_column" for role in NUMBER_ROLES)}
+        from ({rows})
+    """)
+    return list(others)
+
+
+def _timestamp(text: dict[str, str]) -> str:
+    if "time_of_day" not in text:
+        return "timestamp"
+    clock = r"regexp_replace(time_of_day, '^1899-\S+ ', '')"  # Excel dates a time to its epoch
+    return f"nullif(concat_ws(' ', regexp_replace(timestamp, ' 00:00:00$', ''), {clock}), '')"
+
+
+def _plain_time(source: Source) -> str:
+    with_digits = notation.with_plain_digits("timestamp")
+    has_letters = "regexp_matches(timestamp, ' [A-Z]')"
+    return f"if({has_letters}, {zones.with_offset('timestamp', source.timezone)}, {with_digits})"
+
+
+def _cancelled_as(sheet: Sheet, text: dict[str, str], table: Table, source: Source) -> str:
+    """The SQL of what says that a line's order did not stand; null if nothing does."""
+    signs = []
+    for status in (sql for role, sql in text.items() if role.startswith("status")):
+        found = sheet.connection.sql(f"select distinct {status} from {sheet.view}").fetchall()
+        if cancelling := [literal(value) for (value,) in found if value and orders.is_cancelled(value, source)]:
+            signs.append(f"if({status} in ({', '.join(cancelling)}), {status}, null)")
+    if flag := text.get("cancelled"):
+        is_set = f"lower({flag}) not in ({', '.join(map(literal, orders.NOT_SET))})"
+        signs.append(f"if({is_set}, {literal(table.columns()['cancelled'])}, null)")
+    return f"coalesce({', '.join([*signs, NULL])})"
+
+
+def _has_gaps(sheet: Sheet, cells: dict[str, str]) -> bool:
+    """Whether any order has a field on some of its lines only. Filling them in is slow, and seldom needed."""
+    texts = sheet.texts()
+    fields = [
+        texts[cell] for role, cell in cells.items() if role.startswith((*orders.ORDER_FIELDS, "status", "cancelled"))
+    ]
+    partly = " or ".join(f"count({field}) between 1 and count(*) - 1" for field in fields)
+    order, time = texts[cells["order_id"]], texts[cells["timestamp"]]
+    return bool(
+        sheet.connection.sql(f"""
+            select 1 from {sheet.view} group by {order}
+            having count({time}) < count(*) or (count({order}) > 0 and ({partly})) limit 1
+        """).fetchall()
+    )
+
+
+def _with_names_for_blank_products(rows: str) -> str:
+    """The id that the same name has on other lines, if it has just one; otherwise the name itself."""
+    only_id = "if(min(product_id) over named = max(product_id) over named, min(product_id) over named, null)"
+    return f"""
+        select * replace (coalesce(product_id, if(name is null, null, {only_id}), name) as product_id)
+        from ({rows}) window named as (partition by name)
+    """

@@ -3,6 +3,10 @@
 import duckdb
 
 from ubp_platform.errors import UbpError
+from ubp_platform.sources.readers.sheet import as_text
+
+_PLAIN = "0123456789.,-:/"
+_FULL_WIDTH = "".join(chr(ord(character) + 0xFEE0) for character in _PLAIN)  # as East Asian keyboards type them
 
 
 class AmbiguousError(UbpError):
@@ -11,6 +15,14 @@ class AmbiguousError(UbpError):
     def __init__(self, message: str, setting: str, choices: tuple[str, str]) -> None:
         super().__init__(f'{message} Set {setting} = "{choices[0]}" or "{choices[1]}" beside the path.')
         self.setting, self.choices = setting, choices
+
+
+def with_plain_digits(text: str) -> str:
+    return f"if(strlen({text}) = length({text}), {text}, translate({text}, '{_FULL_WIDTH}', '{_PLAIN}'))"
+
+
+def tidied(values: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    return values.select(f"{as_text('value')} as value").select(f"{with_plain_digits('value')} as value")
 
 
 def date_order(values: duckdb.DuckDBPyRelation, where: str) -> str | None:

@@ -1,12 +1,16 @@
 """An account of every source row, and of what looks wrong with the log."""
 
+import re
+from dataclasses import asdict
 from datetime import date
 from typing import Any
 
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS, MIN_BUYERS
+from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS, MIN_BUYERS, ORDER_EVENTS
+from ubp_platform.sources.doubts import doubts
+from ubp_platform.sources.zones import ABBREVIATION
 from ubp_platform.timeline import MIN_HISTORY_DAYS, Timeline, days_between, utc_text
 from ubp_platform.warehouse.engine import Warehouse
 
@@ -19,7 +23,21 @@ ACCOUNTED_TABLES = (
     "client_totals",
     "clients",
     "client_outliers",
+    "stg_events",
+    "stg_products",
+    "stg_clients",
 )
+EXCEL_DAYS = r"[34]\d{4}([.,]\d+)?"
+EXCEL_DAYS_ADVICE = "These are Excel's day numbers. Format the column as a date there, and save the file again."
+_ADVICE = {  # for a reason, and a pattern of the value
+    ("bad_timestamp", f"^{EXCEL_DAYS}$"): EXCEL_DAYS_ADVICE,
+    ("bad_timestamp", ABBREVIATION): "That abbreviation is not plain. Set source.timezone to the zone that it is of.",
+    ("rounded_id", ""): (
+        "A spreadsheet has rounded these ids and saved them in scientific notation, so that different ones have "
+        "become the same. Export the file again, and do not save it from a spreadsheet."
+    ),
+    ("unmatched_order", ""): "Do the two tables cover the same days, and spell the id in the same way?",
+}
 
 
 def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
@@ -30,7 +48,8 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
 
     times = pl.col("occurred_at")
     first, last = warehouse.scan("events").select(first=times.min(), last=times.max()).collect().row(0)
-    clients, buyers = warehouse.scan("client_totals").select(pl.len(), pl.count("first_purchase_at")).collect().row(0)
+    totals = warehouse.scan("client_totals").select(pl.len(), pl.count("first_purchase_at"), pl.sum("orders"))
+    clients, buyers, orders = totals.collect().row(0)
     zone = warehouse.config.source.timezone
     summary = {
         "rows_read": counted("read")["rows"],
@@ -39,12 +58,20 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
         "duplicates_kept": warehouse.read("event_counts")["repeats"].sum(),
         "clients": clients,
         "buyers": buyers,
+        "orders": orders,
+        **_sales(warehouse),
         "requested_clients": warehouse.read("clients")["is_requested"].sum(),
+        "first_day": str(first.date()),
+        "last_day": str(last.date()),
         "first_event": utc_text(first, zone),
         "last_event": utc_text(last, zone),
         "malformed_examples": examples_of(warehouse.scan("rejects").filter(pl.col("reason").is_in(MALFORMED_REASONS))),
     }
-    return summary | {"warnings": _warnings(warehouse, timeline, summary)}
+    # Doubts quote ids, so they stay out of the report, which `ubp forget` cannot rewrite.
+    return summary | {
+        "warnings": _warnings(warehouse, timeline, summary),
+        "doubts": list(map(asdict, doubts(warehouse))),
+    }
 
 
 def require_trainable(warehouse: Warehouse) -> None:
@@ -93,10 +120,44 @@ def missing_days(warehouse: Warehouse, start: date, end: date) -> list[date]:
 
 def examples_of(rejects: pl.LazyFrame) -> list[str]:
     firsts = rejects.select("source_file", "source_row", "reason", "value").sort(pl.all()).head(EXAMPLES).collect()
-    return [
+    examples = [
         f"  {file}, row {row}: {reason}" + (f" {value[:80]!r}" if value else "")
         for file, row, reason, value in firsts.rows()
     ]
+    return examples + [
+        advice
+        for (reason, pattern), advice in _ADVICE.items()
+        if any(re.search(pattern, value or "") for value in firsts.filter(reason=reason)["value"])
+    ]
+
+
+def _sales(warehouse: Warehouse) -> dict[str, Any]:
+    """A line with no amount is valued at the catalogue's price. The challenge's prices are only buckets."""
+    amount, is_return = pl.col("amount"), pl.col("event_type") == "return"
+    lines = warehouse.scan("events").filter(pl.col("event_type").is_in(ORDER_EVENTS))
+    units = pl.col("quantity").fill_null(pl.when(is_return).then(-1).otherwise(1))
+    sold = lines.group_by("product_id", "event_type").agg(
+        amount.sum(), priced=amount.count(), unpriced=pl.when(amount.is_null()).then(units).sum()
+    )
+    prices = warehouse.scan("stg_products").group_by("product_id").agg(pl.min("price"))
+    rows = sold.join(prices, "product_id", "left").collect(engine="streaming")
+    at_list_price = pl.col("unpriced").cast(pl.Float64) * pl.col("price").cast(pl.Float64)
+    rows = rows.with_columns(value=amount.cast(pl.Float64) + at_list_price.fill_null(0))
+    has_money = not warehouse.config.source.challenge and (rows["priced"].sum() or rows["price"].count())
+
+    staged = warehouse.scan("stg_events").filter(pl.col("event_type").is_in(ORDER_EVENTS))
+    currency = pl.col("currency") if "currency" in staged.collect_schema() else pl.lit(None, pl.String)
+    grouped = staged.group_by("reject_reason", currency=currency).agg(pl.len(), amount.sum().cast(pl.Float64))
+    fates = grouped.collect(engine="streaming").sort("len", "currency", "reject_reason", descending=True)
+    kept, left_out = fates.filter(pl.col("reject_reason").is_null()), fates.drop_nulls("reject_reason")
+    return {
+        "products": rows.filter(~is_return)["product_id"].count(),
+        "revenue": round(float(rows["value"].sum()), 2) if has_money else None,
+        "returned": round(abs(float(rows.filter(is_return)["value"].sum())), 2) if has_money else None,
+        "is_at_list_prices": bool(has_money and not rows["priced"].sum()),
+        "rejected_value": dict(sorted(left_out.group_by("reject_reason").agg(amount.sum().round(2)).rows())),
+        "currencies": dict(kept.drop_nulls("currency").select("currency", "len").rows()),
+    }
 
 
 def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any]) -> list[str]:
@@ -123,7 +184,7 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
             f"Stray dates, outside {timeline.first_day} to {timeline.last_day}: {strays:,}. Those rows are rejected; "
             "the table rejects lists them."
         )
-    if unmapped := [name for name in summary["events"] if name not in EVENT_TYPES]:
+    if unmapped := [name for name in summary["events"] if name not in (*EVENT_TYPES, *ORDER_EVENTS)]:
         warnings.append(
             f"Unmapped event names: {_listed(unmapped[:20])}. The sequence models read them as types of their own; "
             "map them under [source.event_names] if they are one of ours."

@@ -2,10 +2,11 @@
 
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import polars as pl
@@ -13,15 +14,19 @@ import polars as pl
 from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, Source, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
+from ubp_platform.remote.piece import Piece
 from ubp_platform.schema import EVENT_NAMES
+from ubp_platform.sources.ids import respell
+from ubp_platform.sources.joins import Lookup, read_lookup
 from ubp_platform.sources.layouts import challenge_lists, given_candidates, id_type, layout, relevant_clients
-from ubp_platform.sources.mapping import ID_ROLES, open_source
-from ubp_platform.sources.readers import find_files
+from ubp_platform.sources.mapping import ID_ROLES, create_source
+from ubp_platform.sources.pieces import file_stamp, is_live, pieces_of
+from ubp_platform.sources.readers import open_sheet
 from ubp_platform.warehouse.engine import Warehouse, copy_to
 from ubp_platform.warehouse.models import identifier, render_text
 from ubp_platform.warehouse.tables import TABLE_FILE
 
-READERS_VERSION = "1"  # raise it when the same file would be read otherwise, so that it is cleaned again
+READERS_VERSION = "2"  # raise it when the same file would be read otherwise, so that it is cleaned again
 
 
 class Stage(NamedTuple):
@@ -63,44 +68,46 @@ def stages(source: Source) -> dict[str, Stage]:
     }
 
 
-def source_files(name: str, source: Source) -> list[Path]:
-    """The files that a `stg_` table is written from."""
+def source_stamps(name: str, source: Source, run_id: str) -> list[Any]:
+    """What tells that a `stg_` table's source has changed. A live one is looked at once in every run."""
     logs: dict[str, Sequence[Table | None]] = {
-        "stg_events": layout(source).events,
+        "stg_events": [each for table in layout(source).events for each in (table, *table.join)],
         "stg_products": [layout(source).products],
     }
-    tables = logs.get(name) or stages(source)[name].tables
-    return [file for table in tables if table for file in find_files(table.path)] + challenge_lists(source)
-
-
-def file_stamp(file: Path) -> tuple[str, int, int]:
-    """What tells that a source file has changed."""
-    return str(file), file.stat().st_size, file.stat().st_mtime_ns
+    tables = filter(None, logs.get(name) or stages(source)[name].tables)
+    stamps = [run_id if is_live(table) else [piece.stamp for piece in pieces_of(table)] for table in tables]
+    return [*stamps, *map(file_stamp, challenge_lists(source))]
 
 
 def stage_events(
     warehouse: Warehouse, forgotten: list[str], folder: Path, tables: list[EventTable] | None = None
 ) -> dict[str, int]:
-    """Clean each file into a part of its own, taking over the warehouse's parts whose file is unchanged."""
+    """Clean each piece into a part of its own, taking over the warehouse's parts whose piece is unchanged."""
     source, sql = warehouse.config.source, warehouse.models["stg_events"].sql
     previous = warehouse.tables.get("stg_events")
-    own = {_event_key(name): EVENT_NAMES.get(_event_key(to), to.lower()) for name, to in source.event_names.items()}
-    names = pl.DataFrame(list((EVENT_NAMES | own).items()), ["name", "event_type"], orient="row")
-    counts = {"files_cleaned": 0, "files_unchanged": 0}
+    rules = source.model_dump(exclude={"events", "products", "clients", "embed", "features"})
+    counts = {"files_cleaned": 0, "files_unchanged": 0, "rows_cleaned": 0}
     for table in tables or layout(source).events:
-        for file in find_files(table.path):
-            key = digest(file_stamp(file), table.model_dump(), sql, own, source.timezone, forgotten, READERS_VERSION)
-            part = folder / f"{key}.parquet"
-            if part.exists():
-                raise UbpError(f"{file} is listed twice under [[source.events]].")
-            if previous and (previous / part.name).exists():
-                shutil.copyfile(previous / part.name, part)
-                counts["files_unchanged"] += 1
-                continue
-            with _source(warehouse, file, table, forgotten) as (connection, _):
-                connection.from_arrow(names.to_arrow()).create("event_names")
-                copy_to(connection, sql, part)
-            counts["files_cleaned"] += 1
+        joined_stamps = [piece.stamp for join in table.join for piece in pieces_of(join)]
+        with tempfile.TemporaryDirectory() as scratch:
+            lookups: list[Lookup] = []
+            for piece in pieces_of(table):
+                key = digest(piece[:2], joined_stamps, table.model_dump(), sql, rules, forgotten, READERS_VERSION)
+                if (part := folder / f"{key}.parquet").exists():
+                    raise UbpError(f"{piece.name} is listed twice under [[source.events]].")
+                if previous and (previous / part.name).exists() and None not in (piece.stamp, *joined_stamps):
+                    shutil.copyfile(previous / part.name, part)
+                    counts["files_unchanged"] += 1
+                    continue
+                lookups = lookups or _lookups(warehouse, table, Path(scratch))
+                with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
+                    create_source(sheet, table, source, lookups)
+                    _create_lists(connection, source, forgotten)
+                    copy_to(connection, sql, part)
+                counts["files_cleaned"] += 1
+                counts["rows_cleaned"] += pl.scan_parquet(part, glob=False).select(pl.len()).collect().item()
+    if not any(folder.iterdir()):
+        raise UbpError("The source has no rows.")
     return counts
 
 
@@ -113,11 +120,12 @@ def stage_products(warehouse: Warehouse, forgotten: list[str], folder: Path) -> 
             connection.sql(
                 f"create table source ({ids}, category varchar, name varchar, price varchar, decimal varchar)"
             )
+            _create_lists(connection, warehouse.config.source, forgotten)
             copy_to(connection, sql, folder / TABLE_FILE)
         return
-    for index, file in enumerate(find_files(tables.products.path)):
-        with _source(warehouse, file, tables.products) as (connection, _):
-            _refuse_broken_lines(connection, file)
+    for index, piece in enumerate(pieces_of(tables.products)):
+        with open_whole(warehouse, piece, tables.products) as (connection, _):
+            _create_lists(connection, warehouse.config.source, forgotten)
             copy_to(connection, sql, folder / f"{index}.parquet")
 
 
@@ -125,7 +133,7 @@ def read_requested_clients(warehouse: Warehouse, forgotten: list[str]) -> pl.Dat
     relevant = relevant_clients(warehouse.config.source)
     if relevant is None:
         return read_clients(warehouse, warehouse.config.source.embed, forgotten).select("client_id")
-    return relevant.filter(~is_forgotten(pl.col("client_id"), forgotten))
+    return relevant.filter(~_is_among(forgotten))
 
 
 def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: list[str]) -> pl.DataFrame:
@@ -135,24 +143,23 @@ def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: lis
             schema={"client_id": pl.Int64 if id_type(warehouse.config.source) == "bigint" else pl.String}
         )
     parts = []
-    for file in find_files(table.path):
-        with _source(warehouse, file, table, other_columns=True) as (connection, others):
-            _refuse_broken_lines(connection, file)
+    for piece in pieces_of(table):
+        with open_whole(warehouse, piece, table, other_columns=True) as (connection, others):
             if isinstance(table, FeatureTable):
-                parts.append(_features(connection, file, table, others))
+                parts.append(_features(connection, piece.name, table, others))
             else:
                 columns = "".join(f", {identifier('other:' + name)} as {identifier(name)}" for name in others)
                 parts.append(connection.sql(f"select client_id {columns} from source").pl())
-    return (
-        pl.concat(parts, how="diagonal").drop_nulls("client_id").filter(~is_forgotten(pl.col("client_id"), forgotten))
-    )
+    source = warehouse.config.source
+    left_out = respell([*forgotten, *(source.anonymous_ids or [])], source.client_ids)
+    return pl.concat(parts, how="diagonal").drop_nulls("client_id").filter(~_is_among(left_out))
 
 
-def is_forgotten(ids: pl.Expr, forgotten: list[str]) -> pl.Expr:
-    return ids.cast(pl.String).is_in(forgotten)
+def _is_among(ids: list[str]) -> pl.Expr:
+    return pl.col("client_id").cast(pl.String).is_in(ids)
 
 
-def _features(connection: duckdb.DuckDBPyConnection, file: Path, table: FeatureTable, names: list[str]) -> pl.DataFrame:
+def _features(connection: duckdb.DuckDBPyConnection, file: str, table: FeatureTable, names: list[str]) -> pl.DataFrame:
     template = """
         {% from 'macros/parsing.sql' import local_time, number %}
         select source_row, client_id, source.timestamp as written_at,
@@ -177,21 +184,36 @@ def _features(connection: duckdb.DuckDBPyConnection, file: Path, table: FeatureT
 
 
 @contextmanager
-def _source(
-    warehouse: Warehouse, file: Path, table: Table, forgotten: list[str] | None = None, other_columns: bool = False
+def open_whole(
+    warehouse: Warehouse, piece: Piece, table: Table, other_columns: bool = False
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, list[str]]]:
-    ids_as = id_type(warehouse.config.source)
-    with warehouse.connect() as connection, open_source(connection, file, table, ids_as, other_columns) as others:
-        if forgotten is not None:
-            ids = connection.from_arrow(pl.DataFrame({"client_id": forgotten}, {"client_id": pl.String}).to_arrow())
-            ids.select(f"try_cast(client_id as {ids_as}) as client_id").create("forgotten")
-        yield connection, others
+    """`source`, of a table whose rows have no `rejects` to go to; and the names of its other columns."""
+    with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
+        sheet.refuse_broken_lines()
+        yield connection, create_source(sheet, table, warehouse.config.source, other_columns=other_columns)
 
 
-def _refuse_broken_lines(connection: duckdb.DuckDBPyConnection, file: Path) -> None:
-    broken = connection.sql("select source_row, broken_line from source where broken_line is not null order by 1")
-    for line, text in broken.limit(1).fetchall():
-        raise UbpError(f"{file}, line {line}: its cells do not match the header: {text!r}")
+def _named(table: Table) -> list[str]:
+    return [*table.columns().values(), *(join.on for join in getattr(table, "join", ()))]
+
+
+def _lookups(warehouse: Warehouse, table: EventTable, folder: Path) -> list[Lookup]:
+    wanted = list(dict.fromkeys(_named(table)))
+    return [read_lookup(warehouse, join, wanted, folder / str(number)) for number, join in enumerate(table.join)]
+
+
+def _create_lists(connection: duckdb.DuckDBPyConnection, source: Source, forgotten: list[str]) -> None:
+    """The small tables that the staging models look values up in."""
+    own = {_event_key(name): EVENT_NAMES.get(_event_key(to), to.lower()) for name, to in source.event_names.items()}
+    names, as_id = EVENT_NAMES | own, f"try_cast(unnest($1::varchar[]) as {id_type(source)})"
+    not_products = [*(source.not_products or []), *respell(source.not_products or [], source.product_ids)]
+    for table, columns, *values in [
+        ("event_names", "unnest($1) as name, unnest($2) as event_type", list(names), list(names.values())),
+        ("forgotten", f"{as_id} as client_id", respell(forgotten, source.client_ids)),
+        ("anonymous", f"{as_id} as client_id", respell(source.anonymous_ids or [], source.client_ids)),
+        ("not_products", "lower(unnest($1::varchar[])) as product", not_products),
+    ]:
+        connection.execute(f"create temp table {table} as select {columns}", values)
 
 
 def _event_key(name: str) -> str:

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import polars as pl
 
+from ubp_platform.config.source import IdRules
 from ubp_platform.errors import UbpError
 from ubp_platform.files import discard, remove, replacing, write_json
 from ubp_platform.schema import FINAL
+from ubp_platform.sources.ids import respell
 from ubp_platform.store.cache import Cache
 from ubp_platform.store.entries import write_entry
 from ubp_platform.store.versions import all_versions, amending
@@ -17,33 +19,33 @@ from ubp_platform.workspace import Workspace
 _REBUILT = ("sequences", "history", "examples", "backtest_examples", "training_behaviour", "stack_inputs")
 
 
-def _is_client(client_id: str) -> pl.Expr:
-    return pl.col("client_id").cast(pl.String).eq_missing(client_id)
+def _is_client(spellings: list[str]) -> pl.Expr:
+    return pl.col("client_id").cast(pl.String).is_in(spellings).fill_null(False)
 
 
-def _holds(file: Path, client_id: str) -> bool:
+def _holds(file: Path, spellings: list[str]) -> bool:
     rows = pl.scan_parquet(file, glob=False)
-    return "client_id" in rows.collect_schema() and not rows.filter(_is_client(client_id)).head(1).collect().is_empty()
+    return "client_id" in rows.collect_schema() and not rows.filter(_is_client(spellings)).head(1).collect().is_empty()
 
 
-def _remove_from_versions(workspace: Workspace, client_id: str) -> int:
+def _remove_from_versions(workspace: Workspace, spellings: list[str]) -> int:
     """Returns how many versions had the client."""
     having = [
         version
         for version in all_versions(workspace)
-        if any(_holds(file, client_id) for file in version.tables.values())
+        if any(_holds(file, spellings) for file in version.tables.values())
     ]
     for version in having:
         with amending(workspace, version) as folder:
             for name, file in version.tables.items():
                 if name == FINAL:
-                    write_entry(folder, (part.filter(~_is_client(client_id)) for part in read_parts(file)))
-                elif _holds(file, client_id):
-                    pl.scan_parquet(file, glob=False).filter(~_is_client(client_id)).sink_parquet(folder / file.name)
+                    write_entry(folder, (part.filter(~_is_client(spellings)) for part in read_parts(file)))
+                elif _holds(file, spellings):
+                    pl.scan_parquet(file, glob=False).filter(~_is_client(spellings)).sink_parquet(folder / file.name)
     return len(having)
 
 
-def forget(workspace: Workspace, client_id: str) -> dict[str, int]:
+def forget(workspace: Workspace, client_id: str, rules: IdRules) -> dict[str, int]:
     """Returns the numbers of tables and of versions that had the client. It can be repeated if it is cut short."""
     records = [
         *workspace.data.glob("*/*/*.parquet"),
@@ -51,31 +53,48 @@ def forget(workspace: Workspace, client_id: str) -> dict[str, int]:
         *workspace.campaigns.glob("*/*.parquet"),
     ]
     stored = [*workspace.build.glob("stg_*/*.parquet"), *workspace.versions.glob("[0-9]*/*.parquet"), *records]
-    if client_id not in workspace.forgotten() and not any(_holds(file, client_id) for file in stored):
+    spellings = _spellings(stored, client_id, rules)
+    if client_id not in workspace.forgotten() and not any(_holds(file, spellings) for file in stored):
         raise UbpError(f"Nothing here has the id {client_id!r}, so nothing was changed. Check its spelling.")
     with replacing(workspace.forgotten_file) as draft:
         write_json(draft, sorted({*workspace.forgotten(), client_id}))
     for leftover in (workspace.scratch, workspace.heads, workspace.database, *workspace.build.glob(".*")):
         remove(leftover)
-    _remove_from_files(records, client_id)
-    return {"tables": _remove_from_cache(workspace, client_id), "versions": _remove_from_versions(workspace, client_id)}
+    _remove_from_files(records, spellings)
+    return {"tables": _remove_from_cache(workspace, spellings), "versions": _remove_from_versions(workspace, spellings)}
 
 
-def _remove_from_files(files: list[Path], client_id: str) -> bool:
+def _spellings(files: list[Path], client_id: str, rules: IdRules) -> list[str]:
+    """A version from before a rule was set has the id as the export wrote it, perhaps in several ways."""
+    if rules == IdRules():
+        return [client_id]
+    tables = [
+        rows for rows in (pl.scan_parquet(file, glob=False) for file in files) if "client_id" in rows.collect_schema()
+    ]
+    ids = {
+        each
+        for rows in tables
+        for each in rows.select(pl.col("client_id").cast(pl.String).unique().drop_nulls()).collect().to_series()
+    }
+    wanted, *respelt = respell([client_id, *ids], rules)
+    return [client_id, *(each for each, spelling in zip(ids, respelt, strict=True) if spelling == wanted)]
+
+
+def _remove_from_files(files: list[Path], spellings: list[str]) -> bool:
     """Returns whether any had the client."""
-    having = [file for file in files if _holds(file, client_id)]
+    having = [file for file in files if _holds(file, spellings)]
     for file in having:
         with replacing(file) as draft:
-            pl.scan_parquet(file, glob=False).filter(~_is_client(client_id)).sink_parquet(draft)
+            pl.scan_parquet(file, glob=False).filter(~_is_client(spellings)).sink_parquet(draft)
     return bool(having)
 
 
-def _remove_from_cache(workspace: Workspace, client_id: str) -> int:
+def _remove_from_cache(workspace: Workspace, spellings: list[str]) -> int:
     cache, tables = Cache(workspace.build), 0
     for folder in filter(Path.is_dir, list(workspace.build.glob("*"))):
         if folder.name in _REBUILT:
             discard(folder)
-        elif _remove_from_files(list(folder.glob("*.parquet")), client_id):
+        elif _remove_from_files(list(folder.glob("*.parquet")), spellings):
             tables += 1
             if folder.name in cache.names():
                 cache.invalidate(folder.name)

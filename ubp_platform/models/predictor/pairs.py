@@ -20,7 +20,7 @@ PROFILES = {  # which of the client's profiles each collaborative score reads
 def pair_features(market: Market, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
     features = {name: values[rows] for name, values in market.client_features(past).items()}
     features |= {f"label_{name}": values.astype(np.float32)[columns] for name, values in labels.features.items()}
-    for kind in past.catalogue.kinds:
+    for kind in past.catalogue.kinds_with_items:
         history = _own_history(past, kind, labels.members, rows, columns)
         features |= {f"own_{KINDS[kind]}_{name}": values for name, values in history.items()}
     own, everything = features["own_purchase_days_decayed_100d"], features["purchase_days_decayed_100d"]
@@ -59,7 +59,7 @@ def _affinities(market: Market, labels: LabelFacts, past: Past, rows: np.ndarray
         features[name] = (profiles[profile] @ labels.weights[name]).take(cells) + unlinked
         if profile != "ease":
             features[f"{name}_mean"] = features[name] / (profiles[profile].sum(1) + 0.3)[places]
-    if len(past.catalogue.kinds) > 1:  # the cube picks out the closest item, such as a product's own page
+    if len(past.catalogue.kinds_with_items) > 1:  # the cube picks out the closest item, such as a product's own page
         features["similar_closest"] = (profiles["short"] @ labels.weights["similar_long"] ** 3).take(cells) + unlinked
 
     category, features["in_category"] = labels.category[columns], np.full(len(rows), np.nan, np.float32)

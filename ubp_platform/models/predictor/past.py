@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ubp_platform.features.history import ranges
 from ubp_platform.features.linear import unit_rows
-from ubp_platform.models.predictor.visits import KINDS, PURCHASE, Visits
+from ubp_platform.models.predictor.visits import KINDS, PURCHASE, RETURN, Visits
 
 HALF_LIVES_DAYS = (3, 10, 30, 100)
 LONG_DAYS, SHORT_DAYS = 112, 10  # the half-lives of a client's two item profiles
@@ -26,6 +26,10 @@ class Catalogue:
     text: np.ndarray
     category: sparse.csr_array
     kinds: list[int]  # of visit, that the model was fitted on
+
+    @property
+    def kinds_with_items(self) -> list[int]:
+        return [kind for kind in self.kinds if kind != RETURN]
 
 
 class Past:
@@ -92,8 +96,13 @@ class Past:
         features["last_events"] = total(events * (place == 1))
         features["days_since_third_last"] = np.where(counts > 2, total(age * (place == 3)), NEVER)
         features |= {f"size_decayed_{days}d": total(np.sqrt(events) * np.exp2(-age / days)) for days in (10, 60)}
-        features |= {f"amount_decayed_{days}d": total(visits.amount[rows] * np.exp2(-age / days)) for days in (10, 100)}
-        features["amount_per_day"] = ratio(total(visits.amount[rows]), counts)
+        paid = visits.amount * np.isin(visits.kind, (PURCHASE, RETURN))
+
+        def net_amount(weights: np.ndarray | float) -> np.ndarray:
+            return np.bincount(visits.client, paid * weights, visits.clients).clip(0)
+
+        features |= {f"amount_decayed_{days}d": net_amount(np.exp2(-self.age / days)) for days in (10, 100)}
+        features["amount_per_day"] = ratio(net_amount(1), counts)
         # The label itself, in earlier windows: the decayed share of them that had a purchase.
         window, windows = (age - 1) // self.horizon_days, np.ceil(features["days_since_first"] / self.horizon_days)
         opens = (np.diff(window, prepend=-1) != 0) | (np.diff(client, prepend=-1) != 0)

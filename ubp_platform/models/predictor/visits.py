@@ -9,8 +9,8 @@ from ubp_platform.features.history import History, ranges
 from ubp_platform.models.predictor.calendar import Calendar
 from ubp_platform.timeline import SECONDS_PER_DAY
 
-KINDS = ("purchase", "cart", "browse")  # browsing is every other type of event
-PURCHASE = 0
+KINDS = ("purchase", "cart", "browse", "return")  # browsing is every other type of event
+PURCHASE, CART, BROWSE, RETURN = range(len(KINDS))
 MIN_CYCLE_GAPS, MIN_CYCLE_SHARE = 50, 0.6
 
 
@@ -28,7 +28,7 @@ class Visits:
     kind: np.ndarray
     events: np.ndarray
     amount: np.ndarray
-    items: sparse.csr_array  # visits by items, 1 where the visit has the item
+    items: sparse.csr_array  # visits by items, 1 where the visit has the item. A return has none: it shows no interest
 
     @classmethod
     def read(cls, history: History, clients: np.ndarray, calendar: Calendar, items: int) -> "Visits":
@@ -38,8 +38,9 @@ class Visits:
         shape = (max(1, len(clients)), calendar.today + 1, len(KINDS))
         keys, visit = np.unique(np.ravel_multi_index((rows, days, kinds), shape), return_inverse=True)
         client, day, kind = np.unravel_index(keys, shape)
-        cells = visit.astype(np.int32), history.item[events]
-        contents = sparse.csr_array((np.ones(len(events), np.float32), cells), (len(keys), items)).sign()
+        held = kinds != RETURN
+        cells = visit[held].astype(np.int32), history.item[events[held]]
+        contents = sparse.csr_array((np.ones(held.sum(), np.float32), cells), (len(keys), items)).sign()
         amount = np.bincount(visit, history.amount[events]).astype(np.float32)
         return cls(len(clients), client, day - 1, kind, np.bincount(visit).astype(np.float32), amount, contents)
 

@@ -1,0 +1,21 @@
+"""The asset `delivery`, which follows `final_embedding` where there are outputs."""
+
+import dagster as dg
+
+from ubp_platform.defs.messages import plain_failure, sent_to
+from ubp_platform.schema import FINAL
+from ubp_platform.store.delivery import deliver
+from ubp_platform.store.versions import require_current
+
+DELIVERY = "delivery"
+
+
+@dg.asset(name=DELIVERY, deps=[FINAL], group_name="published", required_resource_keys={"run"})
+def delivery(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    """The current version's vectors and predictions, in each place under [outputs]."""
+    run = context.resources.run
+    with sent_to(context.log), plain_failure():
+        version = require_current(run.workspace)
+        deliver(version, run.settings.outputs)
+    places = {name: str(output.path) for name, output in run.settings.outputs.items()}
+    return dg.MaterializeResult(metadata={"version": version.name, "as_of": str(version.as_of), "outputs": places})

@@ -1,0 +1,53 @@
+"""What the assets of one run share."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from ubp_platform.cluster import Cluster
+from ubp_platform.config import Config
+from ubp_platform.store.cache import Cache
+from ubp_platform.store.versions import Version, predecessor
+from ubp_platform.tracking import Tracker
+from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.models import load_models
+from ubp_platform.workspace import Workspace
+
+Value = TypeVar("Value")
+
+
+@dataclass
+class Run:
+    workspace: Workspace
+    settings: Config
+    assets: Collection[str]
+    wants_refresh: bool = False
+    id: str = field(default_factory=lambda: uuid4().hex)  # a child run has its parent's
+    _loaded: dict[str, tuple[str, Any]] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.cache = Cache(self.workspace.build)
+        self.cluster = Cluster(self.settings.compute, self.workspace.scratch)
+        self.tracker = Tracker(self.workspace, self.settings.tracking)
+        self.published: Version | None = predecessor(self.workspace, self.settings)
+        self.refreshed = self.published if self.wants_refresh else None  # whose model stands in for training
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Ray worker loads for itself what it needs."""
+        return vars(self) | {"_loaded": {}}
+
+    @cached_property
+    def events(self) -> Warehouse:
+        tables = {name: self.cache.folder(name) for name in self.assets}
+        return Warehouse(self.settings, load_models(self.settings), tables, self.workspace.scratch / "tables")
+
+    def loaded(self, kind: str, name: str, load: Callable[[], Value]) -> Value:
+        """What `load` makes of an asset. The latest of each kind is kept, since the next asset often reads it too."""
+        version = self.cache.record(name).version
+        if kind not in self._loaded or self._loaded[kind][0] != version:
+            self._loaded.pop(kind, None)
+            self._loaded[kind] = version, load()
+        value: Value = self._loaded[kind][1]
+        return value

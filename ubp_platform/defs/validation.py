@@ -1,0 +1,51 @@
+"""Building `data_quality` without Dagster, which takes longer to start than a small log takes to read."""
+
+from typing import Any, NamedTuple
+
+from ubp_platform.config import Config
+from ubp_platform.defs import sources, warehouse
+from ubp_platform.defs.asset import with_sound_lineage, with_upstream
+from ubp_platform.defs.run import Run
+from ubp_platform.errors import UbpError
+from ubp_platform.sources.quality import require_trainable
+from ubp_platform.store.version_data import adopt_data
+from ubp_platform.store.warehouse_export import export_warehouse
+from ubp_platform.warehouse.models import load_models
+from ubp_platform.workspace import Workspace
+
+
+class Account(NamedTuple):
+    found: dict[str, Any]  # the summary of `data_quality`
+    failures: list[str]  # of its blocking checks
+    shortage: str | None  # what more data a training would need
+
+    @property
+    def warnings(self) -> list[str]:
+        doubts = [doubt["message"] for doubt in self.found["doubts"]]
+        return [*self.found["warnings"], *doubts, *filter(None, [self.shortage])]
+
+
+def validate_in(workspace: Workspace, settings: Config) -> Account:
+    """What is built stays in the workspace: in its cache for the next run, and in its database for the user."""
+    with workspace.locked(settings.compute.lock_wait_seconds):
+        adopt_data(workspace, settings)
+        account = account_for_rows(workspace, settings)
+        export_warehouse(workspace, settings)
+    return account
+
+
+def account_for_rows(workspace: Workspace, settings: Config) -> Account:
+    sql, goal = load_models(settings), warehouse.data_quality
+    listed = {each.name: each for each in (*sources.assets(settings, sql), *warehouse.assets(settings, sql))}
+    assets = with_sound_lineage([listed[name] for name in with_upstream([goal.name], listed)])
+    run = Run(workspace, settings, assets)
+    for each in assets.values():
+        each.materialize(run)
+    verdicts = {check.name: check.judge(run) for check in goal.checks if check.blocking}
+    failures = [f"The check {name} failed. {said}" for name, (passed, said) in verdicts.items() if not passed]
+    found = run.cache.record(goal.name).metadata
+    try:
+        require_trainable(run.events)
+    except UbpError as shortage:
+        return Account(found, failures, str(shortage))
+    return Account(found, failures, None)

@@ -1,0 +1,11 @@
+"""A table is read in pieces, such as its files, so that a night reads only those that are new."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Piece(NamedTuple):
+    name: str  # for messages, and for the table `rejects`
+    stamp: Any  # it changes when the rows do. With None nothing tells, so the piece is read every time
+    fetch: Callable[[Path], Path]  # given an empty folder, it returns a local file of the rows

@@ -1,0 +1,126 @@
+"""What a column's name says of its role."""
+
+import re
+from collections.abc import Iterable
+
+from ubp_platform.schema import EVENT_NAMES
+from ubp_platform.sources.nested import EACH, steps_of
+from ubp_platform.sources.readers.sheet import plain_name
+
+_KEY = "(id|no|nr|num|number|nummer|key|code|ref|uuid|guid|uniqueid|hash)"
+_CLIENT = "(customer|cust|cliente?|user|visitor|household|member|shopper|buyer|consumer|account|kunden?|loyalty(card)?)"
+_PRODUCT = "(product|prod|producto|produit|item|stock|article|artikel|goods)"
+_ORDER = "((sales|purchase)?order|invoice|transaction|txn|receipt|basket|bestell(ung)?|purchase|sale|ticket|bill|beleg)"
+_LINE = "(line|lineitem|item|product|order|unit)?"
+_MONEY = "(usd|eur|gbp)?"
+_ACT = (
+    "(event|order(ed)?|invoice|transaction|trans|txn|t|purchased?|orderpurchase|sales?|occurred|visit|bestell|placed)"
+)
+WHEN = "(timestamp|datetime|date|time|ts|at|on|day|dat|dt|datum|fecha)(utc|gmt|ms|local)?"
+EMAIL = r"\w*email(address)?(billing)?"
+ANY = r"\w*"  # with this, the values alone decide
+
+# For each role, patterns of a column's plain name, from the surest to the least sure.
+PATTERNS = {
+    "timestamp": [
+        f"{_ACT}{WHEN}|timestamp|datetime",
+        f"{WHEN}|created{WHEN}|datecreated(gmt)?",
+        r"(?!\w*(ship|deliver|updat|modif|birth|sign|regist|due|cancel|first))\w*",
+    ],
+    "order_id": [rf"(\w{{0,8}}){_ORDER}{_KEY}|id{_ORDER}|{_ORDER}|incrementid", "name|id|number|ref(erence)?"],
+    "client_id": [
+        f"{_CLIENT}{_KEY}|id{_CLIENT}",
+        f"{_CLIENT}|uid|cid|distinctid",
+        rf"\w*{_CLIENT}(?!\w*(group|type|address|session))\w*id|anonymousid",
+        EMAIL,
+    ],
+    "product_id": [
+        f"{_PRODUCT}{_KEY}|id{_PRODUCT}",
+        r"\w*sku\w*|asin|upc|ean|gtin|barcode|variantid",
+        _PRODUCT,
+    ],
+    "event": [r"event(type|name)?|action(type)?|behaviou?r(type)?|(activity|interaction|transaction)(type)?", ANY],
+    "status": [r"(?!\w*(tax|marit|stock|marketing))\w*(status|statut|estado)(name|code)?|(order|payment)?state"],
+    "cancelled": [r"(is|order)?(cancell?ed|voided|void|storniert)(at|on|date)?|cancel(lation)?date|datecancell?ed"],
+    "category": [
+        r"\w*(categor|kategor)\w*",
+        r"(department|dept|(product|item)(type|group|line|class)|aisle)(name)?|warengruppe",
+        r"(department|dept|(product|item)(type|group|line|class)|aisle)(id|no|code)",
+    ],
+    "name": [
+        f"({_PRODUCT}|lineitem|orderitem)(name|title|desc|description)|desc|description|bezeichnung",
+        f"title|name|{_PRODUCT}",
+    ],
+    "price": [
+        f"{_LINE}(unit)?(price|preis|precio|prix)(each|perunit)?{_MONEY}|einzelpreis",
+        r"(sale|selling|net|retail|list|gross)price|itemcost",
+    ],
+    "amount": [
+        f"(line|lineitem|item|row)(sub)?(total|amount|revenue)(amount|value|price)?{_MONEY}",
+        f"(net|gross)?(total|amount|revenue|sales|value|spend|betrag|umsatz)(amount|value|price)?{_MONEY}",
+        "(order|grand|sub)total(amount)?|order(amount|value)",
+    ],
+    "quantity": [f"{_LINE}(quantity|qty|units|menge|anzahl|cantidad|quantité)(ordered|sold|purchased)?"],
+    "currency": [r"(order|transaction|price)?(currency|währung|devise|moneda)(code|iso)?|ccy"],
+    "url": [r"(page)?(url|path|location)|page(id)?|currenturl"],
+    "query": [r"search(query|term|keywords?|phrase)?|query", "term|keywords?|phrase"],
+}
+# Names that mark a row as the header, below a title.
+HEADER_WORDS = [
+    stem + ending
+    for stem in ("customer", "client", "user", "visitor", "product", "item", "order", "invoice", "event", "stock")
+    for ending in ("", "id", "no", "code", "date", "time", "type")
+] + ["timestamp", "date", "time", "sku", "quantity", "price", "unitprice", "description", "category"]
+# A field of one of these is about the event itself. `device.category` is not.
+_CONTAINER = r"(event)?(propert(y|ies)|props|params?|parameters|data|payload|attributes|details?)|ecommerce|order|page"
+
+
+def ranked(role: str, columns: Iterable[str]) -> list[list[str]]:
+    """The columns whose names fit the role, in groups from the surest to the least sure."""
+    groups: dict[int, list[str]] = {}
+    for name in columns:
+        if (rank := _rank(role, name)) is not None:
+            groups.setdefault(rank, []).append(name)
+    return [groups[rank] for rank in sorted(groups)]
+
+
+def named_as(role: str, columns: Iterable[str]) -> list[str]:
+    return next(iter(ranked(role, columns)), [])
+
+
+def is_named(name: str, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, alias) for alias in _aliases(name))
+
+
+def has_a_role(name: str) -> bool:
+    patterns = (each for role in PATTERNS for each in PATTERNS[role][: 2 if role == "timestamp" else None])
+    return any(is_named(name, pattern) for pattern in patterns if pattern != ANY)
+
+
+def known_event(name: str) -> str | None:
+    return EVENT_NAMES.get(plain_name(name))
+
+
+def event_in_file_name(stem: str) -> str | None:
+    """`order_returns` holds returns."""
+    letters = re.sub(r"[\W\d_]+", " ", stem.casefold())
+    words = (letters.replace(" ", ""), *letters.split())
+    forms = (form for word in words for form in (word, word.removesuffix("s"), word.removesuffix("es")))
+    found = [EVENT_NAMES[form] for form in forms if form in EVENT_NAMES]
+    return "return" if "return" in found else next(iter(found), None)
+
+
+def _rank(role: str, name: str) -> int | None:
+    return next((rank for rank, pattern in enumerate(PATTERNS[role]) if is_named(name, pattern)), None)
+
+
+def _aliases(name: str) -> list[str]:
+    """`Email (Billing)` is also `email`. `items[].id` is `itemid`, and `properties.time` is `time`."""
+    aliases, steps = [plain_name(name), plain_name(re.sub(r"\(.*?\)", "", name))], steps_of(name)
+    if len(steps) > 1:
+        *parents, field = (plain_name(step) for step in steps if step != EACH)
+        if steps[-2] == EACH:
+            aliases += [field, f"item{field}"]
+        elif parents:
+            aliases += [parents[-1] + field, *([field] if re.fullmatch(_CONTAINER, parents[-1]) else [])]
+    return aliases

@@ -1,0 +1,28 @@
+"""Ids that were altered on their way here, or that are spelt in several ways."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from ubp_platform.config.source import IdRules
+from ubp_platform.warehouse.engine import connect
+
+
+def respelt(text: str, rules: IdRules) -> str:
+    """The SQL of an id, by the rules."""
+    if rules.whole_numbers:  # a data frame writes 12346.0, and a spreadsheet 12,346
+        is_number = rf"regexp_full_match({text}, '\d+\.0+|\d{{1,3}}(,\d{{3}})+(\.0+)?')"
+        text = rf"if({is_number}, regexp_replace({text}, ',|\.0+$', '', 'g'), {text})"
+    if rules.leading_zeros not in (None, "keep"):
+        digits = rules.leading_zeros if isinstance(rules.leading_zeros, int) else 1
+        text = rf"regexp_replace(regexp_replace({text}, '^\d+$', '{'0' * digits}\0'), '^0*(\d{{{digits},}})$', '\1')"
+    return f"{rules.case}({text})" if rules.case in ("lower", "upper") else text
+
+
+def respell(ids: Iterable[str], rules: IdRules) -> list[str]:
+    """Ids that the user gives, as the log's are spelt."""
+    rows = pl.DataFrame({"id": list(ids)}, {"id": pl.String})
+    if (sql := respelt("id", rules)) == "id":
+        return rows["id"].to_list()
+    with connect() as connection:
+        return connection.from_arrow(rows.to_arrow()).select(sql).pl().to_series().to_list()

@@ -1,0 +1,1 @@
+"""Proposing the settings for tables that we have never seen."""
