@@ -1,5 +1,7 @@
 """The `ubp` command."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -19,6 +21,7 @@ for commands in (data, runs, uses, campaigns, operations):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # a last collection among the libraries' objects would only delay the exit
     try:
         with explained(), warnings.catch_warnings(action="always", category=UbpWarning):
             warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)

@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from ubp_platform.config import Config
-from ubp_platform.defs import evaluation, models, monitoring, schedules, sources, vectors, warehouse
+from ubp_platform.defs import evaluation, features, models, monitoring, schedules, sources, vectors
 from ubp_platform.defs.asset import Assets, with_sound_lineage, with_upstream
 from ubp_platform.defs.dagster_asset import to_dagster
 from ubp_platform.defs.delivery import DELIVERY, delivery
@@ -28,7 +28,7 @@ def all_assets(settings: Config) -> Assets:
     sql = load_models(settings)
     listed = [
         *sources.assets(settings, sql),
-        *warehouse.assets(settings, sql),
+        *features.assets(settings, sql),
         *models.assets(settings, sql),
         *evaluation.assets(),
         *vectors.assets(settings, sql),

@@ -36,7 +36,7 @@ def validate_in(workspace: Workspace, settings: Config) -> Account:
 
 def account_for_rows(workspace: Workspace, settings: Config) -> Account:
     sql, goal = load_models(settings), warehouse.data_quality
-    listed = {each.name: each for each in (*sources.assets(settings, sql), *warehouse.assets(settings, sql))}
+    listed = {each.name: each for each in (*sources.assets(settings, sql), *warehouse.assets(sql))}
     assets = with_sound_lineage([listed[name] for name in with_upstream([goal.name], listed)])
     run = Run(workspace, settings, assets)
     for each in assets.values():

@@ -1,46 +1,25 @@
 """The SQL models, whose `ref()`s are their lineage, and the other tables that are made before any training."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from ubp_platform.config import Config
 from ubp_platform.defs import data_checks
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
-from ubp_platform.defs.vector_checks import checked, feature_values
-from ubp_platform.features.history import History
 from ubp_platform.files import digest, write_json
-from ubp_platform.schema import AGGREGATED_WIDTH
 from ubp_platform.sources.events import find_timeline, timeline_table
 from ubp_platform.sources.quality import ACCOUNTED_TABLES, summarise
 from ubp_platform.store.cache import Metadata
-from ubp_platform.warehouse.models import HISTORY_REFS, SqlModel
+from ubp_platform.warehouse.models import SqlModel
 from ubp_platform.warehouse.tables import TABLE_FILE
 
-# What the models read besides the arrays, at dates of their own. `events` is left out because its rows are in
-# no fixed order, and the sequences hold the same.
-_READ_BY_MODELS = (
-    "client_days",
-    "items",
-    "snapshots",
-    "top_values",
-    "query_vectors",
-    "candidates",
-    "catalogue",
-    "timeline",
-)
 
-
-def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
-    tables = {name: _sql_asset(model) for name, model in sql.items() if name not in ("stg_events", "stg_products")}
-    for name in tables.keys() & {"aggregated_features", *settings.stack.extra_blocks}:
-        width = AGGREGATED_WIDTH if name == "aggregated_features" else None
-        tables[name] = checked(replace(tables[name], group="features"), feature_values, width, may_skip=not width)
-    staged = ("stg_candidates", "stg_clients", *(f"stg_{name}" for name in settings.source.features))
-    return [*tables.values(), timeline, data_quality, replace(history, reads=(*history.reads, *staged))]
+def assets(sql: dict[str, SqlModel]) -> list[Asset]:
+    tables = [_sql_asset(model) for name, model in sql.items() if name not in ("stg_events", "stg_products")]
+    return [*tables, timeline, data_quality]
 
 
 def _sql_asset(model: SqlModel) -> Asset:
@@ -84,15 +63,3 @@ def data_quality(run: Run, out: Path, timeline: Path) -> Metadata:
     summary = summarise(run.events, run.events.timeline)
     write_json(out / "summary.json", summary)
     return summary
-
-
-@asset(
-    "features",
-    reads=(*HISTORY_REFS, *_READ_BY_MODELS),
-    after=("data_changes",),
-    stands_for_inputs=True,
-    code_version="2",
-)
-def history(run: Run, out: Path) -> None:
-    """Every client's events as memory-mapped arrays, which the models slice at any cut-off."""
-    History.write(run.events, out)

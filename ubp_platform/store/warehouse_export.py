@@ -16,6 +16,7 @@ MAX_COPIED_BYTES = 200_000_000
 def export_warehouse(workspace: Workspace, settings: Config) -> None:
     """The vectors and predictions that it shows are those of the current version."""
     tables = {folder.name: folder for folder in workspace.build.glob("[a-z]*") if any(folder.glob("*.parquet"))}
+    tables.pop("stg_events", None)  # it would double the work, and `events` and `rejects` have its rows
     if version := current_version(workspace):
         tables |= version.tables | {"feature_importance": version.model / "feature_importance"}
     files = {name: files_of(table) for name, table in tables.items()}

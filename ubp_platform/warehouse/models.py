@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from types import CodeType
 from typing import Any, Literal
 
 import jinja2
@@ -66,6 +68,12 @@ def _environment(folders: list[Path]) -> jinja2.Environment:
     return environment
 
 
+@cache
+def _compiled(template: str) -> CodeType:
+    """Compiling is most of the time that loading the models takes, and a command loads them several times."""
+    return _environment([]).compile(template)
+
+
 def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | None) -> SqlModel:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", path.stem):
         raise UbpError(f"{path}: a model's file name becomes a table name, so use only a-z, 0-9 and _.")
@@ -84,7 +92,8 @@ def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | No
 
     try:
         text = path.read_text("utf-8-sig")
-        sql = environment.from_string(text).render(ref=ref, model=model).strip().removesuffix(";")
+        template = jinja2.Template.from_code(environment, _compiled(text), environment.globals)
+        sql = template.render(ref=ref, model=model).strip().removesuffix(";")
     except (jinja2.TemplateError, UnicodeError) as error:
         raise UbpError(f"{path}: {error}") from error
     heading = re.match(r"(--.*\n)*", text)

@@ -1,7 +1,9 @@
 """The lines of a text file, which may be gzipped; and the limit on what any packed file may expand to."""
 
 import gzip
+import io
 from collections.abc import Iterator
+from itertools import chain
 from typing import TextIO
 
 from ubp_platform.errors import UbpError
@@ -29,10 +31,17 @@ def open_text(reading: Reading) -> TextIO:
 
 
 def lines_of(reading: Reading) -> Iterator[str]:
+    return chain.from_iterable(_blocks_of_lines(reading))
+
+
+def _blocks_of_lines(reading: Reading) -> Iterator[list[str]]:
+    before = 0
     with open_text(reading) as text:
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
-            if len(line) > MAX_LINE_LENGTH:
+        while block := text.read(MAX_LINE_LENGTH) + text.readline(MAX_LINE_LENGTH + 1):
+            lines = io.StringIO(block.removeprefix("\ufeff").replace("\n\ufeff", "\n")).readlines()
+            before += len(lines)
+            if lines and len(lines[-1]) > MAX_LINE_LENGTH:
                 raise UbpError(
-                    f"{reading.where}, line {number}: longer than the limit of {MAX_LINE_LENGTH:,} characters."
+                    f"{reading.where}, line {before}: longer than the limit of {MAX_LINE_LENGTH:,} characters."
                 )
-            yield line.removeprefix("\ufeff")
+            yield lines
