@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
@@ -187,3 +188,38 @@ def as_orders(log):
         pl.lit(1).alias("Qty"),
         ((pl.col("price") + 1) / 4).alias("Unit Price"),
     )
+
+
+def order_lines(orders=240, seed=0):
+    """A small shop's lines. Every order has a moment of its own, and product `P7` costs 8.50."""
+    rng = np.random.default_rng(seed)
+    order = np.repeat(np.arange(orders), rng.integers(1, 4, orders))
+    product = (rng.integers(0, 20, orders)[order] + np.arange(len(order))) % 20
+    return pl.DataFrame(
+        {
+            "order_id": order + 5000,
+            "customer_id": [f"c{each}" for each in rng.integers(0, 60, orders)[order]],
+            "ordered_at": [datetime(2024, 1, 1, 9) + timedelta(hours=7 * int(each)) for each in order],
+            "sku": [f"P{each}" for each in product],
+            "product_name": [f"Thing {each}" for each in product],
+            "quantity": rng.integers(1, 5, len(order)),
+            "price": product + 1.5,
+        }
+    )
+
+
+def figures_of(lines):
+    """What a shop's own dashboard would say of them."""
+    counts = {"orders": "order_id", "buyers": "customer_id", "products": "sku"}
+    revenue = round((lines["price"] * lines["quantity"]).sum(), 2)
+    return {name: lines[column].n_unique() for name, column in counts.items()} | {
+        "lines": len(lines),
+        "revenue": revenue,
+    }
+
+
+def validated():
+    found = json.loads(ubp("validate", "--json").out)
+    return {key: found[key] for key in ("orders", "buyers", "products", "revenue")} | {
+        "lines": found["events"]["purchase"]
+    }

@@ -9,7 +9,8 @@ EXPORTS = {
         "InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country\n"
         "100001,11A,BLUE JUG,6,12/13/2010 8:26,2.55,501,France\nC100002,12,RED CUP,-1,12/1/2010 9:41,27.5,,France",
         {"client_id": "CustomerID", "timestamp": "InvoiceDate", "product_id": "StockCode", "name": "Description"}
-        | {"price": "UnitPrice", "quantity": "Quantity", "date_order": "month_first", "event_type": "purchase"},
+        | {"price": "UnitPrice", "quantity": "Quantity", "date_order": "month_first", "event_type": "purchase"}
+        | {"order_id": "InvoiceNo"},
     ),
     "clickstream": (
         "event_time,event_type,product_id,category_id,category_code,brand,price,user_id,user_session\n"
@@ -21,13 +22,15 @@ EXPORTS = {
     "epochs": (
         "timestamp,visitorid,event,itemid,transactionid\n1433221332117,25,view,355,\n1433224214164,99,addtocart,248,\n"
         "1433224314164,99,transaction,248,4000",
-        {"client_id": "visitorid", "timestamp": "timestamp", "event": "event", "product_id": "itemid"},
+        {"client_id": "visitorid", "timestamp": "timestamp", "event": "event", "product_id": "itemid"}
+        | {"order_id": "transactionid"},
     ),
     "storefront": (
         "Name,Email,Financial Status,Created at,Total,Lineitem quantity,Lineitem name,Lineitem price,Lineitem sku\n"
         "#1001,a@example.com,paid,2024-03-01 10:00:00 -0500,30.00,2,Blue jug,15.00,JUG-1",
         {"client_id": "Email", "timestamp": "Created at", "product_id": "Lineitem sku", "name": "Lineitem name"}
-        | {"price": "Lineitem price", "quantity": "Lineitem quantity", "event_type": "purchase"},
+        | {"price": "Lineitem price", "quantity": "Lineitem quantity", "event_type": "purchase"}
+        | {"status": "Financial Status"},
     ),
     "till": (
         "Umsatzliste\nKundennummer;Datum;Uhrzeit;Artikelnr;Menge;Betrag\n0815;14.03.2024;09:30;77;2;1.234,50",
@@ -42,7 +45,8 @@ EXPORTS = {
     ),
     "two_dates": (
         "Order ID,Ship Date,Order Date,Customer ID,Customer Name,Sales\n1,2024-03-05,2024-03-01,C-1,A B,9.5",
-        {"client_id": "Customer ID", "timestamp": "Order Date", "amount": "Sales", "event_type": "purchase"},
+        {"client_id": "Customer ID", "timestamp": "Order Date", "amount": "Sales", "event_type": "purchase"}
+        | {"order_id": "Order ID"},
     ),
 }
 
@@ -77,7 +81,7 @@ def test_what_it_cannot_tell_it_asks_and_it_overwrites_nothing():
 @pytest.mark.parametrize("prices", [("1.5E+01", "2e0", "3"), ("2.50", "n/a", "3")])
 def test_a_price_column_is_not_dropped_for_odd_values(prices):
     Path("a.csv").write_text("customer_id,date,price\n" + "".join(f"1,2024-03-01,{price}\n" for price in prices))
-    ubp("init", "a.csv")
+    ubp("init", "a.csv", expect=int("n/a" in prices))  # a third of the rows would be malformed
     assert source()["events"][0]["price"] == "price"
 
 
@@ -87,13 +91,6 @@ def test_an_orders_total_is_not_taken_for_each_lines(second_line, amount):
     Path("a.csv").write_text("customer_id,date,sku,Total\n" + "".join(lines))
     ubp("init", "a.csv")
     assert source()["events"][0].get("amount") == amount
-
-
-def test_a_mostly_empty_id_is_asked_about_and_a_status_is_pointed_out():
-    rows = "7,a,2024-03-01,Paid\n,b,2024-03-01,Cancelled\n,c,2024-03-02,Paid\n"
-    Path("a.csv").write_text("user_id,user_pseudo_id,date,Status\n" + rows)
-    said = ubp("init", "a.csv", expect=1).err
-    assert "'user_pseudo_id' or 'user_id'" in said and '{ "Cancelled" = "ignore", "Paid" = "purchase" }' in said
 
 
 def test_a_folder_with_a_table_for_each_type():

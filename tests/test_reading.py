@@ -2,7 +2,11 @@ import csv
 import gzip
 import io
 import json
+import sqlite3
+import subprocess
+import sys
 import tempfile
+from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -11,6 +15,7 @@ from zoneinfo import ZoneInfo
 import duckdb
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
 from hypothesis import given, settings
@@ -57,6 +62,10 @@ def respelled(column, spell):
     return [HEADER, *([*row[:column], spell(row[column]), *row[column + 1 :]] for row in ROWS)]
 
 
+def wide(text):
+    return "".join(chr(ord(each) + 0xFEE0) if each != " " else each for each in text)
+
+
 def dates(pattern):
     return as_csv(respelled(1, lambda text: datetime.fromisoformat(text).replace(tzinfo=UTC).strftime(pattern)))
 
@@ -78,6 +87,8 @@ ORDINARY = {
     "dotted_short_year": dates("%d.%m.%y %H:%M:%S"),
     "month_first_am_pm": dates("%m/%d/%Y %I:%M %p"),
     "month_names": dates("%b %d, %Y %H:%M"),
+    "java_style": dates("%a %b %d %H:%M:%S UTC %Y"),
+    "full_width_digits": as_csv([HEADER, *([row[0], wide(row[1]), *row[2:4], *map(wide, row[4:])] for row in ROWS)]),
     "mail_style": dates("%a, %d %b %Y %H:%M:%S GMT"),
     "spaced_offset": dates("%Y-%m-%d %H:%M:%S +0000"),
 }
@@ -96,6 +107,12 @@ def test_every_format_reads_alike(tmp_path):
     (tmp_path / "a.TSV.gz").write_bytes(gzip.compress(ORDINARY["tabs"].encode()))
     with duckdb.connect(tmp_path / "a.duckdb") as connection:
         connection.from_arrow(typed.to_arrow()).create("orders")
+    typed.write_json(tmp_path / "a.json")
+    typed.write_ndjson(tmp_path / "a.lines.json")
+    (tmp_path / "a.wrapped.json").write_text(json.dumps({"orders": typed.to_dicts()}, default=str, indent=1))
+    with closing(sqlite3.connect(tmp_path / "a.db")) as connection, connection:
+        connection.execute(f"create table orders ({', '.join(map(json.dumps, HEADER))})")
+        connection.executemany("insert into orders values (?, ?, ?, ?, ?, ?)", ROWS)
     with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
         book.add_worksheet("About").write(0, 0, "Notes")
         typed.write_excel(book, "Orders", position="B3")
@@ -206,7 +223,7 @@ def test_every_row_is_accounted_for(tmp_path):
         "",
         ",2024-03-02,paid,1",
         "2,2024-03-02,paid,-1",
-        "2,2024-03-02,refund,1",
+        "2,2024-03-02,refund,2",
         "2,2024-03-02,paid,0",
         "2,yesterday,paid,1",
         "2,2024-03-02,paid",
@@ -220,9 +237,6 @@ def test_every_row_is_accounted_for(tmp_path):
     mapping += '[source.event_names]\npaid = "purchase"\nping = "ignore"\n'
     build = stage(tmp_path / "a.csv", source='duplicates = "drop"', goal="data_quality", mapping=mapping)
     reasons = [
-        "anonymous",
-        "return",
-        "return",
         "zero_quantity",
         "bad_timestamp",
         "malformed_line",
@@ -232,7 +246,8 @@ def test_every_row_is_accounted_for(tmp_path):
     ]
     assert build.warehouse.read("rejects").select("source_row", "reason").rows() == [
         (5, "duplicate"),
-        *enumerate(reasons, 7),
+        (7, "anonymous"),
+        *enumerate(reasons, 10),
     ]
     assert ": 1. Those rows are rejected" in str(summary(build)["warnings"]) and "names: wishlist" in str(
         summary(build)["warnings"]
@@ -242,8 +257,8 @@ def test_every_row_is_accounted_for(tmp_path):
     stage(tmp_path / "a.csv", source="max_malformed_share = 0.5", mapping=mapping)
     found = json.loads(ubp("validate", "--json").out)
     assert (found["events"], found["clients"], found["duplicates_kept"]) == (
-        {"cart": 1, "purchase": 2, "wishlist": 1},
-        2,
+        {"cart": 1, "purchase": 2, "return": 2, "wishlist": 1},
+        3,
         1,
     )
     assert (found["first_event"], found["last_event"]) == ("2024-03-01T00:00:00Z", "2024-03-08T23:00:00Z")
@@ -275,3 +290,90 @@ def test_missing_days_bots_and_too_few_buyers_are_named(tmp_path):
     assert "2024-02-10" in missing and "bots or shared accounts: 1." in bots
     with pytest.raises(UbpError, match=r"Too few buyers.*has 5, and needs at least 30"):
         build.ensure(["contrastive_model"])
+
+
+def test_tab_separated_text_that_quotes_nothing_keeps_its_quotes(tmp_path):
+    names = ['"Best Dad" mug', '"Unclosed', 'Ruler, 12"']
+    lines = [HEADER, *([*row[:3], name, *row[4:]] for row, name in zip(ROWS, names, strict=True))]
+    (tmp_path / "a.txt").write_text("".join("\t".join(line) + "\n" for line in lines))
+    assert [row[3] for row in read(tmp_path / "a.txt")] == names
+
+
+@pytest.mark.parametrize(
+    ("written", "zone", "expected"),
+    [
+        ("2024-07-01 09:00:00 PDT", "UTC", datetime(2024, 7, 1, 16)),
+        ("Jan 5, 2024 1:30:00 PM PST", "America/Los_Angeles", datetime(2024, 1, 5, 13, 30)),
+        ("2024-07-01 09:00 PT", "America/Los_Angeles", datetime(2024, 7, 1, 9)),
+        ("2024-01-05 09:00:00 CST", "Asia/Shanghai", datetime(2024, 1, 5, 9)),
+        ("Fri Jan 05 09:00:00 CET 2024", "Europe/London", datetime(2024, 1, 5, 8)),
+    ],
+)
+def test_a_zones_abbreviation_is_read(written, zone, expected, tmp_path):
+    (tmp_path / "a.csv").write_text(as_csv(respelled(1, lambda _: written)), "utf-8")
+    rows = stage(tmp_path / "a.csv", source=f'timezone = "{zone}"').warehouse.read("stg_events")
+    assert set(rows["occurred_at"]) == {expected}
+
+
+@pytest.mark.parametrize(
+    ("column", "written", "message"),
+    [
+        (1, "45365.4", "Excel's day numbers"),
+        (1, "2024-01-05 09:00:00 CST", "Set source.timezone"),
+        (0, "6.10234E+12", "A spreadsheet has rounded these ids"),
+        (2, "4,0063E+12", "A spreadsheet has rounded these ids"),
+        (5, "-", "bad_number 'Price: -'"),
+    ],
+)
+def test_a_value_that_cannot_be_read_has_its_cause_named(column, written, message, tmp_path):
+    (tmp_path / "a.csv").write_text(as_csv(respelled(column, lambda _: written)), "utf-8")
+    with pytest.raises(UbpError, match=message):
+        stage(tmp_path / "a.csv", goal="data_quality")
+
+
+def test_sparks_output_is_read_without_its_leftovers_and_in_utc(tmp_path):
+    rows = pl.DataFrame(EXPECTED, HEADER, orient="row").to_arrow()
+    for name in ("day=1/part-0.parquet", "_temporary/0/part-0.parquet", ".staging/part-0.parquet"):
+        (file := tmp_path / "out" / name).parent.mkdir(parents=True)
+        pq.write_table(rows, file, use_deprecated_int96_timestamps=True)
+    (tmp_path / "out/manifest.json").write_text('{"files": 1}')
+    found = stage(tmp_path / "out", source='timezone = "Asia/Tokyo"').warehouse.read("stg_events").sort("source_row")
+    assert found["occurred_at"].to_list() == [row[1] + timedelta(hours=9) for row in EXPECTED]
+
+
+def test_a_duckdb_source_is_never_stale(tmp_path):
+    def in_another_program(sql, then="os._exit(0)"):
+        code = f"import duckdb, os; c = duckdb.connect('a.duckdb'); c.sql({sql!r}); {then}"
+        return subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    (tmp_path / "more.csv").write_text(CLEAN, "utf-8")
+    more = "from read_csv('more.csv', all_varchar = true)"
+    in_another_program(f"create table t as {more}; create view v as from t union all {more}; checkpoint").communicate()
+    assert len(read(tmp_path / "a.duckdb", 'table = "v"')) == 6
+    in_another_program("insert into t from t limit 1").communicate()
+    assert (tmp_path / "a.duckdb.wal").exists() and len(read(tmp_path / "a.duckdb", 'table = "v"')) == 7
+    (tmp_path / "more.csv").write_text(as_csv([HEADER, ROWS[0]]), "utf-8")
+    assert len(read(tmp_path / "a.duckdb", 'table = "v"')) == 5
+
+    with in_another_program("select 1", then="print(flush=True); input()") as holder:
+        holder.stdout.readline()
+        with pytest.raises(UbpError, match="locked: another program has it open"):
+            read(tmp_path / "a.duckdb", 'table = "v"')
+        holder.communicate(b"\n")
+
+
+@pytest.mark.parametrize("kind", ["gzip", "far_cell", "long_text"])
+def test_a_small_file_that_expands_enormously_is_refused(kind, tmp_path):
+    file = tmp_path / ("a.csv.gz" if kind == "gzip" else "a.xlsx")
+    if kind == "gzip":
+        file.write_bytes(gzip.compress(CLEAN.encode() + b"\n" * 20_000_000))
+    else:
+        with xlsxwriter.Workbook(file) as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, HEADER)
+            if kind == "far_cell":
+                sheet.write(1_000_000, 16_000, 1)
+            else:
+                sheet.write_column(1, 0, ["x" * 32_000] * 10_000)
+    with pytest.raises(UbpError, match="expands to more than"):
+        read(file)

@@ -56,7 +56,8 @@ def init(
     if not account.found["buyers"] or account.failures:
         reasons = account.failures or [str(account.shortage)]
         raise UbpError("\n".join([f"{target} is written, but a run would stop.", *reasons]))
-    typer.echo(f"Wrote {target}. If these figures are your shop's, go on with `ubp run`.")
+    step = "`ubp run` needs only more data" if account.shortage else "go on with `ubp run`"
+    typer.echo(f"Wrote {target}. If these figures are your shop's, {step}.")
 
 
 @app.command()
