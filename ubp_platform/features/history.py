@@ -97,7 +97,8 @@ class History:
         starts = self.position(clients)
         lengths = self.position(clients, cutoff) - starts
         events = ranges(starts, lengths)
-        weights = np.exp2((self.second(events) - cutoff).astype(np.float32) / (half_life_days * SECONDS_PER_DAY))
         is_counted = np.equal(self.event_types, event_type) if event_type else np.not_equal(self.event_types, "return")
-        weights *= is_counted[self.kind[events]]
-        return sparse.csr_array((weights, self.item[events], np.r_[0, np.cumsum(lengths)]), (len(clients), items))
+        counted = is_counted[self.kind[events]]
+        events, ends = events[counted], np.r_[0, np.cumsum(counted)][np.r_[0, np.cumsum(lengths)]]
+        weights = np.exp2((self.second(events) - cutoff).astype(np.float32) / (half_life_days * SECONDS_PER_DAY))
+        return sparse.csr_array((weights, self.item[events], ends), (len(clients), items))

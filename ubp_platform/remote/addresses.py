@@ -65,6 +65,6 @@ def _secrets(address: str) -> set[str]:
 
 def _is_sqlite(path: Path) -> bool:
     if not path.is_file():
-        return path.suffix.lower() in (".sqlite", ".sqlite3")
+        return not path.exists() and path.suffix.lower() in (".sqlite", ".sqlite3", ".db")
     with path.open("rb") as file:
         return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER

@@ -79,6 +79,7 @@ def _delta_table_around(place: str | Path, found: dict[str, Piece]) -> str | Non
     if logs := [piece.name for name, piece in found.items() if f"{DELTA_LOG}/" in name]:
         return logs[0].partition(f"/{DELTA_LOG}")[0]
     if isinstance(place, str):
-        return None
+        folder = re.split(r"[*?\[]", place)[0].rpartition("/")[0]
+        return folder if glob.has_magic(place) and s3.objects(f"{folder}/{DELTA_LOG}") else None
     folders = {folder for piece in found.values() for folder in Path(piece.name).parents}
     return next((str(folder) for folder in folders if (folder / DELTA_LOG).is_dir()), None)
