@@ -10,7 +10,7 @@ RUN pip install --no-cache-dir torch==2.13.0 --index-url "$TORCH_INDEX"
 COPY pyproject.toml README.md LICENSE dagster.yaml ubp_platform_dagster.pth /source/
 COPY ubp_platform /source/ubp_platform
 COPY dbt_like_sql /source/dbt_like_sql
-RUN pip install --no-cache-dir "/source[postgres]" && rm -r /source
+RUN pip install --no-cache-dir "/source[postgres,mysql,s3,delta]" && rm -r /source
 
 RUN useradd --create-home --uid 1000 ubp && install -d -o ubp /workspace /dagster /dagster/storage /mlflow
 COPY dagster.yaml deploy/postgres.yaml deploy/workspace.yaml /dagster/

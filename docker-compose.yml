@@ -10,6 +10,8 @@ x-ubp: &ubp
 
 x-dagster: &dagster
   <<: *ubp
+  env_file:
+    - { path: "${SHOP}/secrets.env", required: false }
   environment:
     POSTGRES_HOST: postgres
     POSTGRES_PORT: "5432"
