@@ -74,6 +74,9 @@ SHAPES = {
     },
     "a_lines_total_called_price": {"a.csv": LINES.with_columns(price=TOTAL)},
     "a_unit_price_called_amount": {"a.csv": LINES.rename({"price": "amount"})},
+    "a_short_month_and_year": {"a.csv": LINES.with_columns(pl.col("ordered_at").dt.strftime("%b-%d-%y"))},
+    "several_prices": {"a.csv": LINES.with_columns(list_price=99).rename({"price": "sold_price"}).reverse()},
+    "a_lines_transaction": {"a.csv": LINES.select(ROW.alias("transaction_id"), pl.all())},
     "a_lines_own_id": {"a.csv": LINES.with_columns(item_id=ROW)},
     "a_lines_number": {"a.csv": LINES.with_columns(item_no=ROW.over("order_id") + 1)},
     "blank_skus": {"a.csv": LINES.with_columns(pl.when(ROW % 3 > 0, pl.col("sku") != "P3").then("sku"))},
@@ -230,6 +233,27 @@ def test_a_join_that_would_multiply_lines_and_two_lists_at_once_are_refused():
     assert "the items of one list only" in ubp("validate", expect=1).err
     Path("ubp.toml").write_text(settings.replace("[].price", "[].prize"))
     assert "'line_items[].prize', which is set as price, is empty" in ubp("validate").out
+
+
+def test_a_flag_on_some_lines_is_not_the_whole_orders():
+    ubp("init", *export({"a.csv": LINES.with_columns(is_void=pl.when(ROW % 7 == 0).then(1))}))
+    assert validated() == figures_of(LINES.filter(ROW % 7 > 0))
+
+
+@pytest.mark.parametrize(
+    ("column", "sale", "back"), [("is_return", "False", "True"), ("Belegart", "Rechnung", "Gutschrift")]
+)
+def test_a_column_may_mark_the_returns(column, sale, back):
+    parts = [rows.with_columns(pl.lit(mark).alias(column)) for rows, mark in ((LINES, sale), (LINES.head(30), back))]
+    ubp("init", *export({"a.csv": pl.concat(parts)}))
+    assert validated() == TRUTH | {"revenue": TRUTH["revenue"] - figures_of(LINES.head(30))["revenue"]}
+
+
+def test_a_lines_total_is_told_with_no_product_and_missing_prices_are_pointed_out():
+    ubp("init", *export({"a.csv": LINES.drop("sku", "product_name").with_columns(price=TOTAL)}))
+    assert validated()["revenue"] == TRUTH["revenue"]
+    files = export({"a.csv": LINES.head(300), "b.csv": LINES.slice(300).drop("price")})
+    assert "purchases have no price or amount" in ubp("init", "--force", *files).out
 
 
 def test_an_order_is_a_basket():

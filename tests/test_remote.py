@@ -95,7 +95,8 @@ def rows_cleaned():
 
 
 def edit_settings(old, new):
-    assert old in (text := Path("ubp.toml").read_text())
+    text = Path("ubp.toml").read_text()
+    assert old in text
     Path("ubp.toml").write_text(text.replace(old, new, 1))
 
 
@@ -251,7 +252,8 @@ def test_pgvector_is_used_where_it_is_there(postgres, shop):
     shop.configure(f'[outputs.shop]\npath = "{address}"\nprefix = "results."\ntables = ["embeddings"]\n')
     shop.ubp("deliver")
     client_id, vector = next(iter(shop.vectors().items()))
-    nearest = f"select client_id, pg_typeof(embedding)::text from results.embeddings order by embedding <-> '{vector.tolist()}'"
+    distance = f"embedding <-> '{vector.tolist()}'"
+    nearest = f"select client_id, pg_typeof(embedding)::text from results.embeddings order by {distance}"
     assert run_sql(engine, nearest)[0] == (client_id, "vector")
     run_sql(engine, "drop schema results cascade; drop extension vector")
 

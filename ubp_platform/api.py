@@ -228,7 +228,7 @@ class Profiles:
 
     def _spelt(self, ids: Iterable[Id], rules: str = "client_ids") -> list[str]:
         """As this version spells them."""
-        return respell(_texts(ids), IdRules(**self.manifest["settings"]["source"].get(rules, {})))
+        return respell(_texts(ids), IdRules(**self.manifest["settings"].get("source", {}).get(rules, {})))
 
     def _rows(self, client_ids: Iterable[Id]) -> np.ndarray:
         wanted = pl.Series("client_id", self._spelt(client_ids), pl.String).to_frame()

@@ -2,7 +2,7 @@
 
 {# `decimal` is the file's decimal mark. Currency signs, grouping marks and an accountant's (brackets) are understood. #}
 {% macro number(text, decimal) %}
-{% set bare %}regexp_replace({{ text }}, '[\p{Sc}\p{Zs}''’]|^[A-Z]{3}\b|\b[A-Z]{3}$|zł|Kč|kr\.?|R\$', '', 'g'){% endset %}
+{% set bare %}regexp_replace({{ text }}, '[A-Z]{1,2}\$|[\p{Sc}\p{Zs}''’]|^[A-Z]{3}\b|\b[A-Z]{3}$|zł|Kč|kr\.?', '', 'g'){% endset %}
 {% set signed %}regexp_replace(replace({{ bare }}, '−', '-'), '^\((.*)\)$|^(.+)-$', '-\1\2'){% endset %}
 {% set pointed %}if({{ decimal }} = ',', translate({{ signed }}, ',.', '.,'), {{ signed }}){% endset %}
 try_cast(
@@ -63,7 +63,7 @@ case
         then try_strptime(replace({{ text }}, 'T', ''), ['%Y%m%d', '%Y%m%d%H%M%S'])
     when regexp_matches({{ text }}, '^\d{4}\D') then try_strptime({{ tidy }}, {{ formats(['%Y %m %d', '%Y %b %d']) }})
     when not regexp_matches({{ text }}, '^\d\d?[-/.] ?\d\d?[-/.]')
-        then try_strptime({{ tidy }}, {{ formats(['%d %b %y', '%d %b %Y', '%d %B %Y', '%b %d %Y', '%B %d %Y']) }})
+        then try_strptime({{ tidy }}, {{ formats(['%d %b %y', '%d %b %Y', '%d %B %y', '%d %B %Y', '%b %d %y', '%b %d %Y', '%B %d %y', '%B %d %Y']) }})
     when {{ date_order }} = 'day_first' then try_strptime({{ tidy }}, {{ formats(['%d %m %y', '%d %m %Y']) }})
     when {{ date_order }} = 'month_first' then try_strptime({{ tidy }}, {{ formats(['%m %d %y', '%m %d %Y']) }})
 end

@@ -75,7 +75,7 @@ select
     case reject_reason
         when 'malformed_line' then broken_line
         when 'unmatched_order' then unmatched
-        when 'bad_timestamp' then timestamp
+        when 'bad_timestamp' then coalesce(timestamp, '(blank)')
         when 'rounded_id' then rounded_id
         when 'bad_number' then bad_number
         when 'cancelled' then cancelled_as

@@ -155,7 +155,10 @@ def _print_account(account: "Account") -> None:
     for line in [*found["malformed_examples"], *(f"Warning: {warning}" for warning in account.warnings)]:
         typer.echo(line)
 
-    revenue = [money(found["revenue"]) or "not known", *list(found["currencies"])[:1]]
+    revenue = [
+        money(found["revenue"]) or ("0.00" if found["revenue"] == 0 else "not known: no price or amount is set"),
+        *list(found["currencies"])[:1],
+    ]
     revenue += ["at the catalogue's prices"] if found["is_at_list_prices"] else []
     revenue += [f"after returns of {money(found['returned'])}"] if found["returned"] else []
     figures = {

@@ -77,6 +77,7 @@ class EventTable(Table):
     order_id: str | None = None
     status: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
     cancelled: str | None = None
+    is_return: str | None = None
     product_id: str | None = None
     category: str | None = None
     name: str | None = None

@@ -17,7 +17,8 @@ def _above_chance(run: Run) -> Verdict:
     checks, mean = run.settings.checks, _findings(run).vectors["means"][FINAL]
     passed = not checks.metric_floors or (mean["auroc"] >= checks.min_auroc and mean["low"] > 0.5)
     found = f"{mean['auroc']:.4f} ({mean['low']:.4f} to {mean['high']:.4f})"
-    return Verdict(passed, f"The mean AUROC is {found}; chance is 0.5, and checks.min_auroc is {checks.min_auroc}.")
+    needs = f"It must reach checks.min_auroc, which is {checks.min_auroc}, and its interval must be above 0.5."
+    return Verdict(passed, f"The mean AUROC is {found}. {needs}")
 
 
 def _not_clearly_below(run: Run, lead: dict[str, float], other: str, setting: str) -> Verdict:

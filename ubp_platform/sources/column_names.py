@@ -9,10 +9,14 @@ from ubp_platform.sources.readers.sheet import plain_name
 
 _KEY = "(id|no|nr|num|number|nummer|key|code|ref|uuid|guid|uniqueid|hash)"
 _CLIENT = "(customer|cust|cliente?|user|visitor|household|member|shopper|buyer|consumer|account|kunden?|loyalty(card)?)"
-_PRODUCT = "(product|prod|producto|produit|item|stock|article|artikel|goods)"
-_ORDER = "((sales|purchase)?order|invoice|transaction|txn|receipt|basket|bestell(ung)?|purchase|sale|ticket|bill|beleg)"
+_PRODUCT = "(product|prod|producto|produit|item|stock|article|artikel|articulo|goods|material)"
+_ORDER = (
+    "((sales|purchase)?order|invoice|transaction|txn|receipt|basket|purchase|sale|ticket|bill|document"
+    "|bestell(ung)?|beleg|commande|pedido)"
+)
 _LINE = "(line|lineitem|item|product|order|unit)?"
-_MONEY = "(usd|eur|gbp)?"
+_MONEY = "(usd|eur|gbp|ht|ttc)?"
+_SUM = "(total|amount|revenue|sales|value|spend|betrag|umsatz|montant|importe)(amount|value|price)?"
 _ACT = (
     "(event|order(ed)?|invoice|transaction|trans|txn|t|purchased?|orderpurchase|sales?|occurred|visit|bestell|placed)"
 )
@@ -24,46 +28,62 @@ ANY = r"\w*"  # with this, the values alone decide
 PATTERNS = {
     "timestamp": [
         f"{_ACT}{WHEN}|timestamp|datetime",
-        f"{WHEN}|created{WHEN}|datecreated(gmt)?",
+        f"{WHEN}|created{WHEN}|date(created|add(ed)?)(gmt)?",
         r"(?!\w*(ship|deliver|updat|modif|birth|sign|regist|due|cancel|first))\w*",
     ],
-    "order_id": [rf"(\w{{0,8}}){_ORDER}{_KEY}|id{_ORDER}|{_ORDER}|incrementid", "name|id|number|ref(erence)?"],
+    "order_id": [
+        rf"(\w{{0,8}}){_ORDER}{_KEY}|(id|n|no|num){_ORDER}|{_ORDER}|incrementid",
+        "name|id|number|ref(erence)?",
+    ],
     "client_id": [
-        f"{_CLIENT}{_KEY}|id{_CLIENT}",
-        f"{_CLIENT}|uid|cid|distinctid",
+        f"{_CLIENT}{_KEY}|{_KEY}{_CLIENT}",
+        f"{_CLIENT}(username)?|uid|cid|distinctid",
         rf"\w*{_CLIENT}(?!\w*(group|type|address|session))\w*id|anonymousid",
         EMAIL,
     ],
     "product_id": [
-        f"{_PRODUCT}{_KEY}|id{_PRODUCT}",
+        f"{_PRODUCT}{_KEY}|{_KEY}{_PRODUCT}",
         r"\w*sku\w*|asin|upc|ean|gtin|barcode|variantid",
-        _PRODUCT,
+        f"{_PRODUCT}(service)?|listingid|référence",
     ],
     "event": [r"event(type|name)?|action(type)?|behaviou?r(type)?|(activity|interaction|transaction)(type)?", ANY],
-    "status": [r"(?!\w*(tax|marit|stock|marketing))\w*(status|statut|estado)(name|code)?|(order|payment)?state"],
-    "cancelled": [r"(is|order)?(cancell?ed|voided|void|storniert)(at|on|date)?|cancel(lation)?date|datecancell?ed"],
+    "status": [
+        r"(?!\w*(tax|marit|stock|marketing))\w*(status|statut|estado)(name|code)?|(order|payment|current)?state"
+    ],
+    "cancelled": [
+        r"(is|order)?(cancell?ed|voided|void|storniert)(at|on|date)?|cancel(lation)?date|datecancell?ed",
+        "(is|was)(returned|refunded)",
+    ],
+    "is_return": ["is(return|refund|credit(note)?)|(return|refund)flag"],
     "category": [
         r"\w*(categor|kategor)\w*",
         r"(department|dept|(product|item)(type|group|line|class)|aisle)(name)?|warengruppe",
         r"(department|dept|(product|item)(type|group|line|class)|aisle)(id|no|code)",
     ],
     "name": [
-        f"({_PRODUCT}|lineitem|orderitem)(name|title|desc|description)|desc|description|bezeichnung",
+        f"({_PRODUCT}|lineitem|orderitem)(name|title|desc|description)|desc|description|bezeichnung|désignation",
         f"title|name|{_PRODUCT}",
     ],
     "price": [
-        f"{_LINE}(unit)?(price|preis|precio|prix)(each|perunit)?{_MONEY}|einzelpreis",
-        r"(sale|selling|net|retail|list|gross)price|itemcost",
+        f"{_LINE}(unit)?(price|preis|precio|prix)(each|perunit|unitaire|unitario)?{_MONEY}|einzelpreis",
+        r"(sales?|selling|sold|final|paid|net)price|pricepaid|soldfor",
+        r"(retail|list|gross)price|itemcost",
     ],
     "amount": [
-        f"(line|lineitem|item|row)(sub)?(total|amount|revenue)(amount|value|price)?{_MONEY}",
-        f"(net|gross)?(total|amount|revenue|sales|value|spend|betrag|umsatz)(amount|value|price)?{_MONEY}",
+        f"(line|lineitem|item|product|row)(net|sub)?(total|amount|revenue)(amount|value|price)?{_MONEY}",
+        f"(net)?{_SUM}{_MONEY}",
+        f"gross{_SUM}{_MONEY}",
         "(order|grand|sub)total(amount)?|order(amount|value)",
     ],
     "quantity": [f"{_LINE}(quantity|qty|units|menge|anzahl|cantidad|quantité)(ordered|sold|purchased)?"],
     "currency": [r"(order|transaction|price)?(currency|währung|devise|moneda)(code|iso)?|ccy"],
     "url": [r"(page)?(url|path|location)|page(id)?|currenturl"],
     "query": [r"search(query|term|keywords?|phrase)?|query", "term|keywords?|phrase"],
+}
+_DOCUMENTS = {
+    "purchase": "invoice|(sales)?receipt|rechnung|facture|factura|verkauf|vente|venta",
+    "return": "credit(note|memo)?|refundreceipt|gutschrift|retoure|storno|avoir|abono",
+    "ignore": "estimate|quote|quotation|angebot|devis",
 }
 # Names that mark a row as the header, below a title.
 HEADER_WORDS = [
@@ -99,6 +119,17 @@ def has_a_role(name: str) -> bool:
 
 def known_event(name: str) -> str | None:
     return EVENT_NAMES.get(plain_name(name))
+
+
+def document_types(names: Iterable[str]) -> dict[str, str]:
+    """The event type of each name that an accounting system or a till gives its rows. In a web log, or beside an
+    invoice, a payment is not a purchase of its own."""
+    names = list(names)
+    found = {
+        name: kind for name in names for kind, words in _DOCUMENTS.items() if re.fullmatch(words, plain_name(name))
+    }
+    has_sales = "purchase" in {*found.values(), *map(known_event, names)}
+    return found | {name: "purchase" for name in names if plain_name(name) == "payment" and not has_sales}
 
 
 def event_in_file_name(stem: str) -> str | None:

@@ -26,6 +26,7 @@ _CHARGE = "postage|shipping|delivery|carriage|freight|handling|versand(kosten)?|
 _NOT_PRODUCT = (
     rf"((standard|express|next day|flat rate|free|dotcom|international) )?({_CHARGE})( (and|&) (handling|packing))?"
     r"( (fee|charge|cost)s?)?|(\w+ ){0,2}(fee|surcharge|commission|discount)s?|(bank|service|packing) charges?"
+    r"|(\w+ ){0,2}(postage|shipping|delivery)( ?[-(:].*)?"
     r"|p ?& ?p|manual|adjust(ment| bad debt)?|samples|coupon|rabatt|tip|gratuity|rounding|(sales )?tax|vat"
 )
 # An id with this share of the orders, this many times the median customer's, and this many, is hardly one customer.
@@ -68,6 +69,7 @@ def doubts(warehouse: Warehouse) -> list[Doubt]:
             *_spellings(connection, "client_ids", source.client_ids),
             *(products or _unlisted(connection)),
             *_blank_products(connection, source),
+            *_unpriced(connection),
             *_not_products(connection, source),
             *_empty_columns(connection, source),
         ]
@@ -175,6 +177,14 @@ def _blank_products(connection: Connection, source: Source) -> Iterator[Doubt]:
     if named and source.name_stands_in is None:
         why = f"{named:,} lines have a product's name, but no product id. The name can stand in for it."
         yield _doubt(why, "name_stands_in", True, False)
+
+
+def _unpriced(connection: Connection) -> Iterator[Doubt]:
+    [(lines, priced)] = connection.sql(
+        "select count(*), count(amount) from events where event_type = 'purchase'"
+    ).fetchall()
+    if 0 < priced < 0.95 * lines:
+        yield Doubt(f"{lines - priced:,} of the {lines:,} purchases have no price or amount. Has each table one set?")
 
 
 def _not_products(connection: Connection, source: Source) -> Iterator[Doubt]:

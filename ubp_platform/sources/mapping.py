@@ -49,14 +49,12 @@ def create_source(
     decimal = table.decimal or notation.decimal_mark(written(NUMBER_ROLES, *others.values()), sheet.where, default)
     date_order = table.date_order or notation.date_order(written(("timestamp",)), sheet.where)
     unmatched = [cell for name, cell in zip(sheet.names, types, strict=True) if name.startswith(UNMATCHED)]
-    columns = {role: text.get(role, NULL) for role in (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day")} | {
-        "event": literal(table.event_type)
-        if isinstance(table, EventTable) and not table.event
-        else text.get("event", NULL),
-        "cancelled_as": _cancelled_as(sheet, text, table, source),
-        "unmatched": f"coalesce({', '.join([*unmatched, NULL])})",
-        **{identifier(f"other:{name}"): texts[cell] for name, cell in others.items()},
-    }
+    flags = [role for role in table.columns() if role.startswith(("status", "cancelled", "is_return"))]
+    columns = {role: text.get(role, NULL) for role in (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day", *flags)}
+    columns["unmatched"] = f"coalesce({', '.join([*unmatched, NULL])})"
+    columns |= {identifier(f"other:{name}"): texts[cell] for name, cell in others.items()}
+    if isinstance(table, EventTable) and not table.event:
+        columns["event"] = literal(table.event_type)
     filled = [
         f"{cell if types[cell] == 'BIGINT' else texts[cell]} is not null" for cell in (*cells.values(), *own_cells)
     ]
@@ -67,7 +65,8 @@ def create_source(
     """
     rows = f"select * exclude (time_of_day) replace ({_timestamp(text)} as timestamp) from ({rows})"
     if isinstance(table, EventTable):
-        rows = orders.with_order_fields(rows) if "order_id" in text and _has_gaps(sheet, cells) else rows
+        if "order_id" in text and (gaps := _gaps(sheet, text)):
+            rows = orders.with_order_fields(rows, gaps)
         rows = _with_names_for_blank_products(rows) if source.name_stands_in and "name" in text else rows
     ids = {
         "client_id": respelt("client_id", source.client_ids),
@@ -75,10 +74,12 @@ def create_source(
     }
     final = {role: f"{ids.get(role, role)}::{ids_as}" for role in ID_ROLES}
     final |= {role: notation.with_plain_digits(role) for role in NUMBER_ROLES}
+    final["event"] = f"if({_is_set('is_return')}, 'return', event)" if "is_return" in text else "event"
     final["timestamp"] = f"if(timestamp like '20__-__-__ __:__:__', timestamp, {_plain_time(source)})"
     sheet.connection.sql(f"""
         create temp view source as
         select * replace ({", ".join(f"{sql} as {role}" for role, sql in final.items())}),
+            {_cancelled_as(sheet, text, table, source)} as cancelled_as,
             {literal(sheet.where.rpartition("/")[2])} as source_file,
             {literal(decimal)} as decimal, {literal(date_order)} as date_order,
             {", ".join(f"{literal(table.columns().get(role))} as {role}_column" for role in NUMBER_ROLES)}
@@ -100,33 +101,37 @@ def _plain_time(source: Source) -> str:
     return f"if({has_letters}, {zones.with_offset('timestamp', source.timezone)}, {with_digits})"
 
 
+def _is_set(flag: str) -> str:
+    return f"lower({flag}) not in ({', '.join(map(literal, orders.NOT_SET))})"
+
+
 def _cancelled_as(sheet: Sheet, text: dict[str, str], table: Table, source: Source) -> str:
-    """The SQL of what says that a line's order did not stand; null if nothing does."""
+    """The SQL of what says that a line did not stand; null if nothing does."""
     signs = []
-    for status in (sql for role, sql in text.items() if role.startswith("status")):
-        found = sheet.connection.sql(f"select distinct {status} from {sheet.view}").fetchall()
+    for status in (role for role in text if role.startswith("status")):
+        found = sheet.connection.sql(f"select distinct {text[status]} from {sheet.view}").fetchall()
         if cancelling := [literal(value) for (value,) in found if value and orders.is_cancelled(value, source)]:
             signs.append(f"if({status} in ({', '.join(cancelling)}), {status}, null)")
-    if flag := text.get("cancelled"):
-        is_set = f"lower({flag}) not in ({', '.join(map(literal, orders.NOT_SET))})"
-        signs.append(f"if({is_set}, {literal(table.columns()['cancelled'])}, null)")
+    if "cancelled" in text:
+        signs.append(f"if({_is_set('cancelled')}, {literal(table.columns()['cancelled'])}, null)")
     return f"coalesce({', '.join([*signs, NULL])})"
 
 
-def _has_gaps(sheet: Sheet, cells: dict[str, str]) -> bool:
-    """Whether any order has a field on some of its lines only. Filling them in is slow, and seldom needed."""
-    texts = sheet.texts()
-    fields = [
-        texts[cell] for role, cell in cells.items() if role.startswith((*orders.ORDER_FIELDS, "status", "cancelled"))
-    ]
-    partly = " or ".join(f"count({field}) between 1 and count(*) - 1" for field in fields)
-    order, time = texts[cells["order_id"]], texts[cells["timestamp"]]
-    return bool(
-        sheet.connection.sql(f"""
-            select 1 from {sheet.view} group by {order}
-            having count({time}) < count(*) or (count({order}) > 0 and ({partly})) limit 1
-        """).fetchall()
-    )
+def _gaps(sheet: Sheet, text: dict[str, str]) -> list[str]:
+    """The order's fields that some of its lines lack. Filling them in is slow, and seldom needed.
+
+    A status that later lines have and their first line lacks is each line's own, and so has no gaps.
+    """
+    roles = [role for role in text if role.startswith((*orders.ORDER_FIELDS, "status", "cancelled"))]
+    measures = [f"count({text['timestamp']}) < count(*)"]
+    for role in roles:
+        filled, first = f"count({text[role]})", f"arg_min_null({text[role]}, source_row)"
+        measures += [f"count({text['order_id']}) > 0 and {filled} between 1 and count(*) - 1"]
+        measures += ["false" if role in orders.ORDER_FIELDS else f"{filled} > 0 and {first} is null"]
+    of_orders = f"select {', '.join(measures)} from {sheet.view} group by {text['order_id']}"
+    [(lacks_times, *found)] = sheet.connection.sql(f"select bool_or(columns(*)) from ({of_orders})").fetchall()
+    verdicts = zip(roles, found[::2], found[1::2], strict=True)
+    return [role for role, has_gaps, is_own in verdicts if (has_gaps or lacks_times) and not is_own]
 
 
 def _with_names_for_blank_products(rows: str) -> str:

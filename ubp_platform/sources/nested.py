@@ -31,7 +31,7 @@ _MACROS = """
         json_extract(parent, pointer)
     );
     create or replace temp macro parsed(text) as try_cast(ltrim(text::varchar) as json);
-    create or replace temp macro items_of(parent) as if(json_array_length(parent) > 0, parent::json[], [null::json])
+    create or replace temp macro items_of(list, holder) as if(json_array_length(list) > 0, list::json[], [holder::json])
 """
 
 
@@ -55,7 +55,8 @@ def with_fields(sheet: Sheet, wanted: Iterable[str]) -> Sheet:
         if any(other[: len(array)] != array for other in arrays if len(other) >= len(array)):
             listed = ", ".join(name for name in paths if EACH in name)
             raise UbpError(f"{sheet.where}: a row can be made for the items of one list only, and not for {listed}.")
-        rows = f"(select *, unnest(items_of({value(array[:-1])})) as item_{depth} from {rows})"
+        holder = value(array[:-2]) if len(array) > 2 else "null"  # an event about one product may have no list
+        rows = f"(select *, unnest(items_of({value(array[:-1])}, {holder})) as item_{depth} from {rows})"
         known[array] = f"item_{depth}"
     return sheet.with_columns(
         {name: f"nullif(json_extract_string({value(path)}, '$'), '(not set)')" for name, path in paths.items()}, rows

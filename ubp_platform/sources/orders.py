@@ -5,13 +5,13 @@ import re
 from ubp_platform.config.source import Source
 from ubp_platform.sources.readers.sheet import plain_name
 
-ORDER_FIELDS = ("client_id", "event", "currency", "cancelled_as")
+ORDER_FIELDS = ("client_id", "event", "currency")
 NOT_SET = ("0", "false", "f", "no", "n", "null", "none", "nan", "nat", "na", "n/a", "-", r"\n", "0000-00-00 00:00:00")
 _FELL_THROUGH = (
-    "cancel|void|fail|refund|returned|declin|denied|reject|fraud|abandon|expired|trash|draft|chargeback|unavailable"
-    "|storn|annul|anulad|erstattet|rembours|reembols"
+    "cancel|void|fail|refund|returned|declin|denied|reject|fraud|abandon|expired|trash|draft|chargeback|incomplete"
+    "|unavailable|storn|annul|anulad|erstattet|rembours|reembols"
 )
-_STANDS_ALL_THE_SAME = "partial|partly|teil|request|^(no|not|non|un)(cancel|void|refund|returned)"
+_STANDS_ALL_THE_SAME = "partial|partly|teil|request|delivery|window|^(no|not|non|un)(cancel|void|refund|returned)"
 
 
 def is_cancelled(status: str, source: Source) -> bool:
@@ -20,14 +20,14 @@ def is_cancelled(status: str, source: Source) -> bool:
     return own.get(plain, bool(re.search(_FELL_THROUGH, plain)) and not re.search(_STANDS_ALL_THE_SAME, plain))
 
 
-def with_order_fields(rows: str) -> str:
+def with_order_fields(rows: str, names: list[str]) -> str:
     """The SQL of `rows`, with each line's blanks filled from its order.
 
     Till numbers restart, so an order is an id at a time, and a field is filled only if its lines agree on it.
     """
     fields = ", ".join(
         f"coalesce({name}, if(min({name}) over whole = max({name}) over whole, min({name}) over whole, null)) as {name}"
-        for name in ORDER_FIELDS
+        for name in names
     )
     return f"""
         with lines as ({rows}),

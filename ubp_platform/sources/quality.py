@@ -149,7 +149,10 @@ def _sales(warehouse: Warehouse) -> dict[str, Any]:
     currency = pl.col("currency") if "currency" in staged.collect_schema() else pl.lit(None, pl.String)
     grouped = staged.group_by("reject_reason", currency=currency).agg(pl.len(), amount.sum().cast(pl.Float64))
     fates = grouped.collect(engine="streaming").sort("len", "currency", "reject_reason", descending=True)
-    kept, left_out = fates.filter(pl.col("reject_reason").is_null()), fates.drop_nulls("reject_reason")
+    kept, left_out = (
+        fates.filter(pl.col("reject_reason").is_null()),
+        fates.filter(~pl.col("reject_reason").is_in(MALFORMED_REASONS)),
+    )
     return {
         "products": rows.filter(~is_return)["product_id"].count(),
         "revenue": round(float(rows["value"].sum()), 2) if has_money else None,
@@ -173,7 +176,7 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
     if twice := by_day.filter(pl.col("events") >= 20, pl.col("repeats") >= pl.col("events") / 2)["day"].to_list():
         warnings.append(
             f"Repeated days: half or more of the rows of {_listed(twice[-EXAMPLES:])} repeat others exactly. "
-            'If a file came twice, remove it, or set source.duplicates = "drop".'
+            'Unless each row is one unit, a file came twice: remove it, or set source.duplicates = "drop".'
         )
     if bots := len(warehouse.read("client_outliers")):
         warnings.append(

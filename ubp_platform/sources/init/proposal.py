@@ -14,7 +14,7 @@ from ubp_platform.config.source import EventTable, Source, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.remote.addresses import kind_of
 from ubp_platform.sources import notation, zones
-from ubp_platform.sources.column_names import WHEN, event_in_file_name, is_named, known_event
+from ubp_platform.sources.column_names import WHEN, document_types, event_in_file_name, is_named, known_event
 from ubp_platform.sources.doubts import as_toml
 from ubp_platform.sources.init.tables import Seen, arrange
 from ubp_platform.sources.mapping import NUMBER_ROLES
@@ -30,6 +30,7 @@ _REMARKS = {
     "order_id": "its lines are one basket",
     "status": "cancelled, voided, failed and refunded orders are not purchases",
     "cancelled": "nor are those that have this filled in",
+    "is_return": "where it is set, the row is a return",
     "product_id": "what was bought or viewed",
     "price": "of one unit",
     "amount": "of the whole line",
@@ -48,17 +49,18 @@ class Proposal:
     tables: list[str] = field(default_factory=list)
     questions: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    unknown_events: set[str] = field(default_factory=set)
+    event_names: dict[str, str | None] = field(default_factory=dict)  # None for a type of its own
 
     def text(self, last_day: date = date.min) -> str:
         lines = [
             "# Proposed by `ubp init`. `ubp validate` shows what becomes of each row; `ubp run` builds the vectors.",
             *("", "[source]", *self.source, *self.tables),
         ]
-        if self.unknown_events:
-            lines += ["", "[source.event_names]  # these stay types of their own, unless you say which they are:"]
+        if self.event_names:
+            lines += ["", "[source.event_names]  # a name stays a type of its own, unless you say which it is:"]
             lines += ["# purchase, cart, remove, view, search, return or ignore"]
-            lines += [f'# {as_toml(name)} = "ignore"' for name in sorted(self.unknown_events)]
+            for name, kind in sorted(self.event_names.items()):
+                lines.append(f'{as_toml(name)} = "{kind}"' if kind else f'# {as_toml(name)} = "ignore"')
         is_live = 0 <= days_ago(last_day, "UTC") < LIVE_EXPORT_DAYS
         stale = f"max_age_days = {LIVE_EXPORT_DAYS}  # for a nightly export: refuse one that ends longer ago"
         return "\n".join([*lines, "", "[checks]", stale if is_live else f"# {stale}", ""])
@@ -72,7 +74,7 @@ class Proposal:
         self.add_table("[[source.events]]", seen, roles)
         if seen.has("event"):
             names = seen.columns[seen.found["event"][0]].drop_nulls().unique()
-            self.unknown_events |= {name for name in names if not known_event(name)}
+            self.event_names |= {name: None for name in names if not known_event(name)} | document_types(names)
         else:
             signs = {**dict.fromkeys(NUMBER_ROLES, "purchase"), "query": "search", "url": "view"}
             by_columns = next((kind for role, kind in signs.items() if seen.has(role)), "purchase")

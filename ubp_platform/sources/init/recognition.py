@@ -3,7 +3,16 @@
 import polars as pl
 
 from ubp_platform.config.source import Source
-from ubp_platform.sources.column_names import EMAIL, PATTERNS, WHEN, is_named, known_event, named_as, ranked
+from ubp_platform.sources.column_names import (
+    EMAIL,
+    PATTERNS,
+    WHEN,
+    document_types,
+    is_named,
+    known_event,
+    named_as,
+    ranked,
+)
 from ubp_platform.sources.doubts import NOBODY, NOBODY_NUMBER
 from ubp_platform.sources.init.sample import Sample
 from ubp_platform.sources.nested import EACH
@@ -61,7 +70,7 @@ class _Recognition:
             telling = [name for name in every if any(is_cancelled(each, Source()) for each in self._distinct(name))]
             return telling or every[:1]
         if role == "order_id":
-            return sorted(every, key=self._blanks)
+            return sorted(every, key=lambda name: (self._blanks(name), self.rows[name].n_unique()))  # not a line's
         return best
 
     def _clients(self, best: list[str], every: list[str]) -> list[str]:
@@ -99,10 +108,13 @@ class _Recognition:
         if role == "order_id":
             return is_named(name, PATTERNS[role][0]) or self._groups_lines(name)
         if role == "event":
-            types = {known_event(value) for value in values.unique().head(200)} - {None}
+            names = values.unique().head(200)
+            types = {*map(known_event, names), *document_types(names).values()} - {None}
             is_plain = is_named(name, r"event(type|name)?|behaviou?r(type)?")
             is_status = named_as("status", [name])
             return values.n_unique() < 200 and (is_plain or ("purchase" in types and len(types) > 1 and not is_status))
+        if role == "url" and is_named(name, "location"):  # or is it a store?
+            return _mostly(values.str.contains("/"))
         if role == "status":  # a bare `state` may be Ohio
             is_bare = is_named(name, "state") and not any(is_cancelled(each, Source()) for each in self._distinct(name))
             return values.n_unique() < 100 and not is_bare
@@ -151,24 +163,23 @@ class _Recognition:
         if {"price", "amount"} <= set(found) and not self._is_discounted(found["amount"][0]):
             del found["amount"]  # beside a unit price, it is as likely the whole order's total
         roles = [role for role in ("price", "amount") if role in found]
-        if len(roles) != 1 or not {"product_id", "quantity"} <= set(found):
-            return
-        money, units = self._number(found[roles[0]][0]).log(), self._number(found["quantity"][0]).log()
-        rows = self.rows.select(product=pl.col(found["product_id"][0]), money=money, units=units).drop_nulls()
-        rows = rows.filter(pl.col("money").is_finite(), pl.col("units").is_finite()).sort(
-            "product", maintain_order=True
-        )
-        steps = rows.select(pl.col("money", "units").diff().over("product")).filter(pl.col("units").abs() > 0.1)
-        if len(steps) >= 5:
-            slope = steps.select((pl.col("money") / pl.col("units")).median()).item()
-            if (role := "amount" if slope > 0.5 else "price") != roles[0]:
+        if len(roles) == 1 and "quantity" in found and (slope := self._slope(found[roles[0]][0])) is not None:
+            role, how = ("amount", "grows") if slope > 0.4 else ("price", "does not grow")
+            if role != roles[0]:
                 found[role] = found.pop(roles[0])
-                grows = (
-                    "grows with the quantity, so it is a line's total"
-                    if role == "amount"
-                    else "does not grow with the quantity, so it is a unit price"
-                )
-                self.remarks.append(f"{found[role][0]} {grows}.")
+                self.remarks.append(f"{found[role][0]} {how} with the quantity, so it is read as {role}.")
+
+    def _slope(self, column: str) -> float | None:
+        """Of its logarithm on the quantity's. With no product to compare within, it takes many lines to tell."""
+        products = self.found.get("product_id") or self.found.get("name")
+        rows = self.rows.select(
+            money=self._number(column).log(),
+            units=self._number(self.found["quantity"][0]).log(),
+            product=pl.col(products[0]) if products else 0,
+        ).filter(pl.col("money").is_finite(), pl.col("units").is_finite())
+        steps = rows.select(pl.col("money", "units").diff().over("product")).filter(pl.col("units").abs() > 0.1)
+        is_enough = len(steps) >= (5 if products else 100)
+        return float(steps.select((pl.col("money") / pl.col("units")).median()).item()) if is_enough else None
 
     def _is_discounted(self, amount: str) -> bool:
         """Whether an amount is each line's price times its quantity, less a discount on some."""

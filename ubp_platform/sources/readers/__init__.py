@@ -17,7 +17,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.remote.piece import Piece
 from ubp_platform.sources.readers.delimited import read_delimited
 from ubp_platform.sources.readers.excel import read_excel
-from ubp_platform.sources.readers.json_files import read_json, read_json_lines
+from ubp_platform.sources.readers.json_files import read_json
 from ubp_platform.sources.readers.sheet import Reading, Sheet, plain_name
 from ubp_platform.sources.readers.typed import read_duckdb, read_parquet
 
@@ -26,8 +26,8 @@ READERS = {
     "tsv": read_delimited,
     "txt": read_delimited,
     "parquet": read_parquet,
-    "jsonl": read_json_lines,
-    "ndjson": read_json_lines,
+    "jsonl": read_json,
+    "ndjson": read_json,
     "json": read_json,
     "xlsx": read_excel,
     "duckdb": read_duckdb,

@@ -15,17 +15,14 @@ from ubp_platform.warehouse.models import literal
 MAX_DOCUMENT_LENGTH = 200_000_000  # it is parsed whole
 
 
-def read_json_lines(reading: Reading) -> list[str]:
-    return _read_objects(reading, lines_of(reading))
-
-
 def read_json(reading: Reading) -> list[str]:
-    """Many tools give JSON Lines this extension."""
+    """Tools give either kind of file either extension. One object alone is a row only in a `.jsonl` file."""
     with open_text(reading) as file:
         text = file.read(MAX_LINE_LENGTH).removeprefix("\ufeff")
         lines = [line.strip() for line in text.split("\n") if line.strip()]
-        if not lines or (len(lines) > 1 and lines[0].startswith("{") and lines[0].endswith("}")):
-            return read_json_lines(reading)
+        is_named_lines = ".json" not in map(str.lower, reading.file.suffixes)
+        if not lines or (lines[0][0] != "[" and (is_named_lines or (len(lines) > 1 and lines[0].endswith("}")))):
+            return _read_objects(reading, lines_of(reading))
         text += file.read(MAX_DOCUMENT_LENGTH)
     if len(text) > MAX_DOCUMENT_LENGTH:
         raise UbpError(
