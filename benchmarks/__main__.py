@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import extra_blocks, measures, next_product, quality, scale, stability, training_speed
+from benchmarks import extra_blocks, measures, next_product, quality, questions, scale, stability, training_speed
 from benchmarks.logs import PREPARED, prepare
 from ubp_platform.files import write_json
 
@@ -16,6 +16,8 @@ PLAN = {
     stability.retrain: REAL,
     stability.weekly_retrains: ["online_retail", "cdnow"],
     measures.uses: REAL,
+    questions.questions: [*REAL, "cdnow"],
+    questions.one_vector: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
     measures.audience: ["generated"],
     scale.features: ["generated"],

@@ -4,13 +4,13 @@ from datetime import date
 
 import numpy as np
 import polars as pl
-from lifetimes import BetaGeoFitter, GammaGammaFitter
 
 from ubp_platform.config.source import OwnTask
 from ubp_platform.evaluation.metrics import value_scores
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.serving.examples import examples
+from ubp_platform.serving.questions.bg_nbd import BgNbd, Buyers
 
 
 def classic_scores(data: Dataset, tested_from: date, horizon_days: int) -> dict[str, dict[str, float]]:
@@ -24,14 +24,9 @@ def classic_scores(data: Dataset, tested_from: date, horizon_days: int) -> dict[
 
 
 def _bg_nbd(activity: pl.DataFrame, horizon_days: int) -> np.ndarray:
-    """A transaction is a day with a purchase, and time is in weeks."""
     days, first, last, amount = (
         activity[f"purchase_{name}"].to_numpy().astype(float)
         for name in ("active_days", "days_since_first", "days_since_last", "amount")
     )
-    history, mean_value = (days - 1, (first - last) / 7, first / 7), np.maximum(amount / days, 0.01)
-    # Where few customers drop out, the logarithms of two parameters run to minus infinity unless they are bounded.
-    visits = BetaGeoFitter(penalizer_coef=1e-3).fit(*history, bounds=[(-7, 7)] * 4)
-    value = GammaGammaFitter(penalizer_coef=1e-4).fit(days[days > 1], mean_value[days > 1])
-    expected_visits = visits.conditional_expected_number_of_purchases_up_to_time(horizon_days / 7, *history)
-    return np.asarray(np.nan_to_num(expected_visits) * value.conditional_expected_average_profit(days, mean_value))
+    buyers = Buyers(days - 1, (first - last) / 7, first / 7, amount / days)
+    return BgNbd.fit(buyers).expected_spend(buyers, horizon_days / 7)

@@ -54,3 +54,14 @@ PREDICTED_TASKS = {
 }
 PREDICTION_TABLES = {f"{task}_predictions": task for task in PREDICTED_TASKS}
 DELIVERED_TABLES = ("embeddings", *PREDICTION_TABLES)
+PRODUCT_VECTORS = "product_vectors"
+# The questions that have a backtest of their own.
+QUESTIONS = (
+    "net_spend",
+    "next_order",
+    "next_order_of_product",
+    "product_buyers",
+    "category_buyers",
+    "launch",
+    "bought_together",
+)

@@ -57,6 +57,10 @@ class Workspace:
         return self.root / "campaigns"
 
     @property
+    def segments(self) -> Path:
+        return self.root / "segments"
+
+    @property
     def database(self) -> Path:
         return self.root / "warehouse.duckdb"
 

@@ -34,38 +34,39 @@ by_page as (
     group by all
 ),
 
-{% for event_type in product_events %}
-{{ event_type }}_block as (
+by_type as (
     select
         client_id,
         cutoff,
+        event_type,
         {% for rank in range(1, 11) %}
-        {% set only = 'filter (rank = ' ~ rank ~ ')' %}
-        sum(events) {{ only }} as category_{{ rank }}_count,
-        min(min_price) {{ only }} as category_{{ rank }}_min_price,
-        max(max_price) {{ only }} as category_{{ rank }}_max_price,
-        sum(price_sum) {{ only }} / sum(priced) {{ only }} as category_{{ rank }}_mean_price,
+        {% macro only(column) %}if(rank = {{ rank }}, {{ column }}, null){% endmacro %}
+        sum({{ only('events') }}) as category_{{ rank }}_count,
+        min({{ only('min_price') }}) as category_{{ rank }}_min_price,
+        max({{ only('max_price') }}) as category_{{ rank }}_max_price,
+        sum({{ only('price_sum') }}) / sum({{ only('priced') }}) as category_{{ rank }}_mean_price,
         {% endfor %}
         {% for quartile in range(4) %}
-        sum(events) filter (quartile = {{ quartile }}) as price_quartile_{{ quartile + 1 }}_count,
+        sum(if(quartile = {{ quartile }}, events, null)) as price_quartile_{{ quartile + 1 }}_count,
         {% endfor %}
         sum(events) as events,
         count(distinct category) as distinct_categories,
         sum(price_sum) / sum(priced) as mean_price
     from by_category
-    left join (select rank, value as category from {{ ref('top_values') }} where event_type = '{{ event_type }}')
-        using (category)
-    where event_type = '{{ event_type }}'
+    left join (select event_type, rank, value as category from {{ ref('top_values') }}) using (event_type, category)
     group by all
 ),
 
+{% for event_type in product_events %}
+{{ event_type }}_block as (from by_type where event_type = '{{ event_type }}'),
 {% endfor %}
+
 view_block as (
     select
         client_id,
         cutoff,
         {% for rank in range(1, 11) %}
-        sum(events) filter (rank = {{ rank }}) as url_{{ rank }}_count,
+        sum(if(rank = {{ rank }}, events, null)) as url_{{ rank }}_count,
         {% endfor %}
         count(page) as distinct_urls,
         sum(events) as events

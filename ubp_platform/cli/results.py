@@ -1,7 +1,7 @@
 """Handing a command's rows to the user: in a file, or on the screen."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,13 +14,28 @@ if TYPE_CHECKING:
 
     from ubp_platform.api import Profiles
 
-SHOWN_ROWS = 20
+SHOWN_ROWS, SHOWN_DIMENSIONS = 20, 6
 
 
 def exportable(file: Path | None) -> Path | None:
     from ubp_platform.exports import check_format
 
     return check_format(file)
+
+
+Out = Annotated[
+    Path | None,
+    typer.Option(callback=exportable, help="A .csv or .parquet file. Without it, the first rows are printed."),
+]
+
+
+def listed_ids(file: Path | None, role: str) -> list[str]:
+    if file is None:
+        return []
+    from ubp_platform.config.source import Table
+    from ubp_platform.sources.lists import read_ids
+
+    return read_ids(Table(path=file), role)
 
 
 def open_for(workspace: Path, config: Path | None, out: Path | None, *inputs: Path | None) -> "Profiles":
@@ -39,6 +54,8 @@ def open_for(workspace: Path, config: Path | None, out: Path | None, *inputs: Pa
 def deliver(rows: "pl.DataFrame", out: Path | None) -> None:
     from ubp_platform.exports import export
 
+    if "embedding" in rows.columns and not (out and out.suffix.lower() == ".parquet"):
+        rows = _with_a_column_for_each_dimension(rows, None if out else SHOWN_DIMENSIONS)
     if out:
         export(rows, out)
         typer.echo(f"Wrote {len(rows):,} rows to {out}.")
@@ -50,3 +67,8 @@ def deliver(rows: "pl.DataFrame", out: Path | None) -> None:
 
 def print_rows(rows: "pl.DataFrame") -> None:
     print_table(rows.columns, rows.rows())
+
+
+def _with_a_column_for_each_dimension(rows: "pl.DataFrame", count: int | None) -> "pl.DataFrame":
+    vectors = rows["embedding"].to_numpy()[:, :count]
+    return rows.drop("embedding").with_columns(**{f"ubp_{place}": column for place, column in enumerate(vectors.T)})

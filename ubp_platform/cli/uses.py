@@ -8,22 +8,21 @@ import typer
 
 import ubp_platform
 from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
-from ubp_platform.cli.results import deliver, exportable, open_for, print_rows
+from ubp_platform.cli.results import Out, deliver, exportable, listed_ids, open_for, print_rows
 from ubp_platform.errors import UbpError
-from ubp_platform.schema import PREDICTED_TASKS
+from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS
 
 app = typer.Typer()
 
 
-Out = Annotated[
-    Path | None,
-    typer.Option(callback=exportable, help="A .csv or .parquet file. Without it, the first rows are printed."),
-]
-Task = Annotated[str, typer.Argument(help=f"{', '.join(PREDICTED_TASKS)}, spend, or a task of your own.")]
+Task = Annotated[str, typer.Argument(help=f"{', '.join(PREDICTED_TASKS)}, spend, net_spend, or a task of your own.")]
+Tested = Annotated[str, typer.Argument(help=f"A task of `ubp predict`, or one of {', '.join(QUESTIONS[1:])}.")]
 LabelsFile = Annotated[
     Path | None, typer.Option("--labels", help="A file of client_id, as_of and label that defines the task.")
 ]
-Horizon = Annotated[int | None, typer.Option(min=1, help="How many days a label covers, for spend and own tasks.")]
+Horizon = Annotated[
+    int | None, typer.Option(min=1, help="How many days a label covers, for spend, net_spend and own tasks.")
+]
 
 
 @app.command()
@@ -39,13 +38,16 @@ def predict(
     profiles = open_for(workspace, config, out, labels)
     rows = profiles.predict(task, labels, horizon_days)
     if task not in PREDICTED_TASKS:
-        _print_backtest(profiles.backtest(task, labels, horizon_days, compare_vectors=False))
+        try:
+            _print_backtest(profiles.backtest(task, labels, horizon_days, compare_vectors=False))
+        except UbpError as error:  # net_spend can be predicted from less history than its test needs
+            typer.echo(f"Warning: there is no backtest. {error}", err=True)
     deliver(rows, out)
 
 
 @app.command()
 def backtest(
-    task: Task,
+    task: Tested,
     labels: LabelsFile = None,
     horizon_days: Horizon = None,
     as_json: AsJson = False,
@@ -73,11 +75,11 @@ def similar(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Find a customer's nearest neighbours, or a look-alike audience."""
-    profiles, excluded = open_for(workspace, config, out, seeds, exclude), _ids(exclude, "client_id")
+    profiles, excluded = open_for(workspace, config, out, seeds, exclude), listed_ids(exclude, "client_id")
     if client_id is not None and not seeds:
         deliver(profiles.similar(client_id, k or 10, excluded), out)
     elif seeds and client_id is None:
-        audience = profiles.audience(_ids(seeds, "client_id"), k or 1_000, excluded)
+        audience = profiles.audience(listed_ids(seeds, "client_id"), k or 1_000, excluded)
         missing = audience.seeds_not_found
         typer.echo(f"Seeds not found: {len(missing):,}" + (f", such as {', '.join(missing[:5])}." if missing else "."))
         deliver(audience.clients, out)
@@ -89,14 +91,25 @@ def similar(
 def segments(
     count: Annotated[int, typer.Option("--k", "-k", min=1, help="How many.")] = 6,
     out: Out = None,
+    moves: Annotated[Path | None, typer.Option(callback=exportable, help="A file for who has changed segment.")] = None,
+    page: Annotated[Path | None, typer.Option(help="An HTML file for a page with plots.")] = None,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
-    """Cluster the customers, and describe each cluster by named features."""
+    """Cluster the customers, and say who is in each segment. Segments keep their numbers from night to night."""
+    for file in (moves, page):
+        open_for(workspace, config, file)
     found = open_for(workspace, config, out).segments(count)
-    print_rows(found.descriptions)
+    print_rows(found.summary.with_columns(found.summary["typical_products"].list.join("; ")))
+    if len(found.moves):
+        typer.echo(f"{len(found.moves):,} customers have moved or are new since the version before.")
     if out:
         deliver(found.clients, out)
+    if moves:
+        deliver(found.moves, moves)
+    if page:
+        found.write_page(page)
+        typer.echo(f"Wrote {page}.")
 
 
 @app.command()
@@ -120,7 +133,7 @@ def recommend(
     profiles = open_for(workspace, config, out, in_stock, exclude)
     if not evaluate:
         stocked = read_in_stock(Table(path=in_stock)) if in_stock else None
-        deliver(profiles.recommend(k, repeats, stocked, _ids(exclude, "product_id"), model=model), out)
+        deliver(profiles.recommend(k, repeats, stocked, listed_ids(exclude, "product_id"), model=model), out)
         return
     scores = profiles.recommendation_scores()
     deliver(scores, out)
@@ -130,24 +143,13 @@ def recommend(
 
 @app.command()
 def explain(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
-    """Show a customer's scores, the named features behind them, and their latest events."""
+    """Show a customer's scores, the reasons for their churn, and their latest events."""
     found = ubp_platform.open(workspace, config).explain(client_id)
-    for title, rows in {
-        "Likeliest in the next horizon": found.scores,
-        "What moves their churn: the effect is against a typical value of that feature alone": found.features,
-        "Latest events": found.recent_events,
-    }.items():
+    for reason, effect in found.reasons.select("reason", "effect").rows():
+        typer.echo(f"{reason}. This {'raises' if effect > 0 else 'lowers'} their churn.")
+    for title, rows in {"Likeliest in the next horizon": found.scores, "Latest events": found.recent_events}.items():
         typer.echo(f"\n{title}")
         print_rows(rows)
-
-
-def _ids(file: Path | None, role: str) -> list[str]:
-    if file is None:
-        return []
-    from ubp_platform.config.source import Table
-    from ubp_platform.sources.lists import read_ids
-
-    return read_ids(Table(path=file), role)
 
 
 def _print_backtest(facts: dict[str, Any]) -> None:
@@ -164,7 +166,13 @@ def _print_backtest(facts: dict[str, Any]) -> None:
             f"The vectors change the {gain['score'].upper()} by {gain['gain']:+.4f} ({gain['low']:+.4f} to "
             f"{gain['high']:+.4f}), which is {noise} noise."
         )
+    for rule, lead in facts.get("leads", {}).items():
+        noise = "beyond" if lead["low"] > 0 or lead["high"] < 0 else "within"
+        typer.echo(
+            f"Against {rule}, the {lead['score']} differs by {lead['lead']:+.4f} ({lead['low']:+.4f} to "
+            f"{lead['high']:+.4f}), which is {noise} noise."
+        )
     uses = "uses" if facts["uses_vectors"] else "does not use"
-    typer.echo(f"`ubp predict` gives the row 'profile', which {uses} the vectors.")
+    typer.echo(f"What you get is the row 'profile', which {uses} the vectors.")
     for warning in facts["warnings"]:
         typer.echo(f"Warning: {warning}")

@@ -10,8 +10,9 @@ from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
 from ubp_platform.defs.vector_checks import checked, feature_values, published_values
+from ubp_platform.features.product_vectors import product_vectors
 from ubp_platform.models.names import block_names
-from ubp_platform.schema import EMBEDDING_WIDTH, KEYS, PREDICTED_TASKS, PREDICTION_TABLES
+from ubp_platform.schema import EMBEDDING_WIDTH, KEYS, PREDICTED_TASKS, PREDICTION_TABLES, PRODUCT_VECTORS
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.models import SqlModel
 from ubp_platform.warehouse.tables import TABLE_FILE, shard_file, write_parts
@@ -32,6 +33,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
         *(_block(name) for name in blocks if name not in sql),
         checked(stacked_embedding, published_values, EMBEDDING_WIDTH),
         *(_predictions(name, task) for name, task in PREDICTION_TABLES.items()),
+        _product_vectors,
     ]
 
 
@@ -72,6 +74,12 @@ def _predictions(name: str, task: str) -> Asset:
             part.unlink()
 
     return predictions
+
+
+@asset("predictions", name=PRODUCT_VECTORS, reads=("items", "catalogue", "products"))
+def _product_vectors(run: Run, out: Path, model: Path) -> None:
+    """A vector for each product, from who buys it, its name and its category."""
+    product_vectors(_model(run).dataset(run.events)).write_parquet(out / TABLE_FILE)
 
 
 def _model(run: Run) -> "Model":

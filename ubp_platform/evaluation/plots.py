@@ -8,6 +8,7 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from ubp_platform.timeline import DAY
 
@@ -56,6 +57,20 @@ def customer_map(points: dict[str, list[float]]) -> str:
     dots = axes.scatter(points["x"], points["y"], c=days, s=4, norm="log", linewidths=0)
     axes.figure.colorbar(dots, label="days with a purchase", format="%g")
     axes.set(xticks=[], yticks=[])
+    return _encoded(axes)
+
+
+def bars(groups: list[str], series: dict[str, pl.Series], xlabel: str, ylabel: str) -> str:
+    """Of shares, side by side."""
+    axes, width = _panel(xlabel=xlabel, ylabel=ylabel), 0.8 / len(series)
+    for place, ((label, shares), colour) in enumerate(zip(series.items(), (OURS, OTHER), strict=False)):
+        axes.bar(
+            np.arange(len(groups)) + (place + 0.5) * width - 0.4, shares.to_numpy(), width, color=colour, label=label
+        )
+    axes.set_xticks(range(len(groups)), groups)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    if len(series) > 1:
+        axes.legend(frameon=False)
     return _encoded(axes)
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 import polars.selectors as cs
-from sklearn.preprocessing import normalize
 
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import SVD_HALF_LIFE_DAYS
 from ubp_platform.features.label_history import label_matrix
+from ubp_platform.features.linear import unit_rows
 
 FACTOR_COLUMNS = cs.matches(r"_factor_\d+$")
 LABEL_HISTORY_COLUMNS = cs.starts_with("purchases_of_top_")
@@ -56,7 +56,7 @@ def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.Dat
                 for kind in {"purchase", *(kind for kind, _, _ in factored)}
             }
             parts = [
-                normalize((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in factored
+                unit_rows((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in factored
             ]
             values[chunk["index"].to_numpy()] = np.hstack([*parts, (counts["purchase"] @ labels).toarray()])
     return pl.DataFrame(values, names, orient="row")

@@ -1,6 +1,7 @@
 """What is learned about products, pages and queries in a fit, and its application to today's items."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -28,9 +29,10 @@ def describe_items(items: pl.DataFrame, catalogue: pl.DataFrame) -> pl.DataFrame
     return pl.concat([described.clear(1), described]).cast(pl.String)
 
 
-def positions(values: pl.Series, vocabulary: list[str]) -> np.ndarray:
+def positions(values: pl.Series, vocabulary: list[str] | pl.Enum) -> np.ndarray:
     """Each value's place in the vocabulary, or -1."""
-    return values.cast(pl.Enum(vocabulary), strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+    known = vocabulary if isinstance(vocabulary, pl.Enum) else pl.Enum(vocabulary)
+    return values.cast(known, strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,11 @@ class ItemVectors:
         return cls(words["event_types"], words["fields"], vectors, early, text)
 
     def locate(self, items: pl.DataFrame) -> dict[str, np.ndarray]:
-        return {field: positions(items[field], self.vocabularies[field]) for field in FIELDS}
+        return {field: positions(items[field], self._known[field]) for field in FIELDS}
+
+    @cached_property
+    def _known(self) -> dict[str, pl.Enum]:
+        return {field: pl.Enum(words) for field, words in self.vocabularies.items()}
 
     def content(self, items: pl.DataFrame) -> np.ndarray:
         """Items by content width: the SVD vector of the product or URL, then the text vector. Unknown parts are 0."""

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from ubp_platform.config.source import OwnTask
 from ubp_platform.errors import UbpError
+from ubp_platform.features.dataset import Dataset
 from ubp_platform.models.predictor.learner import taken
 from ubp_platform.models.predictor.market import Market
 from ubp_platform.models.predictor.pairs import pair_features
@@ -22,19 +23,26 @@ from ubp_platform.timeline import SECONDS_PER_DAY
 PAST_WINDOWS = (1, 4, 16)
 
 
+def named_items(data: Dataset, products: list[str], categories: list[str]) -> np.ndarray:
+    """For each item, whether it is one of the products or in one of the categories, all of which must exist."""
+    items, products = data.items, respell(products, data.warehouse.config.source.product_ids)
+    for kind, wanted in (("product", products), ("category", categories)):
+        if unknown := set(wanted) - set(items[kind].filter(items[kind].is_in(wanted))):
+            raise not_found(kind, sorted(unknown), items[kind])
+    return (items["product"].is_in(products) | items["category"].is_in(categories)).fill_null(False).to_numpy()
+
+
+def not_found(kind: str, unknown: list[str], known: pl.Series) -> UbpError:
+    spellings = {name.casefold(): name for name in known.drop_nulls().unique()}
+    near = get_close_matches(unknown[0].casefold(), spellings, n=1)
+    hint = f"Did you mean {spellings[near[0]]!r}?" if near else "The table products lists them."
+    return UbpError(f"The data has no {kind} {', '.join(map(repr, unknown))}. {hint}")
+
+
 class DeclaredTask:
     def __init__(self, shop: Shop, task: OwnTask) -> None:
-        task = task.model_copy(update={"products": respell(task.products, shop.data.config.source.product_ids)})
-        self.shop, self.task, items = shop, task, shop.data.items
-        for kind, wanted in (("product", task.products), ("category", task.categories)):
-            if unknown := set(wanted) - set(items[kind].filter(items[kind].is_in(wanted))):
-                known = {name.casefold(): name for name in items[kind].drop_nulls()}
-                near = get_close_matches(min(unknown).casefold(), known, n=1)
-                hint = f"Did you mean {known[near[0]]!r}?" if near else "The table products lists them."
-                raise UbpError(f"The data has no {kind} {', '.join(map(repr, sorted(unknown)))}. {hint}")
-        self.has_label = bool(task.products or task.categories)
-        named = items["product"].is_in(task.products) | items["category"].is_in(task.categories)
-        self.counts = named.fill_null(False).to_numpy() | (not self.has_label)  # for each item
+        self.shop, self.task, self.has_label = shop, task, bool(task.products or task.categories)
+        self.counts = named_items(shop.data, task.products, task.categories) | (not self.has_label)  # for each item
         members = sparse.csr_array(self.counts[:, None].astype(np.float32))
         self._label_facts = lru_cache(1)(lambda market: market.describe(members))
 

@@ -19,10 +19,16 @@ class Explanation:
     features: pl.DataFrame
     """`feature`, `value`, `typical`, and `effect`: how much higher their churn is than with a typical value."""
     recent_events: pl.DataFrame
+    reasons: pl.DataFrame
+    """`rank`, `theme`, `reason` and `effect`, as `Profiles.reasons` gives them."""
 
 
 def explain(
-    data: Dataset, predictor: Predicts, snapshot: pl.DataFrame, predictions: dict[str, pl.DataFrame]
+    data: Dataset,
+    predictor: Predicts,
+    snapshot: pl.DataFrame,
+    predictions: dict[str, pl.DataFrame],
+    reasons: pl.DataFrame,
 ) -> Explanation:
     counts = purchases(data, snapshot["client_index"].to_numpy(), snapshot["cutoff"][0], float("inf"))
     bought = data.items[counts.indices].with_columns(times_bought=counts.data.astype(int))
@@ -45,4 +51,5 @@ def explain(
         ),
         features,
         recent.select(column.name for column in recent if column.count() or column.name == "occurred_at"),
+        reasons.drop("client_id"),
     )

@@ -1,9 +1,9 @@
 """Vectors for a frame of events in the export's own columns, with no workspace."""
 
 import tempfile
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, replace
 from datetime import date
-from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -14,24 +14,43 @@ from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
 from ubp_platform.models.model import Model
 from ubp_platform.schema import CHALLENGE_TABLES, MALFORMED_REASONS
-from ubp_platform.sources import staging
 from ubp_platform.sources.events import timeline_table
 from ubp_platform.sources.layouts import challenge_table, id_type, layout
+from ubp_platform.sources.mapping import source_sql
 from ubp_platform.sources.quality import examples_of
+from ubp_platform.sources.readers.sheet import Sheet
+from ubp_platform.sources.staging import create_lists
 from ubp_platform.store.entries import as_published
 from ubp_platform.store.opening import open_model
 from ubp_platform.timeline import DAY, Timeline
 from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.in_memory import InMemoryWarehouse, Session
 from ubp_platform.warehouse.tables import TABLE_FILE
 
 TABLE_COLUMN = "source_table"
+FRAMES_PRODUCTS = "products of the frame"
+FEW_ROWS = 5_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class FrameEmbedder:
     model: Model
-    products: pl.DataFrame | None  # the catalogue on the day of the training, which format 1 did not keep
+    products: pl.DataFrame | None  # the catalogue that the batch had; format 1 did not keep one with its model
     first_day: date  # of the log: anything earlier is a stray date
+
+    def __post_init__(self) -> None:
+        self.settings, self._lock = self.model.settings.changed(compute={"shards": 1}), threading.Lock()
+        source, self._sql = self.settings.source, self.model.vocabulary.sql(self.settings)
+        self._sql[FRAMES_PRODUCTS] = self._sql["products"]
+        ids = pl.Int64 if id_type(source) == "bigint" else pl.String
+        columns = {"product_id": ids, "category": pl.String, "name": pl.String, "price": pl.Decimal(18, 4)}
+        self._constant = self.model.vocabulary.tables | {
+            "stg_clients": pl.DataFrame(schema={"client_id": ids}),
+            "stg_requested_clients": pl.DataFrame(schema={"client_id": ids}),
+            "stg_products": pl.DataFrame(schema=columns),
+            "sharding": pl.DataFrame({"shards": [1]}),
+        }
+        self._for_few_rows = self._session(is_for_few_rows=True)
 
     @classmethod
     def load(cls, folder: Path, manifest_file: Path) -> "FrameEmbedder":
@@ -40,66 +59,86 @@ class FrameEmbedder:
         products = pl.read_parquet(catalogue.read_bytes()) if catalogue.exists() else None
         return cls(model, products, date.fromisoformat(manifest["data"]["first_event"][:10]) - DAY)  # that is in UTC
 
+    @classmethod
+    def of(cls, model: Model, events: Warehouse) -> "FrameEmbedder":
+        """With the catalogue and the mapping of a version's own events."""
+        as_mapped = replace(model, settings=model.settings.model_copy(update={"source": events.config.source}))
+        return cls(as_mapped, events.read("products"), events.timeline.first_day)
+
     def embed(self, rows: pl.DataFrame, as_of: date | None = None) -> pl.DataFrame:
         """`client_id` and `embedding`, for each client with an event before `as_of`: by default, after the last."""
-        with tempfile.TemporaryDirectory() as scratch:
-            events = self._events(rows, as_of, Path(scratch))
+        if features := list(self.settings.source.features):
+            raise UbpError(f"This model also reads source.features.{features[0]}, which a frame of events lacks.")
+        session = self._for_few_rows if len(rows) <= FEW_ROWS else self._session(is_for_few_rows=False)
+        with self._lock, tempfile.TemporaryDirectory() as scratch:
+            events = InMemoryWarehouse(
+                self.settings, self._sql, {}, Path(scratch), session=session, frames=dict(self._constant)
+            )
+            events.fill("stg_events", self._staging_sql(session, rows))
+            staged = events.read("stg_events")
+            events.add("timeline", timeline_table(self._timeline(staged, as_of)))
+            if self.products is not None:
+                # A vector reads only its own client's products, so the rest of the catalogue can stay out.
+                ids = staged.filter(pl.col("reject_reason").is_null())["product_id"].drop_nulls().unique()
+                known = self.products.filter(pl.col("product_id").is_in(ids.implode()))
+                if len(known) < len(ids):
+                    known = known.vstack(events.read(FRAMES_PRODUCTS).join(known, "product_id", "anti"))
+                events.add("products", known)
             vectors = self.model.embed(events, events.timeline.as_of)
         return vectors.select("client_id", as_published(pl.col("embedding"))).sort("client_id")
 
-    def _events(self, rows: pl.DataFrame, as_of: date | None, scratch: Path) -> Warehouse:
-        settings = self.model.settings.changed(compute={"shards": 1})
-        if features := list(settings.source.features):
-            raise UbpError(f"This model also reads source.features.{features[0]}, which a frame of events lacks.")
-        events = Warehouse(settings, self.model.vocabulary.sql(settings), {}, scratch)
-        tables = _written(rows, settings.source, scratch)
-        events.derive("stg_events", partial(staging.stage_events, events, [], tables=tables))
-        events.add("timeline", timeline_table(self._timeline(events, as_of)))
-        ids = pl.Int64 if id_type(settings.source) == "bigint" else pl.String
-        for name in ("stg_clients", "stg_requested_clients"):
-            events.add(name, pl.DataFrame(schema={"client_id": ids}))
-        columns = {"product_id": ids, "category": pl.String, "name": pl.String, "price": pl.Decimal(18, 4)}
-        events.add("stg_products", pl.DataFrame(schema=columns))
-        if self.products is not None:
-            events.add(
-                "products", self.products.vstack(events.run("products").join(self.products, "product_id", "anti"))
-            )
-        return events
+    def _session(self, is_for_few_rows: bool) -> Session:
+        session = Session(self.settings.source.timezone, is_for_few_rows)
+        create_lists(session.connection, self.settings.source, [])
+        for name, rows in self._constant.items():
+            session.put(name, rows)
+        return session
 
-    def _timeline(self, events: Warehouse, as_of: date | None) -> Timeline:
-        staged = events.scan("stg_events").rename({"reject_reason": "reason", "reject_value": "value"})
-        malformed = staged.filter(pl.col("reason").is_in(MALFORMED_REASONS))
-        bad, read = (rows.select(pl.len()).collect().item() for rows in (malformed, staged))
-        if bad > read * events.config.source.max_malformed_share:
-            raise UbpError("\n".join([f"{bad:,} of the frame's {read:,} rows are malformed.", *examples_of(malformed)]))
-        days = events.read("daily_counts").filter(pl.col("day").is_between(self.first_day, as_of or date.max, "left"))
+    def _staging_sql(self, session: Session, rows: pl.DataFrame) -> str:
+        sources = []
+        for number, (table, part) in enumerate(_parts(rows, self.settings.source)):
+            cells = part.select(pl.nth(index).alias(f"c{index}") for index in range(part.width))
+            numbered = cells.with_row_index("source_row", 1).with_columns(broken_line=pl.lit(None, pl.String))
+            session.put(view := f"frame_{number}", numbered)
+            sheet = Sheet(session.connection, "The frame", part.columns, view)
+            sources.append(f"({source_sql(sheet, table, self.settings.source)[0]})")
+        return f"with source as ({' union all by name '.join(sources)}) from (\n{self._sql['stg_events'].sql}\n)"
+
+    def _timeline(self, staged: pl.DataFrame, as_of: date | None) -> Timeline:
+        malformed = staged.filter(pl.col("reject_reason").is_in(MALFORMED_REASONS))
+        if len(malformed) > len(staged) * self.settings.source.max_malformed_share:
+            examples = examples_of(malformed.lazy().rename({"reject_reason": "reason", "reject_value": "value"}))
+            raise UbpError(
+                "\n".join([f"{len(malformed):,} of the frame's {len(staged):,} rows are malformed.", *examples])
+            )
+        days = staged.filter(pl.col("reject_reason").is_null())["occurred_at"].dt.date()
+        days = days.filter(days.is_between(self.first_day, as_of or date.max, "left"))
         if days.is_empty():
             raise UbpError("The frame has no usable event" + (f" before {as_of}." if as_of else "."))
-        last_day = max(days["day"])
+        last_day = max(days.unique())
         as_of = as_of or last_day + DAY
-        holdout_start = as_of - 2 * events.config.time.horizon_days * DAY
+        holdout_start = as_of - 2 * self.settings.time.horizon_days * DAY
         return Timeline(self.first_day, last_day, as_of, holdout_start, holdout_start, as_of)
 
 
-def _written(rows: pl.DataFrame, source: Source, folder: Path) -> list[EventTable]:
-    """The frame as files, each with the mapping of the source table that its rows are from."""
+def _parts(rows: pl.DataFrame, source: Source) -> list[tuple[EventTable, pl.DataFrame]]:
+    """The frame's rows, with the mapping of the source table that they are from. Joined columns are in the frame."""
+    if rows.is_empty():
+        raise UbpError("The frame has no rows.")
     if source.challenge:
         tables = [challenge_table(Path(f"{name}.parquet"), kind) for name, kind in CHALLENGE_TABLES.items()]
     else:
         tables = layout(source).events
     named = {
-        table.table if isinstance(table.path, str) and table.table else Path(table.path).stem: table for table in tables
+        table.label if isinstance(table.path, str) and table.table else Path(table.path).stem: table for table in tables
     }
-    if len({table.model_copy(update={"path": folder}) for table in tables}) == 1:
-        parts = {next(iter(named)): rows}
-    elif TABLE_COLUMN in rows.columns and set(rows[TABLE_COLUMN]) <= set(named):
-        parts = {name: part for (name,), part in rows.group_by(TABLE_COLUMN)}
-    else:
-        raise UbpError(
-            f"The source has several tables. Name each row's in a column {TABLE_COLUMN}: {', '.join(named)}."
-        )
-    written, alone = [], {"table": None, "sql": None, "new_rows_by": None, "join": ()}  # a frame is joined already
-    for number, (name, part) in enumerate(parts.items()):
-        part.write_parquet(file := folder / f"frame_{number}.parquet")
-        written.append(named[name].model_copy(update={"path": file} | alone))
-    return written
+    if len({table.model_copy(update={"path": ""}) for table in tables}) == 1:
+        return [(tables[0], rows)]
+    if TABLE_COLUMN in rows.columns and set(rows[TABLE_COLUMN]) <= set(named):
+        return [
+            (named[name], part)
+            for (name,), part in rows.sort(TABLE_COLUMN, maintain_order=True).group_by(
+                TABLE_COLUMN, maintain_order=True
+            )
+        ]
+    raise UbpError(f"The source has several tables. Name each row's in a column {TABLE_COLUMN}: {', '.join(named)}.")

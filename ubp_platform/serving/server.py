@@ -16,7 +16,9 @@ from ubp_platform.errors import UbpError
 from ubp_platform.files import digest, read_json, replacing, write_json
 from ubp_platform.models.model import Model
 from ubp_platform.models.names import EXTRA_METHODS
+from ubp_platform.models.predictor.forecast import Forecast
 from ubp_platform.models.predictor.learner import Learner
+from ubp_platform.models.predictor.predictor import Predictor
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.ranker import Ranker
 from ubp_platform.serving.backtests import backtest_built_in
@@ -57,13 +59,22 @@ class Server:
             client_ids.to_frame().join(clients, "client_id", maintain_order="left"), self.as_of
         )
 
+    def require_amounts(self) -> None:
+        if self.data.config.source.challenge or not self.data.warehouse.read("client_days")["amount"].count():
+            raise UbpError("Spend needs real prices or amounts, and this log has none. Price buckets will not do.")
+
+    def forecast(self) -> Forecast:
+        """A model of format 1 has no trees of its own, so it gets some."""
+        if isinstance(self.model.predictor, Predictor):
+            return self.model.predictor.at(self.data, self.as_of)
+        folder = self.kept("_predictor", [], lambda folder: Predictor.fit(self.data, self.as_of, None).save(folder))
+        return Predictor.load(folder, None).at(self.data, self.as_of)
+
     def head(self, name: str, task: OwnTask, compare_vectors: bool = False) -> Head:
         """A declared task reads no vector, so to compare it with one that does is extra work, and is kept apart."""
         embeds = compare_vectors or bool(task.labels)
-        if task.measure == "amount" and (
-            self.data.config.source.challenge or not self.data.warehouse.read("client_days")["amount"].count()
-        ):
-            raise UbpError("Spend needs real prices or amounts, and this log has none. Price buckets will not do.")
+        if task.measure == "amount":
+            self.require_amounts()
 
         def fit(folder: Path) -> None:
             models = filter(None, (self.model, self.backtest_model))
@@ -73,14 +84,14 @@ class Server:
 
         files = [piece.stamp or uuid4() for piece in pieces_of(task.labels)] if task.labels else []
         kept_as = f"_backtest_{name}" if embeds and not task.labels else name
-        return Head.load(self._kept(kept_as, [task.model_dump(), files, self.events_digest, str(self.as_of)], fit))
+        return Head.load(self.kept(kept_as, [task.model_dump(), files, self.events_digest, str(self.as_of)], fit))
 
     def backtest_built_in(self, task: str) -> dict[str, Any]:
         def fit(folder: Path) -> None:
-            facts = backtest_built_in(self._blind_model(), self.events, task)
+            facts = backtest_built_in(self.blind_model(), self.events, task)
             write_json(folder / "backtest.json", facts | {"model_version": self.manifest["model_version"]})
 
-        return dict(read_json(self._kept(f"_backtest_{task}", [self.events_digest], fit) / "backtest.json"))
+        return dict(read_json(self.kept(f"_backtest_{task}", [self.events_digest], fit) / "backtest.json"))
 
     def predict(self, name: str, task: OwnTask, client_ids: pl.Series, vectors: np.ndarray) -> pl.DataFrame:
         clients = self.snapshots(client_ids)
@@ -120,11 +131,11 @@ class Server:
         return ranked.select("client_id", "rank", "product_id", "name", "score").sort("client_id", "rank")
 
     def recommendation_scores(self) -> pl.DataFrame:
-        timeline, model = self.data.timeline, self._blind_model()
+        timeline, model = self.data.timeline, self.blind_model()
         data = model.dataset(self.events)
         return score_recommender(data, _rankers(model), timeline.holdout_start, timeline.backtest_horizon_days)
 
-    def _blind_model(self) -> Model:
+    def blind_model(self) -> Model:
         timeline, model = self.data.timeline, self.backtest_model or self.model
         if timeline.holdout_start < model.fitted_until:
             raise UbpError(
@@ -142,9 +153,9 @@ class Server:
         def fit(folder: Path) -> None:
             Recommender.fit(Shop(self.data, self.model.fitted_until), horizon_days).learner.save(folder / "trees.json")
 
-        return Recommender(Learner.load(self._kept("_recommender", [], fit) / "trees.json"), horizon_days)
+        return Recommender(Learner.load(self.kept("_recommender", [], fit) / "trees.json"), horizon_days)
 
-    def _kept(self, name: str, inputs: list[object], fit: Callable[[Path], None]) -> Path:
+    def kept(self, name: str, inputs: list[object], fit: Callable[[Path], None]) -> Path:
         """The folder of a head, which is fitted again whenever the model or its own inputs have changed."""
         folder = self.heads / (name if name.isidentifier() and len(name) < 100 else digest(name))
         stamp = {"model_version": self.manifest["model_version"], "inputs": digest(inputs, HEADS_VERSION)}

@@ -40,7 +40,7 @@ def read_lookup(warehouse: Warehouse, join: Join, wanted: Collection[str], folde
                 continue
             sheet.refuse_broken_lines()
             sheet = with_fields(sheet, [key, *own_names.values()])
-            texts = sheet.texts()
+            texts = sheet.texts
             had = {name: texts[sheet.cell(own, "a column")] for name, own in own_names.items() if sheet.matches(own)}
             columns = "".join(f", {had.get(name, 'null::varchar')} as {cell}" for name, cell in cells.items())
             keys = respelt(texts[sheet.cell(key, "the key of a join")], _AS_KEY)
@@ -62,7 +62,7 @@ def read_lookup(warehouse: Warehouse, join: Join, wanted: Collection[str], folde
 def joined(sheet: Sheet, lookups: list[Lookup]) -> Sheet:
     """A name that both tables have stays the sheet's own. `orders.created_at` is then the other's."""
     for number, lookup in enumerate(lookups):
-        key = respelt(sheet.texts()[sheet.cell(lookup.join.on, "the column to join on")], _AS_KEY)
+        key = respelt(sheet.texts[sheet.cell(lookup.join.on, "the column to join on")], _AS_KEY)
         other = identifier(f"other_{number}")
         columns = {name: f"other.{cell}" for name, cell in lookup.cells.items() if not sheet.matches(name)}
         described = f"{literal(f'{lookup.join.label} has no {lookup.join.on} ')} || {key}"

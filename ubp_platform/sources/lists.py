@@ -1,18 +1,21 @@
 """The small files that commands take: lists of ids, and labels."""
 
 import re
+from pathlib import Path
 
 import polars as pl
 
-from ubp_platform.config.source import EventTable, Table
+from ubp_platform.config.source import EventTable, FeatureTable, Source, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.sources.column_names import HEADER_WORDS, named_as
+from ubp_platform.sources.layouts import layout
+from ubp_platform.sources.mapping import create_source
 from ubp_platform.sources.pieces import pieces_of
 from ubp_platform.sources.readers import file_format, open_sheet
 from ubp_platform.sources.readers.sheet import plain_name
 from ubp_platform.sources.staging import open_whole
 from ubp_platform.warehouse.engine import Warehouse, connect
-from ubp_platform.warehouse.models import render_text
+from ubp_platform.warehouse.models import identifier, render_text
 
 TRUTH = dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1.0) | dict.fromkeys(
     ["0", "0.0", "false", "f", "no", "n"], 0.0
@@ -55,7 +58,7 @@ def read_list(table: Table, role: str) -> pl.DataFrame:
                     f"{piece.name} needs one column named {role}. Its columns are {', '.join(map(repr, names[:30]))}."
                 )
             sheet.refuse_broken_lines()
-            cells = dict(zip(names, sheet.texts().values(), strict=True))
+            cells = dict(zip(names, sheet.texts.values(), strict=True))
             cells = {role: cells.pop((named or names)[0])} | {name: cell for name, cell in cells.items() if name}
             rows = connection.sql(f"select {', '.join(cells.values())} from file_rows order by source_row").fetchall()
             header = [] if named or file_format(piece.name) == "parquet" else [(names[0],)]  # a bare list has none
@@ -86,3 +89,39 @@ def read_labels(warehouse: Warehouse, table: Table) -> pl.DataFrame:
     if labels.is_empty() or labels.select("client_id", "cutoff").is_duplicated().any():
         raise UbpError(f"{table.path} must have labels, and only one for each client and date.")
     return labels
+
+
+def read_dated_ids(table: Table) -> pl.DataFrame:
+    """`client_id` as text and `as_of` as a day, in the file's order."""
+    mapped, parts = FeatureTable(**table.model_dump(), client_id="client_id", timestamp="as_of"), []
+    sql = render_text("""
+        {% from 'macros/parsing.sql' import local_time %}
+        select source_row, client_id, ({{ local_time('source.timestamp', 'source.date_order') }})::date as as_of
+        from source order by source_row
+    """)
+    for piece in pieces_of(table):
+        with connect() as connection, open_sheet(connection, piece, mapped, mapped.columns().values()) as sheet:
+            sheet.refuse_broken_lines()
+            create_source(sheet, mapped, Source())
+            parts.append(connection.sql(sql).pl())
+        if len(wrong := parts[-1].filter(pl.any_horizontal(pl.all().is_null()))):
+            raise UbpError(f"{piece.name}, row {wrong['source_row'][0]}: it needs a client_id, and a date as as_of.")
+    return pl.concat(parts).drop("source_row")
+
+
+def read_like_the_source(file: Path, source: Source) -> pl.DataFrame:
+    """A file's own columns, where it is written as the source's events are."""
+    like = layout(source).events[0]
+    table, parts = Table(path=file, encoding=like.encoding), []
+    for piece in pieces_of(table):
+        with connect() as connection, open_sheet(connection, piece, table, like.columns().values()) as sheet:
+            sheet.refuse_broken_lines()
+            cells = [
+                f"{cell} as {identifier(name)}" for cell, name in zip(sheet.types, sheet.names, strict=True) if name
+            ]
+            parts.append(
+                connection.sql(
+                    f"select {', '.join(cells or ['source_row'])} from {sheet.view} order by source_row"
+                ).pl()
+            )
+    return pl.concat(parts, how="diagonal_relaxed")

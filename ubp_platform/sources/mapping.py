@@ -20,15 +20,23 @@ NULL = "null::varchar"
 def create_source(
     sheet: Sheet, table: Table, source: Source, lookups: list[Lookup] | None = None, other_columns: bool = False
 ) -> list[str]:
-    """Create `source`: every role as a column, null where it is not mapped, and the file's notation.
+    sql, others = source_sql(sheet, table, source, lookups, other_columns)
+    sheet.connection.sql(f"create temp view source as {sql}")
+    return others
+
+
+def source_sql(
+    sheet: Sheet, table: Table, source: Source, lookups: list[Lookup] | None = None, other_columns: bool = False
+) -> tuple[str, list[str]]:
+    """Every role as a column, null where it is not mapped, and the file's notation.
 
     With `other_columns`, the unmapped columns come along as text, and their names are returned.
     """
-    own_cells = list(sheet.types())
+    own_cells = list(sheet.types)
     if sheet.names:
         wanted = [*table.columns().values(), *(lookup.join.on for lookup in lookups or [])]
         sheet = joined(with_fields(sheet, wanted), lookups or [])
-    types, texts = sheet.types(), sheet.texts()
+    types, texts = sheet.types, sheet.texts
     cells = {role: sheet.cell(column, role) for role, column in table.columns().items() if sheet.names}
     others = {
         name: cell
@@ -40,14 +48,17 @@ def create_source(
         role: cells[role] for role in ID_ROLES if role in cells and types[cells[role]].lower() == ids_as == "bigint"
     }
 
-    def written(roles: tuple[str, ...], *more: str) -> duckdb.DuckDBPyRelation:
+    def written(roles: tuple[str, ...], *more: str) -> duckdb.DuckDBPyRelation | None:
         chosen = [cell for cell in (*map(cells.get, roles), *more) if cell and types[cell] == "VARCHAR"]
         selects = [f"select distinct {cell} as value from {sheet.view}" for cell in chosen]
-        return notation.tidied(sheet.connection.sql(" union all ".join(selects) or f"select {NULL} as value"))
+        return notation.tidied(sheet.connection.sql(" union all ".join(selects))) if chosen else None
 
-    default = "." if sheet.has_real_numbers else None
-    decimal = table.decimal or notation.decimal_mark(written(NUMBER_ROLES, *others.values()), sheet.where, default)
-    date_order = table.date_order or notation.date_order(written(("timestamp",)), sheet.where)
+    decimal: str | None = table.decimal
+    date_order: str | None = table.date_order
+    if not decimal and (numbers := written(NUMBER_ROLES, *others.values())) is not None:
+        decimal = notation.decimal_mark(numbers, sheet.where, default="." if sheet.has_real_numbers else None)
+    if not date_order and (times := written(("timestamp",))) is not None:
+        date_order = notation.date_order(times, sheet.where)
     unmatched = [cell for name, cell in zip(sheet.names, types, strict=True) if name.startswith(UNMATCHED)]
     flags = [role for role in table.columns() if role.startswith(("status", "cancelled", "is_return"))]
     columns = {role: text.get(role, NULL) for role in (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day", *flags)}
@@ -76,16 +87,15 @@ def create_source(
     final |= {role: notation.with_plain_digits(role) for role in NUMBER_ROLES}
     final["event"] = f"if({_is_set('is_return')}, 'return', event)" if "is_return" in text else "event"
     final["timestamp"] = f"if(timestamp like '20__-__-__ __:__:__', timestamp, {_plain_time(source)})"
-    sheet.connection.sql(f"""
-        create temp view source as
+    sql = f"""
         select * replace ({", ".join(f"{sql} as {role}" for role, sql in final.items())}),
             {_cancelled_as(sheet, text, table, source)} as cancelled_as,
             {literal(sheet.where.rpartition("/")[2])} as source_file,
-            {literal(decimal)} as decimal, {literal(date_order)} as date_order,
+            {literal(decimal or ".")} as decimal, {literal(date_order)} as date_order,
             {", ".join(f"{literal(table.columns().get(role))} as {role}_column" for role in NUMBER_ROLES)}
         from ({rows})
-    """)
-    return list(others)
+    """
+    return sql, list(others)
 
 
 def _timestamp(text: dict[str, str]) -> str:
@@ -96,9 +106,9 @@ def _timestamp(text: dict[str, str]) -> str:
 
 
 def _plain_time(source: Source) -> str:
-    with_digits = notation.with_plain_digits("timestamp")
-    has_letters = "regexp_matches(timestamp, ' [A-Z]')"
-    return f"if({has_letters}, {zones.with_offset('timestamp', source.timezone)}, {with_digits})"
+    """A lambda's body costs nothing until a row needs it."""
+    with_offset = f"list_transform([timestamp], lambda time: {zones.with_offset('time', source.timezone)})[1]"
+    return f"if(regexp_matches(timestamp, ' [A-Z]'), {with_offset}, {notation.with_plain_digits('timestamp')})"
 
 
 def _is_set(flag: str) -> str:

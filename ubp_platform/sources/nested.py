@@ -41,7 +41,7 @@ def with_fields(sheet: Sheet, wanted: Iterable[str]) -> Sheet:
     if not paths:
         return sheet
     sheet.connection.sql(_MACROS)
-    types, rows = sheet.types(), sheet.view
+    types, rows = sheet.types, sheet.view
     roots = {path[0] for path in paths.values()}
     as_json = (f"{'to_json' if is_nested(types[cell]) else 'parsed'}({cell}) as json_{cell}" for cell in roots)
     rows = f"(select *, {', '.join(as_json)} from {rows})"

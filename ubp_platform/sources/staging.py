@@ -79,15 +79,13 @@ def source_stamps(name: str, source: Source, run_id: str) -> list[Any]:
     return [*stamps, *map(file_stamp, challenge_lists(source))]
 
 
-def stage_events(
-    warehouse: Warehouse, forgotten: list[str], folder: Path, tables: list[EventTable] | None = None
-) -> dict[str, int]:
+def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> dict[str, int]:
     """Clean each piece into a part of its own, taking over the warehouse's parts whose piece is unchanged."""
     source, sql = warehouse.config.source, warehouse.models["stg_events"].sql
     previous = warehouse.tables.get("stg_events")
     rules = source.model_dump(exclude={"events", "products", "clients", "embed", "features"})
     counts = {"files_cleaned": 0, "files_unchanged": 0, "rows_cleaned": 0}
-    for table in tables or layout(source).events:
+    for table in layout(source).events:
         joined_stamps = [piece.stamp for join in table.join for piece in pieces_of(join)]
         with tempfile.TemporaryDirectory() as scratch:
             lookups: list[Lookup] = []
@@ -102,7 +100,7 @@ def stage_events(
                 lookups = lookups or _lookups(warehouse, table, Path(scratch))
                 with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
                     create_source(sheet, table, source, lookups)
-                    _create_lists(connection, source, forgotten)
+                    create_lists(connection, source, forgotten)
                     copy_to(connection, sql, part)
                 counts["files_cleaned"] += 1
                 counts["rows_cleaned"] += pl.scan_parquet(part, glob=False).select(pl.len()).collect().item()
@@ -120,12 +118,12 @@ def stage_products(warehouse: Warehouse, forgotten: list[str], folder: Path) -> 
             connection.sql(
                 f"create table source ({ids}, category varchar, name varchar, price varchar, decimal varchar)"
             )
-            _create_lists(connection, warehouse.config.source, forgotten)
+            create_lists(connection, warehouse.config.source, forgotten)
             copy_to(connection, sql, folder / TABLE_FILE)
         return
     for index, piece in enumerate(pieces_of(tables.products)):
         with open_whole(warehouse, piece, tables.products) as (connection, _):
-            _create_lists(connection, warehouse.config.source, forgotten)
+            create_lists(connection, warehouse.config.source, forgotten)
             copy_to(connection, sql, folder / f"{index}.parquet")
 
 
@@ -202,7 +200,7 @@ def _lookups(warehouse: Warehouse, table: EventTable, folder: Path) -> list[Look
     return [read_lookup(warehouse, join, wanted, folder / str(number)) for number, join in enumerate(table.join)]
 
 
-def _create_lists(connection: duckdb.DuckDBPyConnection, source: Source, forgotten: list[str]) -> None:
+def create_lists(connection: duckdb.DuckDBPyConnection, source: Source, forgotten: list[str]) -> None:
     """The small tables that the staging models look values up in."""
     own = {_event_key(name): EVENT_NAMES.get(_event_key(to), to.lower()) for name, to in source.event_names.items()}
     names, as_id = EVENT_NAMES | own, f"try_cast(unnest($1::varchar[]) as {id_type(source)})"

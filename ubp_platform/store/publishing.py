@@ -10,7 +10,7 @@ import polars as pl
 from ubp_platform.config import Config
 from ubp_platform.evaluation.findings import VECTOR_SCORES
 from ubp_platform.files import digest, read_json, write_json
-from ubp_platform.schema import PREDICTION_TABLES
+from ubp_platform.schema import PREDICTION_TABLES, PRODUCT_VECTORS
 from ubp_platform.sources.layouts import is_simulated
 from ubp_platform.store import ledger
 from ubp_platform.store.cache import Cache, copy_output
@@ -61,7 +61,7 @@ def _write_version(cache: Cache, events: Warehouse, folder: Path) -> None:
     copy_output(model, folder / "model")
     write_json(folder / "scores.json", read_json(model / VECTOR_SCORES)["scores"])
     shutil.copyfile(cache.folder("report") / "report.html", folder / "report.html")
-    for name in (*PREDICTION_TABLES, ledger.SCORES):
+    for name in (*PREDICTION_TABLES, PRODUCT_VECTORS, ledger.SCORES):
         shutil.copyfile(cache.folder(name) / TABLE_FILE, folder / f"{name}.parquet")
 
 
@@ -81,7 +81,9 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
         "is_simulated": is_simulated(settings.source.challenge),
         "input_fingerprint": contents("sequences", "products", "clients"),
         # The report names the model's version, so it stands for the model, wherever the source files have moved to.
-        "content": contents("report", "stacked_embedding", "data_quality", ledger.SCORES, *PREDICTION_TABLES),
+        "content": contents(
+            "report", "stacked_embedding", "data_quality", PRODUCT_VECTORS, ledger.SCORES, *PREDICTION_TABLES
+        ),
         "data": {key: data[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
     }
 

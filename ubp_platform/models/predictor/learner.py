@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from ubp_platform.features.trees import fit_trees, predict_trees
+from ubp_platform.features.trees import THREADS, fit_trees, predict_trees
 from ubp_platform.files import read_json, write_json
 from ubp_platform.models.predictor.past import Features
 
@@ -35,6 +35,11 @@ class Learner:
 
     def probability(self, features: Features) -> np.ndarray:
         return np.asarray(expit(self.score(features)))
+
+    def contributions(self, features: Features) -> np.ndarray:
+        """Rows by the trees' own features: their SHAP values."""
+        matrix = _matrix(features, self.trees.feature_name())
+        return np.asarray(self.trees.predict(matrix, pred_contrib=True, num_threads=THREADS))[:, :-1]
 
     def save(self, file: Path) -> None:
         write_json(file, self.trees.model_to_string())

@@ -21,7 +21,7 @@ def pair_features(market: Market, labels: LabelFacts, past: Past, rows: np.ndarr
     features = {name: values[rows] for name, values in market.client_features(past).items()}
     features |= {f"label_{name}": values.astype(np.float32)[columns] for name, values in labels.features.items()}
     for kind in past.catalogue.kinds_with_items:
-        history = _own_history(past, kind, labels.members, rows, columns)
+        history = own_history(past, kind, labels.members, rows, columns)
         features |= {f"own_{KINDS[kind]}_{name}": values for name, values in history.items()}
     own, everything = features["own_purchase_days_decayed_100d"], features["purchase_days_decayed_100d"]
     lately = features["purchase_days_decayed_30d"]
@@ -34,7 +34,7 @@ def pair_features(market: Market, labels: LabelFacts, past: Past, rows: np.ndarr
     return features | _affinities(market, labels, past, rows, columns)
 
 
-def _own_history(past: Past, kind: int, members: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> Features:
+def own_history(past: Past, kind: int, members: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> Features:
     """The rhythm of the client's visits that held the label."""
     visits, chosen = past.visits, np.flatnonzero(past.visits.kind == kind)
     holds = (visits.items[chosen] @ members).tocsc()  # by label, then client, then day

@@ -64,7 +64,7 @@ def sample_of(table: Table) -> Sample:
             if any(sheet.names):
                 sheet = _flat(_thinned(sheet, SAMPLE_ROWS // len(pieces)))
                 names = [spelling.setdefault(plain_name(name), name) for name in sheet.names]  # as the first file's
-                cells = {name: text for name, text in zip(names, sheet.texts().values(), strict=True) if name}
+                cells = {name: text for name, text in zip(names, sheet.texts.values(), strict=True) if name}
                 rows = connection.sql(f"select {', '.join(cells.values())} from {sheet.view} order by source_row").pl()
                 parts.append(rows.rename(dict(zip(rows.columns, cells, strict=True))))
                 has_real_numbers &= sheet.has_real_numbers
@@ -95,7 +95,7 @@ def _thinned(sheet: Sheet, size: int) -> Sheet:
 def _flat(sheet: Sheet) -> Sheet:
     """With the nested fields whose names may matter, and a row for each item of the list that is most like lines."""
     paths: dict[str, None] = {}
-    for name, (cell, sql_type) in zip(sheet.names, sheet.types().items(), strict=True):
+    for name, (cell, sql_type) in zip(sheet.names, sheet.types.items(), strict=True):
         text = f"to_json({cell})::varchar" if is_nested(sql_type) else f"{cell}::varchar"
         values = sheet.connection.sql(f"select distinct {text} as text from {sheet.view} where text[1] in ('{{', '[')")
         for (value,) in values.fetchall():

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,14 +37,16 @@ class Sheet:
     view: str = "file_rows"
     has_real_numbers: bool = True  # then they reach us as text with a decimal point, whatever the user's locale
 
+    @cached_property
     def types(self) -> dict[str, str]:
         rows = self.connection.sql(f"from {self.view}")
         found = dict(zip(rows.columns, map(str, rows.types), strict=True))
         return {f"c{index}": found[f"c{index}"] for index in range(len(self.names))}
 
+    @cached_property
     def texts(self) -> dict[str, str]:
         """For each cell, the SQL of its trimmed text."""
-        return {cell: as_text(cell, sql_type) for cell, sql_type in self.types().items()}
+        return {cell: as_text(cell, sql_type) for cell, sql_type in self.types.items()}
 
     def matches(self, name: str) -> list[str]:
         exact = [f"c{index}" for index, own in enumerate(self.names) if own == name.strip()]
@@ -64,7 +67,9 @@ class Sheet:
         view = f"{self.view}_more"
         own = ["source_row", "broken_line", *(f"c{index}" for index in range(len(self.names)))]
         added = [f"{sql} as c{index}" for index, sql in enumerate(columns.values(), len(self.names))]
-        self.connection.sql(f"create temp view {view} as select {', '.join(own + added)} from {rows or self.view}")
+        self.connection.sql(
+            f"create or replace temp view {view} as select {', '.join(own + added)} from {rows or self.view}"
+        )
         return replace(self, view=view, names=[*self.names, *columns])
 
     def refuse_broken_lines(self) -> None:

@@ -1,24 +1,15 @@
-"""Clusters of clients, each described by the named features in which it differs most from the rest."""
+"""The named features in which each segment differs most from the rest."""
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
-from sklearn.cluster import KMeans
 
 from ubp_platform.features.linear import signed_log
+from ubp_platform.serving.segments.centres import MAX_FITTED
 from ubp_platform.warehouse.engine import Warehouse
 
-MAX_FITTED = 50_000
 TRAITS = 5
 MAX_CORRELATION = 0.9
-
-
-def cluster(vectors: np.ndarray, count: int) -> np.ndarray:
-    """Each client's segment, numbered from 1 by size."""
-    model = KMeans(count, n_init=3, random_state=0).fit(vectors[:: len(vectors) // MAX_FITTED + 1].astype(np.float32))
-    chunks = np.array_split(vectors, len(vectors) // MAX_FITTED + 1)
-    found = np.concatenate([model.predict(chunk.astype(np.float32)) for chunk in chunks])
-    return np.argsort(np.argsort(-np.bincount(found, minlength=count), kind="stable"))[found] + 1
 
 
 def named_features(events: Warehouse, clients: pl.DataFrame) -> tuple[np.ndarray, pl.DataFrame]:

@@ -1,0 +1,171 @@
+"""The vectors: of today, of a past date and of a frame of events; and the audiences and segments that they give."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ubp_platform.api.published import Id, Published, as_date, as_frame, matched, positive
+from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.files import replacing
+from ubp_platform.schema import FINAL, KEYS
+from ubp_platform.store.versions import Version
+from ubp_platform.timeline import DAY
+
+if TYPE_CHECKING:
+    from ubp_platform.serving.frames import FrameEmbedder
+
+
+@dataclass(frozen=True)
+class Audience:
+    clients: pl.DataFrame
+    seeds_not_found: list[str]
+
+
+@dataclass(frozen=True)
+class Segments:
+    clients: pl.DataFrame
+    descriptions: pl.DataFrame
+    summary: pl.DataFrame
+    moves: pl.DataFrame
+    """`client_id`, `previous_segment` and `segment`, of those who are elsewhere than in the version before, or new."""
+    as_of: date
+
+    def write_page(self, file: str | Path) -> None:
+        from ubp_platform.serving.segments.page import render_page
+
+        with replacing(Path(file)) as draft:
+            draft.write_text(render_page(self.summary, self.moves, str(self.as_of)), "utf-8")
+
+
+class Vectors(Published):
+    def embeddings(self) -> pl.DataFrame:
+        """`client_id`, `embedding` and `has_history`."""
+        return self._table(FINAL).collect()
+
+    def vectors(self, client_ids: Any = None, as_of: date | str | None = None) -> np.ndarray:
+        """Float32, a row for each id in the order given; by default, in the order of `embeddings()`.
+
+        With `as_of`, or a frame of `client_id` and `as_of`, each is made from the events before that day alone.
+        """
+        days = None if as_of is None else pl.Series([as_date(as_of)])
+        if isinstance(client_ids, pl.DataFrame) or hasattr(client_ids, "columns"):
+            client_ids, days = _ids_and_days(as_frame(client_ids), days)
+        rows = np.arange(len(self._ids)) if client_ids is None else self._rows(client_ids)
+        if days is None or not len(rows):
+            return np.asarray(self._vectors[rows], np.float32)
+        return self._past_vectors(
+            pl.DataFrame({"client_id": self._clients["client_id"][rows]}).with_columns(
+                cutoff=days if len(days) > 1 else days[0]
+            )
+        )
+
+    def embed(self, events: Any, as_of: date | str | None = None) -> pl.DataFrame:
+        """`client_id` and `embedding`, from a Polars or pandas frame of whole histories in the export's own columns."""
+        return self._embedder.embed(as_frame(events), None if as_of is None else as_date(as_of))
+
+    def similar(self, client_id: Id, k: int = 10, exclude: Iterable[Id] = ()) -> pl.DataFrame:
+        """`client_id` and `similarity` of the k nearest other clients."""
+        self._rows([client_id])
+        return self.audience([client_id], k, exclude).clients
+
+    def audience(self, seeds: Iterable[Id], size: int = 1_000, exclude: Iterable[Id] = ()) -> Audience:
+        """The clients most like any of the seeds. Seeds, excluded clients and those with no history are left out."""
+        from ubp_platform.serving.neighbours import best, likeness
+
+        wanted = list(dict.fromkeys(self._spelt(seeds)))
+        is_seed, has_history = self._ids.is_in(wanted).to_numpy(), self._clients["has_history"].to_numpy()
+        if not (is_seed & has_history).any():
+            raise UbpError(f"None of the {len(wanted):,} seeds is a client with any history.")
+        scores = likeness(self._vectors, np.flatnonzero(is_seed & has_history))
+        is_excluded = self._ids.is_in(matched(self._spelt(exclude), self._ids, "customers to exclude")).to_numpy()
+        rows = best(scores, has_history & ~is_seed & ~is_excluded, positive(size))
+        found = set(self._ids.filter(is_seed))
+        return Audience(
+            self._clients[rows].select("client_id", similarity=scores[rows]),
+            [each for each in wanted if each not in found],
+        )
+
+    def segments(self, count: int = 6) -> Segments:
+        from ubp_platform.serving.segments.centres import segments_of
+        from ubp_platform.serving.segments.summary import summarise
+        from ubp_platform.serving.segments.traits import describe, named_features
+
+        if positive(count) > len(self._ids):
+            raise UbpError(f"There are only {len(self._ids):,} clients to put in {count:,} segments.")
+
+        def clients_of(version: Version) -> pl.DataFrame:
+            ids = pl.scan_parquet(version.tables[FINAL], glob=False).select("client_id").collect()
+            return ids.with_columns(segment=segments_of(version, count, self._workspace.segments))
+
+        events, before = self._events(), Version(self._workspace.versions / str(self.manifest.get("previous_version")))
+        # The earlier version comes first, so that a new model's centres start from those of the old.
+        earlier = (
+            clients_of(before)
+            if before.folder.exists() and before.manifest["source_kind"] == self.manifest["source_kind"]
+            else None
+        )
+        clients = clients_of(self._version)
+        previous = (clients if earlier is None else earlier).rename({"segment": "previous_segment"})
+        moves = clients.join(previous, "client_id", "left", maintain_order="left").filter(
+            pl.col("segment").ne_missing(pl.col("previous_segment"))
+        )
+        return Segments(
+            clients,
+            describe(*named_features(events, clients)),
+            summarise(events, clients, self._table("churn_predictions").collect()),
+            moves.select("client_id", "previous_segment", "segment"),
+            self._version.as_of,
+        )
+
+    def _past_vectors(self, wanted: pl.DataFrame) -> np.ndarray:
+        from ubp_platform.store.entries import as_published
+
+        first, last = min(wanted["cutoff"]), max(wanted["cutoff"])
+        with self._serving() as server:
+            first_day = server.data.timeline.first_day
+            if first <= first_day or last > server.as_of:
+                raise UbpError(
+                    f"The date {first if first <= first_day else last} is outside the data: choose one from "
+                    f"{first_day + DAY} to {server.as_of}."
+                )
+            if first < server.model.fitted_until:
+                warnings.warn(
+                    f"The model was trained on events before {server.model.fitted_until}, so it has seen the future "
+                    f"of {first}. No vector reads a later event, but a test on such dates may be a little too good.",
+                    UbpWarning,
+                    stacklevel=3,
+                )
+            distinct = wanted.unique().sort("cutoff", "client_id")
+            snapshots = server.snapshots(distinct["client_id"]).with_columns(distinct["cutoff"])
+            found = pl.concat(server.model.embed(server.events, part) for part in server.data.history.chunks(snapshots))
+        rows = wanted.join(found, KEYS, maintain_order="left").select(as_published(pl.col("embedding")))
+        return rows.to_series().to_numpy(writable=True)
+
+    @cached_property
+    def _embedder(self) -> "FrameEmbedder":
+        from ubp_platform.serving.frames import FrameEmbedder
+
+        with self._serving() as server:
+            return FrameEmbedder.of(server.model, server.events)
+
+
+def _ids_and_days(rows: pl.DataFrame, days: pl.Series | None) -> tuple[pl.Series, pl.Series]:
+    """`days` is the one date that was given beside the frame, if any."""
+    dated = [name for name in ("as_of", "date", "cutoff") if name in rows.columns]
+    if "client_id" not in rows.columns or (days is None) == (not dated):
+        raise UbpError(
+            "The frame needs a column client_id, and either a column as_of or the argument as_of. "
+            f"Its columns are {', '.join(rows.columns)}."
+        )
+    if days is None:
+        days = rows[dated[0]].replace_strict(
+            {day: as_date(day) for day in rows[dated[0]].unique()}, return_dtype=pl.Date
+        )
+    return rows["client_id"], days

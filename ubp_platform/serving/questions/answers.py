@@ -1,0 +1,147 @@
+"""The questions, put to one published version. What is fitted for them is kept with the heads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from ubp_platform.errors import UbpError
+from ubp_platform.files import read_json, write_json
+from ubp_platform.models.predictor.learner import Learner
+from ubp_platform.models.predictor.predictor import Predictor
+from ubp_platform.serving.declared import named_items
+from ubp_platform.serving.questions.baskets import Baskets, backtest_baskets
+from ubp_platform.serving.questions.buyers import backtest_buyers, probabilities
+from ubp_platform.serving.questions.launch import Launch, backtest_launch
+from ubp_platform.serving.questions.timing import Timing, backtest_timing
+from ubp_platform.serving.questions.value import ValueModel, backtest_value
+from ubp_platform.serving.server import Server
+
+
+@dataclass(frozen=True)
+class Answers:
+    server: Server
+
+    def value_model(self, horizon_days: int) -> ValueModel:
+        self.server.require_amounts()
+        kept = self._kept(
+            f"net_spend_{horizon_days}", lambda folder: ValueModel.fit(self.server.shop, horizon_days).save(folder)
+        )
+        return ValueModel.load(kept)
+
+    def next_order(self, client_ids: pl.Series, product_id: str | None, by_product: bool) -> pl.DataFrame:
+        server, by_product = self.server, by_product or product_id is not None
+        item = None if product_id is None else int(named_items(server.data, [product_id], []).argmax())
+        kept = self._kept(
+            "next_product" if by_product else "next_order",
+            lambda folder: Timing.fit(server.shop, by_product).save(folder),
+        )
+        rows = Timing.load(kept).predict(server.shop, server.snapshots(client_ids), item)
+        rows = rows.with_columns(date=pl.lit(server.as_of) + pl.duration(days="days"))
+        named = self._with_products(rows) if by_product else rows
+        return named.select(
+            "client_id",
+            *("product_id", "name") * by_product,
+            "days",
+            "date",
+            "orders",
+            "days_since_last",
+            "usual_gap_days",
+            "is_overdue",
+        )
+
+    def buyers(self, client_ids: pl.Series, products: list[str], categories: list[str]) -> pl.DataFrame:
+        server, items = self.server, named_items(self.server.data, products, categories)
+        if not self._has_sold(items):
+            raise UbpError(
+                "None of these has ever sold. `ubp launch`, or launch_audience(), ranks customers for a new product."
+            )
+        members = sparse.csr_array(items[:, None].astype(np.float32))
+        found = probabilities(server.forecast(), server.snapshots(client_ids), members)
+        return pl.DataFrame({"client_id": client_ids, "probability": found[:, 0]})
+
+    def launch(
+        self, client_ids: pl.Series, name: str | None, category: str | None, price: float | None
+    ) -> pl.DataFrame:
+        server = self.server
+        if category is not None:
+            named_items(server.data, [], [category])
+        buckets = server.data.warehouse.read("price_buckets")
+        bucket = (
+            None
+            if price is None or buckets.is_empty()
+            else buckets.filter(pl.col("lowest_price").cast(pl.Float64) <= price)["price_bucket"].max() or 0
+        )
+        new = pl.DataFrame(
+            [(name, category, bucket)], {"text": pl.String, "category": pl.String, "price": pl.Int64}, orient="row"
+        )
+        kept = self._kept("launch", lambda folder: Launch.fit(server.shop).trees.save(folder / "trees.json"))
+        odds = np.exp(
+            Launch(Learner.load(kept / "trees.json")).scores(server.shop, server.snapshots(client_ids), new)[:, 0]
+        )
+        return pl.DataFrame({"client_id": client_ids, "lift": odds / odds.mean()})
+
+    def bought_together(self, products: list[str], count: int) -> pl.DataFrame:
+        data = self.server.data
+        given = sparse.csr_array(named_items(data, products, [])[None].astype(np.float32))
+        baskets = Baskets.between(data, data.timeline.first_day, self.server.as_of)
+        having = (baskets.contents @ given.T).toarray()[:, 0] > 0
+        rows = pl.DataFrame(
+            {
+                "orders": (having @ baskets.contents).astype(int),
+                "share": baskets.shares(given)[0],
+                "score": baskets.scores(given)[0],
+            }
+        ).with_row_index("item_index")
+        rows = rows.with_columns(lift=pl.col("share") / baskets.popularity()).filter(
+            pl.col("score") > 0, pl.col("orders") > 0
+        )
+        best = rows.sort("score", "item_index", descending=[True, False]).head(count)
+        return self._with_products(best).select("product_id", "name", "orders", "share", "lift")
+
+    def backtest(self, question: str, horizon_days: int) -> dict[str, Any]:
+        """Only the predictor and the price buckets are the model's. All else is fitted on the earlier events alone."""
+        server = self.server
+
+        def of_buyers(attribute: str) -> dict[str, Any]:
+            model = server.blind_model()
+            data = model.dataset(server.events)
+            if isinstance(model.predictor, Predictor):
+                return backtest_buyers(data, model.predictor, attribute) | {"uses_vectors": True}
+            return backtest_buyers(data, Predictor.fit(data, model.fitted_until, None), attribute)
+
+        tests: dict[str, Callable[[], dict[str, Any]]] = {
+            "net_spend": lambda: backtest_value(server.data, horizon_days),
+            "next_order": lambda: backtest_timing(server.data, by_product=False),
+            "next_order_of_product": lambda: backtest_timing(server.data, by_product=True),
+            "product_buyers": lambda: of_buyers("product"),
+            "category_buyers": lambda: of_buyers("category"),
+            "launch": lambda: backtest_launch(server.blind_model().dataset(server.events)),
+            "bought_together": lambda: backtest_baskets(server.data),
+        }
+        if question == "net_spend":
+            server.require_amounts()
+        kept = self._kept(
+            f"backtest_{question}_{horizon_days}", lambda folder: write_json(folder / "facts.json", tests[question]())
+        )
+        return dict(read_json(kept / "facts.json")) | {"model_version": server.manifest["model_version"]}
+
+    def _has_sold(self, items: np.ndarray) -> bool:
+        history = self.server.data.history
+        return bool((items[history.item] & np.equal(history.event_types, "purchase")[history.kind]).any())
+
+    def _with_products(self, rows: pl.DataFrame) -> pl.DataFrame:
+        warehouse = self.server.data.warehouse
+        names = (
+            warehouse.read("items")
+            .join(warehouse.read("products"), "product_id")
+            .select("item_index", "product_id", "name")
+        )
+        return rows.cast({"item_index": names["item_index"].dtype}).join(names, "item_index", maintain_order="left")
+
+    def _kept(self, name: str, fit: Callable[[Path], None]) -> Path:
+        return self.server.kept(f"__{name}", [self.server.events_digest, str(self.server.as_of)], fit)

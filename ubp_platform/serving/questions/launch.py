@@ -1,0 +1,162 @@
+"""Whom to tell about a product that has never sold, from its name, category and price.
+
+Trees learn from the shop's earlier launches who buys first. Where there were few, the least sold products stand in.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from ubp_platform.errors import UbpError
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.items import positions
+from ubp_platform.features.linear import indicator
+from ubp_platform.features.text import tokens
+from ubp_platform.models.predictor.learner import Learner, joined
+from ubp_platform.models.predictor.past import Features, Past
+from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.models.predictor.similarity import unit_rows
+from ubp_platform.serving.questions.facts import audience_facts
+from ubp_platform.serving.ranking import bought_next
+
+WINDOW_DAYS, CUTOFFS = 28, 8
+LAUNCHES_PER_CUTOFF, BUYERS_PER_LAUNCH, OTHERS_PER_LAUNCH = 200, 20, 80
+TESTED_LAUNCHES, TESTED_CLIENTS = 200, 5_000
+NEW_FOR_DAYS, PRICE_WIDTH = 28, 12  # the second is in buckets
+TASTE_PRODUCTS = 3_000
+TREES = {"rounds": 200, "learning_rate": 0.05, "num_leaves": 12, "feature_fraction": 0.5, "lambda_l2": 30}
+
+
+class Range:
+    """What the shop had sold by a cut-off, and how like each of those products some new ones are."""
+
+    def __init__(self, shop: Shop, cutoff: int) -> None:
+        self.shop, self.market = shop, shop.market(cutoff, WINDOW_DAYS)
+        self.is_sold = shop.data.is_product & (self.market.long_sales > 0)
+        self.is_young = self.is_sold & (shop.visits.bought(-1, cutoff - NEW_FOR_DAYS).sum(0) == 0)
+        self.best_sellers = np.argsort(-self.market.long_sales, kind="stable")[:TASTE_PRODUCTS]
+
+    def _taste(self, alike: sparse.csr_array) -> np.ndarray:
+        """Best sellers by new products: how much more than usual the buyers of the like ones buy each."""
+        profiles, sales = self.market.past.long, self.market.long_sales
+        theirs = unit_rows((profiles @ alike).T, order=1) @ unit_rows(profiles, order=1)[:, self.best_sellers]
+        return np.asarray(theirs.toarray() / (sales[self.best_sellers] / sales.sum() + 1e-4), np.float32).T
+
+    @cached_property
+    def _words(self) -> TfidfVectorizer:
+        names = self.shop.data.items["text"].filter(self.is_sold).drop_nulls()
+        return TfidfVectorizer(analyzer=tokens, binary=True, dtype=np.float32).fit([*names, "_"])
+
+    def likeness(self, new: pl.DataFrame, own_items: np.ndarray | None = None) -> dict[str, sparse.csr_array]:
+        """Items by new products, in several senses. `new` has `text`, `category` and `price`, which is a bucket."""
+        items = self.shop.data.items
+        names, new_names = (
+            sparse.csr_array(self._words.transform(rows["text"].fill_null(""))) for rows in (items, new)
+        )
+        categories = new["category"].drop_nulls().unique().sort().to_list()
+        ours, theirs = (indicator(positions(rows["category"], categories), len(categories)) for rows in (items, new))
+        by_name, by_category = (
+            sparse.csr_array(each * self.is_sold[:, None]) for each in (names @ new_names.T, ours @ theirs.T)
+        )
+        if own_items is not None:  # a product that stands in for a launch must not be its own neighbour
+            itself = indicator(own_items, len(items)).T
+            by_name, by_category = (each - each * itself for each in (by_name, by_category))
+        near = (by_name.power(2) + 0.2 * by_category).tocoo()
+        prices = self.shop.catalogue.price[near.row] - new["price"].cast(pl.Float32).to_numpy()[near.col]
+        near.data *= np.nan_to_num(np.exp(-np.square(prices / PRICE_WIDTH)), nan=1)
+        return {"name": by_name.power(2), "close_name": by_name.power(6), "category": by_category, "near": near.tocsr()}
+
+    def features(
+        self,
+        past: Past,
+        new: pl.DataFrame,
+        likeness: dict[str, sparse.csr_array],
+        rows: np.ndarray,
+        columns: np.ndarray,
+    ) -> Features:
+        size = past.long.sum(1)[rows] + 1
+        features = {name: values[rows] for name, values in self.market.client_features(past).items()}
+        features |= {"new_products": (past.long @ self.is_young)[rows], "size": size}
+        features["new_share"] = features["new_products"] / size
+        for name, alike in likeness.items():
+            usual = (self.market.long_sales @ alike / self.market.long_sales.sum() + 1e-6)[columns]
+            long, short = ((profile @ alike).toarray()[rows, columns] for profile in (past.long, past.short))
+            features |= {name: long, f"{name}_lately": short, f"{name}_usual": usual}
+            features[f"{name}_lift"] = (long + 0.1) / (size * usual + 0.1)
+            features[f"{name}_taste"] = (past.long[:, self.best_sellers] @ self._taste(alike))[rows, columns] / size
+        price = new["price"].cast(pl.Float32).to_numpy()[columns]
+        return features | {"price": price, "price_gap": price - features["purchase_mean_price_bucket"]}
+
+
+@dataclass(frozen=True)
+class Launch:
+    trees: Learner
+
+    @classmethod
+    def fit(cls, shop: Shop) -> "Launch":
+        rng, visits, parts = np.random.default_rng(shop.data.config.seed), shop.learners[1], []
+        window = max(1, min(WINDOW_DAYS, shop.today // 3))
+        for cutoff in shop.calendar.cutoffs(window, CUTOFFS, step_days=max(1, window // 2)):
+            sold = Range(shop, cutoff)
+            past = shop.past(sold.market, visits)
+            known = np.flatnonzero(past.is_known)
+            future = visits.bought(cutoff, cutoff + window)[known]
+            selling = rng.permutation(np.flatnonzero(shop.data.is_product & (future.sum(0) > 0)))
+            if not len(selling) or not sold.is_sold.any():
+                continue
+            items = selling[np.argsort(sold.market.long_sales[selling], kind="stable")[:LAUNCHES_PER_CUTOFF]]
+            bought = future[:, items].toarray() > 0
+            is_open = visits.bought(-1, cutoff)[known][:, items].toarray() == 0
+            buyers = (bought & is_open).sum(0).clip(1)
+            kept = np.minimum(buyers, BUYERS_PER_LAUNCH)
+            chance = np.where(bought, kept / buyers, OTHERS_PER_LAUNCH / len(known))
+            rows, columns = np.nonzero(is_open & (rng.random(bought.shape) < chance))
+            new = shop.data.items[items]
+            features = sold.features(past, new, sold.likeness(new, items), known[rows], columns)
+            # Told each launch's rate, the trees learn only who its buyers are.
+            parts.append(
+                features | {"bought": bought[rows, columns], "offset": np.log(kept / OTHERS_PER_LAUNCH)[columns]}
+            )
+        if not parts:
+            raise UbpError("There is nothing to learn a launch from: no known customer went on to buy a product.")
+        examples = joined(parts)
+        bought, offsets = examples.pop("bought"), examples.pop("offset")
+        return cls(Learner.fit(examples, bought, shop.data.config.seed, offsets=offsets, **TREES))
+
+    def scores(self, shop: Shop, clients: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
+        """Clients by new products: the logarithm of each one's odds, up to a constant for the product."""
+        sold, parts = Range(shop, shop.today), []
+        likeness = sold.likeness(new)
+        for chunk, past in shop.chunks(sold.market, clients, len(new)):
+            rows, columns = np.indices((len(chunk), len(new))).reshape(2, -1)
+            parts.append(self.trees.score(sold.features(past, new, likeness, rows, columns)).reshape(len(chunk), -1))
+        return np.vstack(parts)
+
+
+def backtest_launch(data: Dataset) -> dict[str, Any]:
+    """On the products whose first event is in the hold-out."""
+    start, days = data.timeline.holdout_start, (data.timeline.holdout_end - data.timeline.holdout_start).days
+    shop = Shop(data, start)
+    clients = shop.learners[0].sample(min(TESTED_CLIENTS, len(shop.learners[0])), seed=0).sort("client_id")
+    bought = bought_next(data, clients["client_index"].to_numpy(), start, days)
+    products = data.warehouse.read("products").filter(pl.col("first_seen_at") >= start)["product_id"].cast(pl.String)
+    is_new = data.items["product"].is_in(products.implode()).fill_null(False).to_numpy()
+    items = np.sort(
+        np.random.default_rng(0).permutation(np.flatnonzero(is_new & (bought.sum(0) > 0)))[:TESTED_LAUNCHES]
+    )
+    if not len(items):
+        raise UbpError(f"There is no launch to test on: known customers bought no new product from {start} on.")
+    past, new = Past(shop.read(clients), shop.today, WINDOW_DAYS, shop.catalogue), data.items[items]
+    activity = np.log1p(past.activity["purchase_events_decayed_100d"])[:, None] + np.zeros(len(items))
+    in_category = (past.long @ Range(shop, shop.today).likeness(new)["category"]).toarray()
+    scores = {
+        "profile": Launch.fit(shop).scores(shop, clients, new),
+        "past_buyers_of_the_category": in_category + 1e-3 * activity,
+        "most_active": activity,
+    }
+    return audience_facts(start, days, scores, bought[:, items].toarray() > 0)
