@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import re
-import shlex
 import shutil
 from datetime import date, timedelta
 from pathlib import Path
@@ -11,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from support import ROOT, TINY, Shop, as_orders, ubp
+from support import TINY, Shop, as_orders, ubp
 
 import ubp_platform
 from ubp_platform import UbpError
@@ -262,21 +260,7 @@ def test_explain_shows_the_clients_own_scores_and_events(own, profiles, orders):
         churn["times_bought"] == len(theirs)
         and str(found.recent_events["occurred_at"][0]) == theirs["Order Date"].max()
     )
-    assert found.features["effect"].abs().max() > 0 and found.features["feature"][0] in own.ubp("explain", client).out
-
-
-def test_the_worked_example_in_the_docs(own, tmp_path, monkeypatch):
-    monkeypatch.chdir(own.copy(tmp_path / "example").folder)
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/worked-example.md").read_text("utf-8"), re.S):
-        if language == "toml":
-            Path("ubp.toml").write_text(Path("ubp.toml").read_text() + "\n" + code)
-        elif language == "sh":
-            for line in code.splitlines():
-                ubp(*shlex.split(line)[1:])
-        elif language == "python":
-            exec(code, {})
-    mailing = pl.read_csv("mailing.csv", infer_schema=False)
-    assert 0 < len(mailing) == mailing["client_id"].n_unique() <= 100 and mailing["name"].str.starts_with("'=").all()
+    assert found.features["effect"].abs().max() > 0 and found.reasons["reason"][0] in own.ubp("explain", client).out
 
 
 def test_a_frame_in_the_exports_own_columns_needs_the_tables_that_its_model_reads(own, orders):

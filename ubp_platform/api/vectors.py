@@ -165,7 +165,6 @@ def _ids_and_days(rows: pl.DataFrame, days: pl.Series | None) -> tuple[pl.Series
             f"Its columns are {', '.join(rows.columns)}."
         )
     if days is None:
-        days = rows[dated[0]].replace_strict(
-            {day: as_date(day) for day in rows[dated[0]].unique()}, return_dtype=pl.Date
-        )
+        written = rows[dated[0]].cast(pl.String)
+        days = written.replace_strict({day: as_date(day) for day in written.unique()}, return_dtype=pl.Date)
     return rows["client_id"], days

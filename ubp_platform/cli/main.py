@@ -21,7 +21,9 @@ for commands in (data, runs, uses, questions, campaigns, operations):
 
 
 def main(arguments: list[str] | None = None) -> None:
-    atexit.register(gc.freeze)  # a last collection among the libraries' objects would only delay the exit
+    # Importing the libraries makes many objects and no garbage. Looking for some costs a tenth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         with explained(), warnings.catch_warnings(action="always", category=UbpWarning):
             warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)

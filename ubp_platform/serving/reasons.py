@@ -70,7 +70,7 @@ THEMES: dict[str, tuple[str, Callable[[Facts], str]]] = {
     ),
     "loyalty": (
         ".*",
-        lambda facts: f"{_count(facts['orders'], 'order')} since their first, {_ago(facts['since_first'])}",
+        lambda facts: f"{_count(facts['orders'], 'order')} in {_count(facts['since_first'], 'day')} as a customer",
     ),
 }
 COLUMNS = {"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64}

@@ -83,7 +83,9 @@ class ValueModel:
                 features = _features(past, self.classic, self.horizon_days)
                 value = features["guess"] * np.exp(self.trees.score(features)) * self.level
                 orders, *ends = self.ends
-                low, high = (value * np.interp(value / features["order_value"], orders, end) for end in ends)
+                # More orders narrow the interval, but not those beyond the history: a rate may change by then.
+                known_orders = value / features["order_value"] * self.learned_days / self.horizon_days
+                low, high = (value * np.interp(known_orders, orders, end) for end in ends)
                 columns = {"value": value, "low": low, "high": high, "guess": features["guess"]}
                 parts.append(chunk[rows].select("client_id", "client_index", **columns))
         if not parts:

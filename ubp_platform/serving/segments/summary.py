@@ -10,6 +10,7 @@ from ubp_platform.serving.segments.centres import MAX_FITTED
 from ubp_platform.warehouse.engine import Warehouse
 
 TYPICAL_PRODUCTS, MIN_PRODUCT_BUYERS = 3, 3
+MIN_REACH = 0.4  # of a typical product, against the segment's best seller
 
 
 def summarise(events: Warehouse, clients: pl.DataFrame, churn: pl.DataFrame) -> pl.DataFrame:
@@ -54,7 +55,8 @@ def _typical_products(events: Warehouse, clients: pl.DataFrame) -> pl.DataFrame:
     )
     counts = pairs.unique().group_by("segment", "size", "product").len().collect(engine="streaming")
     inside, overall = pl.col("len") / pl.col("size"), pl.col("len").sum().over("product") / len(sample)
-    ranked = counts.with_columns(weight=inside * (inside / overall).log()).filter(pl.col("len") >= MIN_PRODUCT_BUYERS)
+    ranked = counts.with_columns(weight=inside * (inside / overall).log())
+    ranked = ranked.filter(pl.col("len") >= (MIN_REACH * pl.col("len").max().over("segment")).clip(MIN_PRODUCT_BUYERS))
     # A segment of light buyers is below the shop's rate in everything, and is told by its best sellers.
     ranked = ranked.sort(pl.col("weight").clip(0), "len", "product", descending=[True, True, False])
     return ranked.group_by("segment").agg(typical_products=pl.col("product").head(TYPICAL_PRODUCTS))
