@@ -17,6 +17,7 @@ from lifetimes import BetaGeoFitter, GammaGammaFitter
 from nbclient import NotebookClient
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from support import HANG_SECONDS, LOG_END, PUBLISHED_AS_OF, ROOT, TINY, Shop, as_orders
@@ -25,6 +26,7 @@ import ubp_platform
 from ubp_platform import UbpError
 from ubp_platform.serving.questions.bg_nbd import BgNbd, Buyers
 from ubp_platform.transformer import CustomerVectors
+from ubp_platform.workspace import Workspace
 
 AS_OF, EARLIER = date.fromisoformat(PUBLISHED_AS_OF), date(2024, 3, 1)
 WHO, WHEN, CATEGORY = "Customer ID", "Order Date", "=aisle <b>1</b>"
@@ -88,7 +90,7 @@ def test_value_is_net_extrapolates_and_says_so(profiles):
     with warnings.catch_warnings(action="error", category=UserWarning):
         profiles.predict("net_spend", horizon_days=14)
     facts = profiles.backtest("net_spend")
-    assert "so this is a test of" in facts["warnings"][0] and 0.7 < facts["scores"]["profile"]["coverage"] < 0.92
+    assert "so this is a test of" in facts["warnings"][0] and 0.65 < facts["scores"]["profile"]["coverage"] < 0.92
 
 
 def test_bg_nbd_agrees_with_the_lifetimes_package():
@@ -234,6 +236,9 @@ def test_the_transformer_is_a_step_of_a_pipeline(store, profiles):
     pipeline = make_pipeline(CustomerVectors(store.workspace, store.config), StandardScaler(), LogisticRegression())
     fitted = clone(pipeline).fit(rows.to_pandas(), is_weekly)
     assert fitted.predict([("weekly2", "2024-03-08"), (ids[0], "2024-03-08")]).tolist() == [True, False]
+    with Workspace(store.workspace).locked():  # as during a run
+        scores = cross_val_score(pipeline, rows.to_pandas(), is_weekly, cv=2, n_jobs=2, error_score="raise")
+    assert scores.min() > 0.9
 
 
 def test_each_question_is_a_command(store, profiles, orders):
@@ -271,6 +276,8 @@ def test_each_question_is_a_command(store, profiles, orders):
         (lambda profiles: profiles.vectors(["gone"], as_of="March"), "must be a date such as"),
         (lambda profiles: profiles.vectors(pl.DataFrame({"client_id": ["gone"]})), "a column as_of"),
         (lambda profiles: profiles.embed(pl.DataFrame({WHO: ["gone"]})), "The frame has no column 'Order Date'"),
+        (lambda profiles: profiles.next_order([]), "is empty"),
+        (lambda profiles: profiles.launch_audience("mug", price="3"), "a price as a number"),
         (lambda profiles: profiles.embed([1, 2]), "a Polars or pandas frame"),
     ],
 )

@@ -267,3 +267,8 @@ def test_a_frame_in_the_exports_own_columns_needs_the_tables_that_its_model_read
     embedder = FrameEmbedder.load(own.current / "model", own.current / "manifest.json")
     with pytest.raises(UbpError, match=r"also reads source\.features\.loyalty"):
         embedder.embed(orders)
+
+
+def test_whole_numbers_that_pandas_made_floats_are_ids(published):
+    profiles, (client_id, vector) = ubp_platform.open(published.workspace), next(iter(published.vectors().items()))
+    assert np.array_equal(profiles.vectors(np.array([client_id], float))[0], vector)

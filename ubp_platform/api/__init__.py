@@ -33,7 +33,9 @@ class Profiles(Vectors, Questions):
         `net_spend` has an 80% interval too, from `low` to `high`.
         """
         if task == "net_spend" and self._is_question(task, labels):
-            return self._net_spend(VALUE_HORIZON_DAYS if horizon_days is None else positive(horizon_days))
+            return self._net_spend(
+                VALUE_HORIZON_DAYS if horizon_days is None else positive(horizon_days, "horizon_days")
+            )
         if own := self._own_task(task, labels, horizon_days):
             with self._serving() as server:
                 return server.predict(task, own, self._clients["client_id"], self.vectors())
@@ -51,7 +53,9 @@ class Profiles(Vectors, Questions):
             if horizon_days is not None and task != "net_spend":
                 raise UbpError(f"{task} takes no horizon.")
             with self._answering() as answers:
-                return answers.backtest(task, VALUE_HORIZON_DAYS if horizon_days is None else positive(horizon_days))
+                return answers.backtest(
+                    task, VALUE_HORIZON_DAYS if horizon_days is None else positive(horizon_days, "horizon_days")
+                )
         own = self._own_task(task, labels, horizon_days)
         with self._serving() as server:
             return server.head(task, own, compare_vectors).facts if own else server.backtest_built_in(task)
@@ -132,7 +136,7 @@ class Profiles(Vectors, Questions):
         if not members["client_id"].is_in(self._ids.implode()).any():
             raise UbpError(f"None of the listed customers is in the data, such as {members['client_id'][0]!r}.")
         matched(members["client_id"], self._ids, "listed customers")
-        days = self.manifest["horizon_days"] if horizon_days is None else positive(horizon_days)
+        days = self.manifest["horizon_days"] if horizon_days is None else positive(horizon_days, "horizon_days")
         facts = {"name": name, "start": str(start or self._version.as_of), "horizon_days": days}
         facts |= campaigns.plan(members, self.predict("churn"), days / self.manifest["horizon_days"])
         asked = [key for key, value in {"start": start, "horizon_days": horizon_days}.items() if value]
@@ -167,7 +171,11 @@ class Profiles(Vectors, Questions):
                 f"There is no task '{name}'. The tasks are {known}; declare others under [tasks], or give --labels."
             )
         task = OwnTask(labels=Table(path=Path(labels))) if labels else tasks[name]
-        return task if horizon_days is None else task.model_copy(update={"horizon_days": positive(horizon_days)})
+        return (
+            task
+            if horizon_days is None
+            else task.model_copy(update={"horizon_days": positive(horizon_days, "horizon_days")})
+        )
 
     def _is_question(self, name: str, labels: str | Path | None) -> bool:
         """A task of the user's own keeps its name."""

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -67,7 +67,11 @@ class Published:
         wanted = pl.Series("client_id", self._spelt(client_ids), pl.String).to_frame()
         rows = wanted.join(self._ids.to_frame().with_row_index(), "client_id", "left", maintain_order="left")
         if len(unknown := rows.filter(pl.col("index").is_null())):
-            raise UbpError(f"There is no client {unknown['client_id'][0]!r} in version {self._version.name}.")
+            first = unknown["client_id"][0]
+            hint = " Was it saved as a float?" * first.endswith(".0") + " Is an id missing?" * (
+                first in ("None", "nan")
+            )
+            raise UbpError(f"There is no client {first!r} in version {self._version.name}.{hint}")
         return rows["index"].to_numpy()
 
     def _settings(self) -> Config:
@@ -96,18 +100,29 @@ class Published:
         return open_model(version.model, self.manifest, settings), open_backtest_model(version, settings)
 
     @contextmanager
-    def _serving(self) -> Iterator["Server"]:
+    def _serving(self, writes: bool = True) -> Iterator["Server"]:
+        """Work that writes nothing need not wait for the lock: it can do with the version's own tables."""
         from ubp_platform.serving.server import Server
         from ubp_platform.sources.pieces import file_stamp
+        from ubp_platform.store.version_data import open_kept
 
-        with self._workspace.locked(self._settings().compute.lock_wait_seconds):
-            events = self._events()
+        settings = self._settings()
+        with ExitStack() as held:
+            try:
+                held.enter_context(self._workspace.locked(settings.compute.lock_wait_seconds * writes))
+                events = self._events()
+            except UbpError:
+                if writes or not (kept := open_kept(self._workspace, self._version, settings)):
+                    raise
+                events = kept
             stamps = digest([file_stamp(file)[1:] for file in files_of(events.locate("events"))])
             yield Server(events, *self._models, self.manifest, self._workspace.heads, stamps)
 
 
 def texts(ids: Iterable[Id] | Id) -> list[str]:
-    return [str(ids)] if isinstance(ids, (str, int, np.integer)) else list(map(str, ids))
+    """pandas reads whole numbers as floats if any is missing."""
+    listed: Any = [ids] if np.isscalar(ids) else ids
+    return [str(int(each)) if isinstance(each, float) and each.is_integer() else str(each) for each in listed]
 
 
 def matched(ids: Iterable[str], known: pl.Series, what: str) -> list[str]:
@@ -119,9 +134,9 @@ def matched(ids: Iterable[str], known: pl.Series, what: str) -> list[str]:
     return given.to_list()
 
 
-def positive(count: int) -> int:
+def positive(count: int, name: str = "A count") -> int:
     if count < 1:
-        raise UbpError(f"A count must be at least 1, and not {count}.")
+        raise UbpError(f"{name} must be at least 1, and not {count}.")
     return count
 
 

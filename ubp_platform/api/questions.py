@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -23,10 +24,10 @@ class Questions(Published):
 
         With `product_id`, it is their next purchase of that product; with `by_product`, of each of their products.
         """
+        if (clients := self._chosen(client_ids)).is_empty():
+            raise UbpError("The list of customers is empty.")
         with self._answering() as answers:
-            return answers.next_order(
-                self._chosen(client_ids), None if product_id is None else str(product_id), by_product
-            )
+            return answers.next_order(clients, None if product_id is None else str(product_id), by_product)
 
     def likely_buyers(self, products: Iterable[Id] | Id = (), categories: Iterable[Id] | Id = ()) -> pl.DataFrame:
         """`client_id` and the `probability` of buying any of these in the next horizon, the likeliest first."""
@@ -40,8 +41,8 @@ class Questions(Published):
         self, name: str | None = None, category: Id | None = None, price: float | None = None
     ) -> pl.DataFrame:
         """For a product that has never sold: `client_id` and `lift` over the average customer, the likeliest first."""
-        if not (name or category is not None) or not (price is None or price >= 0):
-            raise UbpError("Give the new product's name or its category, and if you like a price of 0 or more.")
+        if not (name or category is not None) or not (price is None or (isinstance(price, Real) and price >= 0)):
+            raise UbpError("Give the new product's name or its category, and if you like a price as a number.")
         with self._answering() as answers:
             rows = answers.launch(self._chosen(None), name, None if category is None else str(category), price)
         return _best_first(rows, "lift")
@@ -74,8 +75,10 @@ class Questions(Published):
 
     def bought_together(self, product_ids: Iterable[Id] | Id, k: int = 10) -> pl.DataFrame:
         """`product_id`, `name`, the `orders` that had it with these, their `share`, and its `lift`."""
+        if not (products := texts(product_ids)):
+            raise UbpError("Name at least one product.")
         with self._answering() as answers:
-            return answers.bought_together(texts(product_ids), positive(k))
+            return answers.bought_together(products, positive(k))
 
     def reasons(self, client_ids: Iterable[Id] | None = None, k: int = 3) -> pl.DataFrame:
         """`client_id`, `rank`, `theme`, `reason` and `effect`: what moves each past buyer's churn most."""

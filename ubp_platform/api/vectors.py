@@ -36,12 +36,13 @@ class Segments:
     moves: pl.DataFrame
     """`client_id`, `previous_segment` and `segment`, of those who are elsewhere than in the version before, or new."""
     as_of: date
+    horizon_days: int  # of the churn
 
     def write_page(self, file: str | Path) -> None:
         from ubp_platform.serving.segments.page import render_page
 
         with replacing(Path(file)) as draft:
-            draft.write_text(render_page(self.summary, self.moves, str(self.as_of)), "utf-8")
+            draft.write_text(render_page(self.summary, self.moves, str(self.as_of), self.horizon_days), "utf-8")
 
 
 class Vectors(Published):
@@ -122,13 +123,14 @@ class Vectors(Published):
             summarise(events, clients, self._table("churn_predictions").collect()),
             moves.select("client_id", "previous_segment", "segment"),
             self._version.as_of,
+            self.manifest["horizon_days"],
         )
 
     def _past_vectors(self, wanted: pl.DataFrame) -> np.ndarray:
         from ubp_platform.store.entries import as_published
 
         first, last = min(wanted["cutoff"]), max(wanted["cutoff"])
-        with self._serving() as server:
+        with self._serving(writes=False) as server:
             first_day = server.data.timeline.first_day
             if first <= first_day or last > server.as_of:
                 raise UbpError(
@@ -152,7 +154,7 @@ class Vectors(Published):
     def _embedder(self) -> "FrameEmbedder":
         from ubp_platform.serving.frames import FrameEmbedder
 
-        with self._serving() as server:
+        with self._serving(writes=False) as server:
             return FrameEmbedder.of(server.model, server.events)
 
 
@@ -161,7 +163,7 @@ def _ids_and_days(rows: pl.DataFrame, days: pl.Series | None) -> tuple[pl.Series
     dated = [name for name in ("as_of", "date", "cutoff") if name in rows.columns]
     if "client_id" not in rows.columns or (days is None) == (not dated):
         raise UbpError(
-            "The frame needs a column client_id, and either a column as_of or the argument as_of. "
+            "The frame needs a column client_id, and either a column as_of or the argument as_of, but not both. "
             f"Its columns are {', '.join(rows.columns)}."
         )
     if days is None:

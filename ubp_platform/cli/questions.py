@@ -1,13 +1,17 @@
 """The commands that answer a shop's own questions."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ubp_platform.cli.common import WORKSPACE, AsOf, ConfigFile, WorkspaceFolder
 from ubp_platform.cli.results import Out, deliver, listed_ids, open_for
 from ubp_platform.errors import UbpError
+
+if TYPE_CHECKING:
+    from ubp_platform.api import Profiles
+    from ubp_platform.config.source import Source
 
 app = typer.Typer()
 Count = Annotated[int, typer.Option("--k", "-k", min=1, help="How many.")]
@@ -111,7 +115,7 @@ def vectors(
         ids = pl.Series(listed_ids(rows, "client_id"), dtype=pl.String) if rows else profiles.embeddings()["client_id"]
         wanted = ids.to_frame("client_id").with_columns(as_of=as_of.date())
     elif rows:
-        wanted = read_dated_ids(Table(path=rows))
+        wanted = read_dated_ids(Table(path=rows), _source_of(profiles))
     else:
         raise UbpError("Give --as-of, or a file of client_id and as_of. Today's vectors are in published/current.")
     deliver(wanted.with_columns(embedding=profiles.vectors(wanted)), out)
@@ -126,9 +130,14 @@ def embed(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Give the vectors of the customers in a file, such as one who has just ordered."""
-    from ubp_platform.config import Config
     from ubp_platform.sources.lists import read_like_the_source
 
     profiles = open_for(workspace, config, out, events)
-    rows = read_like_the_source(events, Config.model_validate(profiles.manifest["settings"]).source)
+    rows = read_like_the_source(events, _source_of(profiles))
     deliver(profiles.embed(rows, as_of), out)
+
+
+def _source_of(profiles: "Profiles") -> "Source":
+    from ubp_platform.config.source import Source
+
+    return Source.model_validate(profiles.manifest["settings"]["source"])

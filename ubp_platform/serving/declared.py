@@ -36,6 +36,8 @@ def not_found(kind: str, unknown: list[str], known: pl.Series) -> UbpError:
     spellings = {name.casefold(): name for name in known.drop_nulls().unique()}
     near = get_close_matches(unknown[0].casefold(), spellings, n=1)
     hint = f"Did you mean {spellings[near[0]]!r}?" if near else "The table products lists them."
+    if not spellings:
+        hint = f"No column is set as {kind}."
     return UbpError(f"The data has no {kind} {', '.join(map(repr, unknown))}. {hint}")
 
 

@@ -74,7 +74,7 @@ def _declared(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
 
 def _from_file(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
     assert task.labels
-    rows = read_labels(shop.data.warehouse, task.labels)
+    rows = read_labels(task.labels, shop.data.warehouse.config.source)
     latest: date = rows.select(pl.col("cutoff").max()).item()
     if window_end(latest, horizon_days) > shop.as_of:
         raise UbpError(

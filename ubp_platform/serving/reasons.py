@@ -26,7 +26,8 @@ def _ago(days: int) -> str:
 
 
 def _recency(facts: Facts) -> str:
-    usual = "it is their only one" if facts["gap"] is None else f"usually every {facts['gap']:.0f}"
+    gap = facts["gap"]
+    usual = "it is their only one" if gap is None else "usually daily" if gap < 1.5 else f"usually every {gap:.0f}"
     return f"Last order {_ago(facts['since_last'])}; {usual}"
 
 
@@ -66,7 +67,7 @@ THEMES: dict[str, tuple[str, Callable[[Facts], str]]] = {
     ),
     "products": (
         "items_.*|distinct_items|repeat_share",
-        lambda facts: f"Has bought {_count(facts['products'], 'different product')}",
+        lambda facts: f"Has bought {_count(facts['products'], 'product')}",
     ),
     "loyalty": (
         ".*",

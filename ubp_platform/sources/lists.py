@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from ubp_platform.config.source import EventTable, FeatureTable, Source, Table
+from ubp_platform.config.source import EventTable, Source, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.sources.column_names import HEADER_WORDS, named_as
 from ubp_platform.sources.layouts import layout
@@ -13,8 +13,7 @@ from ubp_platform.sources.mapping import create_source
 from ubp_platform.sources.pieces import pieces_of
 from ubp_platform.sources.readers import file_format, open_sheet
 from ubp_platform.sources.readers.sheet import plain_name
-from ubp_platform.sources.staging import open_whole
-from ubp_platform.warehouse.engine import Warehouse, connect
+from ubp_platform.warehouse.engine import connect
 from ubp_platform.warehouse.models import identifier, render_text
 
 TRUTH = dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1.0) | dict.fromkeys(
@@ -66,47 +65,17 @@ def read_list(table: Table, role: str) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal").drop_nulls(role)
 
 
-def read_labels(warehouse: Warehouse, table: Table) -> pl.DataFrame:
+def read_labels(table: Table, source: Source) -> pl.DataFrame:
     """`client_id` and `label` as text, `number` where the label is one, and `cutoff`: the day of `as_of`."""
-    mapped = EventTable(**table.model_dump(), client_id="client_id", timestamp="as_of", amount="label")
-    sql = render_text("""
-        {% from 'macros/parsing.sql' import local_time, number %}
-        select source_row, client_id::varchar as client_id,
-            ({{ local_time('source.timestamp', 'source.date_order') }})::date as cutoff,
-            amount as label, ({{ number('source.amount', 'source.decimal') }})::double as number
-        from source order by source_row
-    """)
-    parts = []
-    for piece in pieces_of(table):
-        with open_whole(warehouse, piece, mapped) as (connection, _):
-            rows = connection.sql(sql).pl()
-        if len(wrong := rows.filter(pl.any_horizontal(pl.col("client_id", "cutoff", "label").is_null()))):
-            raise UbpError(
-                f"{piece.name}, row {wrong['source_row'][0]}: it needs a client_id, a date as as_of, and a label."
-            )
-        parts.append(rows.drop("source_row"))
-    labels = pl.concat(parts).unique()
+    labels = _dated_rows(table, source, label="label").rename({"as_of": "cutoff"}).unique()
     if labels.is_empty() or labels.select("client_id", "cutoff").is_duplicated().any():
         raise UbpError(f"{table.path} must have labels, and only one for each client and date.")
     return labels
 
 
-def read_dated_ids(table: Table) -> pl.DataFrame:
+def read_dated_ids(table: Table, source: Source) -> pl.DataFrame:
     """`client_id` as text and `as_of` as a day, in the file's order."""
-    mapped, parts = FeatureTable(**table.model_dump(), client_id="client_id", timestamp="as_of"), []
-    sql = render_text("""
-        {% from 'macros/parsing.sql' import local_time %}
-        select source_row, client_id, ({{ local_time('source.timestamp', 'source.date_order') }})::date as as_of
-        from source order by source_row
-    """)
-    for piece in pieces_of(table):
-        with connect() as connection, open_sheet(connection, piece, mapped, mapped.columns().values()) as sheet:
-            sheet.refuse_broken_lines()
-            create_source(sheet, mapped, Source())
-            parts.append(connection.sql(sql).pl())
-        if len(wrong := parts[-1].filter(pl.any_horizontal(pl.all().is_null()))):
-            raise UbpError(f"{piece.name}, row {wrong['source_row'][0]}: it needs a client_id, and a date as as_of.")
-    return pl.concat(parts).drop("source_row")
+    return _dated_rows(table, source, label=None).select("client_id", "as_of")
 
 
 def read_like_the_source(file: Path, source: Source) -> pl.DataFrame:
@@ -125,3 +94,23 @@ def read_like_the_source(file: Path, source: Source) -> pl.DataFrame:
                 ).pl()
             )
     return pl.concat(parts, how="diagonal_relaxed")
+
+
+def _dated_rows(table: Table, source: Source, label: str | None) -> pl.DataFrame:
+    mapped = EventTable(**table.model_dump(), client_id="client_id", timestamp="as_of", amount=label)
+    as_text = Source(client_ids=source.client_ids, timezone=source.timezone)  # even where the log's ids are numbers
+    sql = render_text("""
+        {% from 'macros/parsing.sql' import local_time, number %}
+        select source_row, client_id, ({{ local_time('source.timestamp', 'source.date_order') }})::date as as_of,
+            amount as label, ({{ number('source.amount', 'source.decimal') }})::double as number
+        from source order by source_row
+    """)
+    parts, needed = [], ["client_id", "as_of", *filter(None, [label])]
+    for piece in pieces_of(table):
+        with connect(source.timezone) as connection, open_sheet(connection, piece, mapped, needed) as sheet:
+            create_source(sheet, mapped, as_text)
+            parts.append(connection.sql(sql).pl())
+        if len(wrong := parts[-1].filter(pl.any_horizontal(pl.col(needed).is_null()))):
+            needs = "a client_id, a date as as_of, and a label" if label else "a client_id, and a date as as_of"
+            raise UbpError(f"{piece.name}, row {wrong['source_row'][0]}: it needs {needs}.")
+    return pl.concat(parts).drop("source_row")

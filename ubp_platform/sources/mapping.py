@@ -76,7 +76,7 @@ def source_sql(
     """
     rows = f"select * exclude (time_of_day) replace ({_timestamp(text)} as timestamp) from ({rows})"
     if isinstance(table, EventTable):
-        if "order_id" in text and (gaps := _gaps(sheet, text)):
+        if "order_id" in text and (gaps := orders.gaps_in(sheet, text)):
             rows = orders.with_order_fields(rows, gaps)
         rows = _with_names_for_blank_products(rows) if source.name_stands_in and "name" in text else rows
     ids = {
@@ -85,11 +85,11 @@ def source_sql(
     }
     final = {role: f"{ids.get(role, role)}::{ids_as}" for role in ID_ROLES}
     final |= {role: notation.with_plain_digits(role) for role in NUMBER_ROLES}
-    final["event"] = f"if({_is_set('is_return')}, 'return', event)" if "is_return" in text else "event"
+    final["event"] = f"if({orders.is_set('is_return')}, 'return', event)" if "is_return" in text else "event"
     final["timestamp"] = f"if(timestamp like '20__-__-__ __:__:__', timestamp, {_plain_time(source)})"
     sql = f"""
         select * replace ({", ".join(f"{sql} as {role}" for role, sql in final.items())}),
-            {_cancelled_as(sheet, text, table, source)} as cancelled_as,
+            {orders.cancelled_as(sheet, text, table, source)} as cancelled_as,
             {literal(sheet.where.rpartition("/")[2])} as source_file,
             {literal(decimal or ".")} as decimal, {literal(date_order)} as date_order,
             {", ".join(f"{literal(table.columns().get(role))} as {role}_column" for role in NUMBER_ROLES)}
@@ -109,39 +109,6 @@ def _plain_time(source: Source) -> str:
     """A lambda's body costs nothing until a row needs it."""
     with_offset = f"list_transform([timestamp], lambda time: {zones.with_offset('time', source.timezone)})[1]"
     return f"if(regexp_matches(timestamp, ' [A-Z]'), {with_offset}, {notation.with_plain_digits('timestamp')})"
-
-
-def _is_set(flag: str) -> str:
-    return f"lower({flag}) not in ({', '.join(map(literal, orders.NOT_SET))})"
-
-
-def _cancelled_as(sheet: Sheet, text: dict[str, str], table: Table, source: Source) -> str:
-    """The SQL of what says that a line did not stand; null if nothing does."""
-    signs = []
-    for status in (role for role in text if role.startswith("status")):
-        found = sheet.connection.sql(f"select distinct {text[status]} from {sheet.view}").fetchall()
-        if cancelling := [literal(value) for (value,) in found if value and orders.is_cancelled(value, source)]:
-            signs.append(f"if({status} in ({', '.join(cancelling)}), {status}, null)")
-    if "cancelled" in text:
-        signs.append(f"if({_is_set('cancelled')}, {literal(table.columns()['cancelled'])}, null)")
-    return f"coalesce({', '.join([*signs, NULL])})"
-
-
-def _gaps(sheet: Sheet, text: dict[str, str]) -> list[str]:
-    """The order's fields that some of its lines lack. Filling them in is slow, and seldom needed.
-
-    A status that later lines have and their first line lacks is each line's own, and so has no gaps.
-    """
-    roles = [role for role in text if role.startswith((*orders.ORDER_FIELDS, "status", "cancelled"))]
-    measures = [f"count({text['timestamp']}) < count(*)"]
-    for role in roles:
-        filled, first = f"count({text[role]})", f"arg_min_null({text[role]}, source_row)"
-        measures += [f"count({text['order_id']}) > 0 and {filled} between 1 and count(*) - 1"]
-        measures += ["false" if role in orders.ORDER_FIELDS else f"{filled} > 0 and {first} is null"]
-    of_orders = f"select {', '.join(measures)} from {sheet.view} group by {text['order_id']}"
-    [(lacks_times, *found)] = sheet.connection.sql(f"select bool_or(columns(*)) from ({of_orders})").fetchall()
-    verdicts = zip(roles, found[::2], found[1::2], strict=True)
-    return [role for role, has_gaps, is_own in verdicts if (has_gaps or lacks_times) and not is_own]
 
 
 def _with_names_for_blank_products(rows: str) -> str:

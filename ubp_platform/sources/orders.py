@@ -2,8 +2,9 @@
 
 import re
 
-from ubp_platform.config.source import Source
-from ubp_platform.sources.readers.sheet import plain_name
+from ubp_platform.config.source import Source, Table
+from ubp_platform.sources.readers.sheet import Sheet, plain_name
+from ubp_platform.warehouse.models import literal
 
 ORDER_FIELDS = ("client_id", "event", "currency")
 NOT_SET = ("0", "false", "f", "no", "n", "null", "none", "nan", "nat", "na", "n/a", "-", r"\n", "0000-00-00 00:00:00")
@@ -18,6 +19,39 @@ def is_cancelled(status: str, source: Source) -> bool:
     own = {plain_name(name): meaning == "cancelled" for name, meaning in source.statuses.items()}
     plain = plain_name(status)
     return own.get(plain, bool(re.search(_FELL_THROUGH, plain)) and not re.search(_STANDS_ALL_THE_SAME, plain))
+
+
+def is_set(flag: str) -> str:
+    return f"lower({flag}) not in ({', '.join(map(literal, NOT_SET))})"
+
+
+def cancelled_as(sheet: Sheet, text: dict[str, str], table: Table, source: Source) -> str:
+    """The SQL of what says that a line did not stand; null if nothing does."""
+    signs = []
+    for status in (role for role in text if role.startswith("status")):
+        found = sheet.connection.sql(f"select distinct {text[status]} from {sheet.view}").fetchall()
+        if cancelling := [literal(value) for (value,) in found if value and is_cancelled(value, source)]:
+            signs.append(f"if({status} in ({', '.join(cancelling)}), {status}, null)")
+    if "cancelled" in text:
+        signs.append(f"if({is_set('cancelled')}, {literal(table.columns()['cancelled'])}, null)")
+    return f"coalesce({', '.join([*signs, 'null::varchar'])})"
+
+
+def gaps_in(sheet: Sheet, text: dict[str, str]) -> list[str]:
+    """The order's fields that some of its lines lack. Filling them in is slow, and seldom needed.
+
+    A status that later lines have and their first line lacks is each line's own, and so has no gaps.
+    """
+    roles = [role for role in text if role.startswith((*ORDER_FIELDS, "status", "cancelled"))]
+    measures = [f"count({text['timestamp']}) < count(*)"]
+    for role in roles:
+        filled, first = f"count({text[role]})", f"arg_min_null({text[role]}, source_row)"
+        measures += [f"count({text['order_id']}) > 0 and {filled} between 1 and count(*) - 1"]
+        measures += ["false" if role in ORDER_FIELDS else f"{filled} > 0 and {first} is null"]
+    of_orders = f"select {', '.join(measures)} from {sheet.view} group by {text['order_id']}"
+    [(lacks_times, *found)] = sheet.connection.sql(f"select bool_or(columns(*)) from ({of_orders})").fetchall()
+    verdicts = zip(roles, found[::2], found[1::2], strict=True)
+    return [role for role, has_gaps, is_own in verdicts if (has_gaps or lacks_times) and not is_own]
 
 
 def with_order_fields(rows: str, names: list[str]) -> str:

@@ -122,7 +122,7 @@ def stage_products(warehouse: Warehouse, forgotten: list[str], folder: Path) -> 
             copy_to(connection, sql, folder / TABLE_FILE)
         return
     for index, piece in enumerate(pieces_of(tables.products)):
-        with open_whole(warehouse, piece, tables.products) as (connection, _):
+        with _open_whole(warehouse, piece, tables.products) as (connection, _):
             create_lists(connection, warehouse.config.source, forgotten)
             copy_to(connection, sql, folder / f"{index}.parquet")
 
@@ -142,7 +142,7 @@ def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: lis
         )
     parts = []
     for piece in pieces_of(table):
-        with open_whole(warehouse, piece, table, other_columns=True) as (connection, others):
+        with _open_whole(warehouse, piece, table, other_columns=True) as (connection, others):
             if isinstance(table, FeatureTable):
                 parts.append(_features(connection, piece.name, table, others))
             else:
@@ -182,7 +182,7 @@ def _features(connection: duckdb.DuckDBPyConnection, file: str, table: FeatureTa
 
 
 @contextmanager
-def open_whole(
+def _open_whole(
     warehouse: Warehouse, piece: Piece, table: Table, other_columns: bool = False
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, list[str]]]:
     """`source`, of a table whose rows have no `rejects` to go to; and the names of its other columns."""

@@ -1,5 +1,6 @@
 """The questions, put to one published version. What is fitted for them is kept with the heads."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from ubp_platform.errors import UbpError
+from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.features.text import tokens
 from ubp_platform.files import read_json, write_json
 from ubp_platform.models.predictor.learner import Learner
 from ubp_platform.models.predictor.predictor import Predictor
@@ -42,17 +44,12 @@ class Answers:
         )
         rows = Timing.load(kept).predict(server.shop, server.snapshots(client_ids), item)
         rows = rows.with_columns(date=pl.lit(server.as_of) + pl.duration(days="days"))
-        named = self._with_products(rows) if by_product else rows
-        return named.select(
-            "client_id",
-            *("product_id", "name") * by_product,
-            "days",
-            "date",
-            "orders",
-            "days_since_last",
-            "usual_gap_days",
-            "is_overdue",
+        rows = rows.select(
+            "client_id", "item_index", "days", "date", pl.exclude("client_id", "item_index", "days", "date")
         )
+        if not by_product:
+            return rows.drop("item_index")
+        return self._with_products(rows).select("client_id", "product_id", "name", *rows.columns[2:])
 
     def buyers(self, client_ids: pl.Series, products: list[str], categories: list[str]) -> pl.DataFrame:
         server, items = self.server, named_items(self.server.data, products, categories)
@@ -70,19 +67,18 @@ class Answers:
         server = self.server
         if category is not None:
             named_items(server.data, [], [category])
-        buckets = server.data.warehouse.read("price_buckets")
-        bucket = (
-            None
-            if price is None or buckets.is_empty()
-            else buckets.filter(pl.col("lowest_price").cast(pl.Float64) <= price)["price_bucket"].max() or 0
-        )
+        elif not set(tokens(name or "")) & {
+            word for text in server.data.items["text"].drop_nulls() for word in tokens(text)
+        }:
+            message = f"No product's name shares a word with {name!r}, so this ranks customers for any new product."
+            warnings.warn(message, UbpWarning, stacklevel=3)
+        bucket = None if price is None else self._price_bucket(price)
         new = pl.DataFrame(
-            [(name, category, bucket)], {"text": pl.String, "category": pl.String, "price": pl.Int64}, orient="row"
+            [[name], [category], [bucket]], {"text": pl.String, "category": pl.String, "price": pl.Int64}, orient="col"
         )
         kept = self._kept("launch", lambda folder: Launch.fit(server.shop).trees.save(folder / "trees.json"))
-        odds = np.exp(
-            Launch(Learner.load(kept / "trees.json")).scores(server.shop, server.snapshots(client_ids), new)[:, 0]
-        )
+        scores = Launch(Learner.load(kept / "trees.json")).scores(server.shop, server.snapshots(client_ids), new)
+        odds = np.exp(scores[:, 0])
         return pl.DataFrame({"client_id": client_ids, "lift": odds / odds.mean()})
 
     def bought_together(self, products: list[str], count: int) -> pl.DataFrame:
@@ -90,17 +86,15 @@ class Answers:
         given = sparse.csr_array(named_items(data, products, [])[None].astype(np.float32))
         baskets = Baskets.between(data, data.timeline.first_day, self.server.as_of)
         having = (baskets.contents @ given.T).toarray()[:, 0] > 0
-        rows = pl.DataFrame(
-            {
-                "orders": (having @ baskets.contents).astype(int),
-                "share": baskets.shares(given)[0],
-                "score": baskets.scores(given)[0],
-            }
-        ).with_row_index("item_index")
-        rows = rows.with_columns(lift=pl.col("share") / baskets.popularity()).filter(
-            pl.col("score") > 0, pl.col("orders") > 0
+        orders, shares, scores = (
+            (having @ baskets.contents).astype(int),
+            baskets.shares(given)[0],
+            baskets.scores(given)[0],
         )
-        best = rows.sort("score", "item_index", descending=[True, False]).head(count)
+        items = np.flatnonzero(scores * orders)
+        items = items[np.argsort(-scores[items], kind="stable")[:count]]
+        lifts = shares[items] / baskets.popularity()[items]
+        best = pl.DataFrame({"item_index": items, "orders": orders[items], "share": shares[items], "lift": lifts})
         return self._with_products(best).select("product_id", "name", "orders", "share", "lift")
 
     def backtest(self, question: str, horizon_days: int) -> dict[str, Any]:
@@ -129,6 +123,10 @@ class Answers:
             f"backtest_{question}_{horizon_days}", lambda folder: write_json(folder / "facts.json", tests[question]())
         )
         return dict(read_json(kept / "facts.json")) | {"model_version": server.manifest["model_version"]}
+
+    def _price_bucket(self, price: float) -> int:
+        buckets = self.server.data.warehouse.read("price_buckets")
+        return int(max(buckets.filter(pl.col("lowest_price").cast(pl.Float64) <= price)["price_bucket"], default=0))
 
     def _has_sold(self, items: np.ndarray) -> bool:
         history = self.server.data.history

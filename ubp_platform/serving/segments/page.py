@@ -10,7 +10,7 @@ from ubp_platform.evaluation.plots import bars
 TEMPLATE = Path(__file__).with_name("page.html")
 
 
-def render_page(summary: pl.DataFrame, moves: pl.DataFrame, as_of: str) -> str:
+def render_page(summary: pl.DataFrame, moves: pl.DataFrame, as_of: str, horizon_days: int) -> str:
     numbers = [str(each) for each in summary["segment"]]
     shares = {"customers": summary["share"], "revenue": summary["revenue_share"]}
     plots = {
@@ -35,4 +35,5 @@ def render_page(summary: pl.DataFrame, moves: pl.DataFrame, as_of: str) -> str:
         plots=plots,
         flows=flows.rows(),
         as_of=as_of,
+        horizon_days=horizon_days,
     )
