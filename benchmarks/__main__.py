@@ -11,6 +11,7 @@ from ubp_platform.files import write_json
 REAL = ["complete_journey", "online_retail"]
 PLAN = {
     measures.speed: ["complete_journey"],
+    measures.validation: ["online_retail"],
     quality.vectors: [*REAL, *PREPARED, "simulated"],
     quality.predictions: [*REAL, *PREPARED],
     stability.retrain: REAL,

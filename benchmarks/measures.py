@@ -10,7 +10,9 @@ import polars as pl
 
 import ubp_platform
 from benchmarks.logs import Log
+from ubp_platform.config.loader import load_config
 from ubp_platform.files import remove, write_json
+from ubp_platform.sources.layouts import layout
 from ubp_platform.store.entries import write_entry
 
 
@@ -30,6 +32,20 @@ def speed(log: Log) -> dict[str, Any]:
         "cold_refresh_seconds": cold.seconds,
     }
     return figures | {"own_task_seconds": log.run("ubp", "predict", "spend", "--out", "spend.csv").seconds}
+
+
+def validation(log: Log) -> dict[str, Any]:
+    """`ubp validate` from nothing, on the first rows of the export as a CSV file."""
+    small = Log(log.folder / "first_rows")
+    small.folder.mkdir(exist_ok=True)
+    export = pl.read_parquet(layout(load_config(log.folder / "ubp.toml").source).events[0].path)
+    export.head(340_000).write_csv(small.folder / "orders.csv")
+    small.run("ubp", "init", "orders.csv", "--force")
+    seconds = []
+    for _ in range(9):
+        remove(small.folder / "workspace")
+        seconds.append(small.run("ubp", "validate").seconds)
+    return {"median_seconds": float(np.median(seconds)), "range": [min(seconds), max(seconds)]}
 
 
 def uses(log: Log) -> dict[str, Any]:

@@ -3,17 +3,18 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from typing import TYPE_CHECKING
 
 from ubp_platform.progress import log
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 LONG_STEP_SECONDS = 2
 
 
 class _Bars(logging.Handler):
-    def __init__(self, bars: Progress) -> None:
+    def __init__(self, bars: "Progress") -> None:
         super().__init__()
         self.bars, self.bar = bars, bars.add_task("starting", total=None)
 
@@ -32,6 +33,9 @@ class _Bars(logging.Handler):
 @contextmanager
 def progress_bars(unless: bool = False) -> Iterator[None]:
     """Where the output is a file, as under cron, there are only the lines."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True, markup=False, emoji=False, highlight=False)
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(

@@ -38,7 +38,8 @@ def account_for_rows(workspace: Workspace, settings: Config) -> Account:
     sql, goal = load_models(settings), warehouse.data_quality
     listed = {each.name: each for each in (*sources.assets(settings, sql), *warehouse.assets(sql))}
     assets = with_sound_lineage([listed[name] for name in with_upstream([goal.name], listed)])
-    run = Run(workspace, settings, assets)
+    run = Run(workspace, settings.changed(compute={"engine": "local"}), assets)
+    run.events.database = run.events.connect()
     for each in assets.values():
         each.materialize(run)
     verdicts = {check.name: check.judge(run) for check in goal.checks if check.blocking}

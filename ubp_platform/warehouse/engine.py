@@ -22,7 +22,10 @@ from ubp_platform.warehouse.tables import TABLE_FILE, files_of, shard_file
 
 
 def connect(zone: str = "UTC", **options: str) -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config={"autoinstall_known_extensions": False, **options})
+    return _in_zone(duckdb.connect(config={"autoinstall_known_extensions": False, **options}), zone)
+
+
+def _in_zone(connection: duckdb.DuckDBPyConnection, zone: str) -> duckdb.DuckDBPyConnection:
     connection.sql(f"set TimeZone = {literal(zone)}; set enable_progress_bar = false")
     connection.sql("set Calendar = 'gregorian'")  # the default follows the host's locale
     return connection
@@ -49,6 +52,7 @@ class Warehouse:
     tables: dict[str, Path]
     scratch: Path
     source: "Warehouse | None" = None  # that this one was made from, and whose temporary tables it may read
+    database: duckdb.DuckDBPyConnection | None = None  # for all its models to run in, which saves starting one each
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -159,12 +163,13 @@ class Warehouse:
         """Each query has a connection of its own."""
         files = {ref: files_of(self.locate(ref), shard) for ref in refs}
         try:
-            with self.connect() as connection:
+            zone = self.config.source.timezone
+            with _in_zone(self.database.cursor(), zone) if self.database else self.connect() as connection:
                 if model.shards:
-                    connection.sql(f"create macro shard_of(id) as hash(id) % {len(self.shards)}")
-                    connection.sql(f"create macro this_shard() as {shard or 0}")
+                    connection.sql(f"create temp macro shard_of(id) as hash(id) % {len(self.shards)}")
+                    connection.sql(f"create temp macro this_shard() as {shard or 0}")
                 for ref in refs:
-                    connection.sql(f"create view {identifier(ref)} as {scan(files[ref])}")
+                    connection.sql(f"create temp view {identifier(ref)} as {scan(files[ref])}")
                 yield connection
         except duckdb.Error as error:
             raise UbpError(f"The SQL model {model.name} failed: {error}") from error

@@ -63,7 +63,7 @@ def identifier(name: str) -> str:
 
 def _environment(folders: list[Path]) -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(folders)
-    environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, optimized=False)
     environment.filters["literal"] = literal
     return environment
 
