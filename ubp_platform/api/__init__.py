@@ -33,9 +33,7 @@ class Profiles(Vectors, Questions):
         `net_spend` has an 80% interval too, from `low` to `high`.
         """
         if task == "net_spend" and self._is_question(task, labels):
-            return self._net_spend(
-                VALUE_HORIZON_DAYS if horizon_days is None else positive(horizon_days, "horizon_days")
-            )
+            return self._net_spend(_horizon(horizon_days, VALUE_HORIZON_DAYS))
         if own := self._own_task(task, labels, horizon_days):
             with self._serving() as server:
                 return server.predict(task, own, self._clients["client_id"], self.vectors())
@@ -53,9 +51,7 @@ class Profiles(Vectors, Questions):
             if horizon_days is not None and task != "net_spend":
                 raise UbpError(f"{task} takes no horizon.")
             with self._answering() as answers:
-                return answers.backtest(
-                    task, VALUE_HORIZON_DAYS if horizon_days is None else positive(horizon_days, "horizon_days")
-                )
+                return answers.backtest(task, _horizon(horizon_days, VALUE_HORIZON_DAYS))
         own = self._own_task(task, labels, horizon_days)
         with self._serving() as server:
             return server.head(task, own, compare_vectors).facts if own else server.backtest_built_in(task)
@@ -136,7 +132,7 @@ class Profiles(Vectors, Questions):
         if not members["client_id"].is_in(self._ids.implode()).any():
             raise UbpError(f"None of the listed customers is in the data, such as {members['client_id'][0]!r}.")
         matched(members["client_id"], self._ids, "listed customers")
-        days = self.manifest["horizon_days"] if horizon_days is None else positive(horizon_days, "horizon_days")
+        days = _horizon(horizon_days, self.manifest["horizon_days"])
         facts = {"name": name, "start": str(start or self._version.as_of), "horizon_days": days}
         facts |= campaigns.plan(members, self.predict("churn"), days / self.manifest["horizon_days"])
         asked = [key for key, value in {"start": start, "horizon_days": horizon_days}.items() if value]
@@ -180,3 +176,7 @@ class Profiles(Vectors, Questions):
     def _is_question(self, name: str, labels: str | Path | None) -> bool:
         """A task of the user's own keeps its name."""
         return name in QUESTIONS and not labels and name not in load_config(self._config_file).tasks
+
+
+def _horizon(days: int | None, default: int) -> int:
+    return default if days is None else positive(days, "horizon_days")

@@ -140,12 +140,12 @@ def positive(count: int, name: str = "A count") -> int:
     return count
 
 
-def as_date(day: date | str, name: str = "as_of") -> date:
+def as_date(day: date | str) -> date:
     """A time counts as its day."""
     try:
         return date.fromisoformat(str(day)[:10])
     except ValueError:
-        raise UbpError(f"{name} must be a date such as 2024-03-31, and not {day!r}.") from None
+        raise UbpError(f"as_of must be a date such as 2024-03-31, and not {day!r}.") from None
 
 
 def as_frame(rows: Any) -> pl.DataFrame:

@@ -56,16 +56,12 @@ class Vectors(Published):
         With `as_of`, or a frame of `client_id` and `as_of`, each is made from the events before that day alone.
         """
         days = None if as_of is None else pl.Series([as_date(as_of)])
-        if isinstance(client_ids, pl.DataFrame) or hasattr(client_ids, "columns"):
+        if hasattr(client_ids, "columns"):
             client_ids, days = _ids_and_days(as_frame(client_ids), days)
-        rows = np.arange(len(self._ids)) if client_ids is None else self._rows(client_ids)
-        if days is None or not len(rows):
+        rows = slice(None) if client_ids is None else self._rows(client_ids)
+        if days is None or (wanted := self._clients[rows].select("client_id")).is_empty():
             return np.asarray(self._vectors[rows], np.float32)
-        return self._past_vectors(
-            pl.DataFrame({"client_id": self._clients["client_id"][rows]}).with_columns(
-                cutoff=days if len(days) > 1 else days[0]
-            )
-        )
+        return self._past_vectors(wanted.with_columns(cutoff=days if len(days) > 1 else days[0]))
 
     def embed(self, events: Any, as_of: date | str | None = None) -> pl.DataFrame:
         """`client_id` and `embedding`, from a Polars or pandas frame of whole histories in the export's own columns."""

@@ -161,18 +161,15 @@ def _print_backtest(facts: dict[str, Any]) -> None:
         ["", *facts["scores"]["profile"]], [(name, *scores.values()) for name, scores in facts["scores"].items()]
     )
     if gain := facts["vector_gain"]:
-        noise = "beyond" if gain["low"] > 0 or gain["high"] < 0 else "within"
-        typer.echo(
-            f"The vectors change the {gain['score'].upper()} by {gain['gain']:+.4f} ({gain['low']:+.4f} to "
-            f"{gain['high']:+.4f}), which is {noise} noise."
-        )
+        typer.echo(f"The vectors change the {gain['score'].upper()} by {_difference(gain['gain'], gain)}.")
     for rule, lead in facts.get("leads", {}).items():
-        noise = "beyond" if lead["low"] > 0 or lead["high"] < 0 else "within"
-        typer.echo(
-            f"Against {rule}, the {lead['score']} differs by {lead['lead']:+.4f} ({lead['low']:+.4f} to "
-            f"{lead['high']:+.4f}), which is {noise} noise."
-        )
+        typer.echo(f"Against {rule}, the {lead['score']} differs by {_difference(lead['lead'], lead)}.")
     uses = "uses" if facts["uses_vectors"] else "does not use"
     typer.echo(f"What you get is the row 'profile', which {uses} the vectors.")
     for warning in facts["warnings"]:
         typer.echo(f"Warning: {warning}")
+
+
+def _difference(size: float, interval: dict[str, float]) -> str:
+    noise = "beyond" if interval["low"] > 0 or interval["high"] < 0 else "within"
+    return f"{size:+.4f} ({interval['low']:+.4f} to {interval['high']:+.4f}), which is {noise} noise"

@@ -41,6 +41,12 @@ class Dataset:
         return describe_items(self.warehouse.read("items"), self.warehouse.read("catalogue"))
 
     @cached_property
+    def products(self) -> pl.DataFrame:
+        """`item_index`, `product_id`, `name` and `category`, in the order of the ids."""
+        rows = self.warehouse.read("items").join(self.warehouse.read("products"), "product_id").sort("product_id")
+        return rows.select(pl.col("item_index").cast(pl.Int64), "product_id", "name", "category")
+
+    @cached_property
     def is_product(self) -> np.ndarray:
         return self.items["product"].is_not_null().to_numpy()
 

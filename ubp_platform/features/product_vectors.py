@@ -22,5 +22,4 @@ def product_vectors(data: Dataset) -> pl.DataFrame:
         CATEGORY_WEIGHT * unit_rows(category[:, :CATEGORY_WIDTH]),
     ]
     embedding = unit_rows(np.hstack(parts)).astype(np.float16).astype(np.float32)  # rounded, they pack to half the size
-    products = data.warehouse.read("items").join(data.warehouse.read("products"), "product_id").sort("product_id")
-    return products.select("product_id", "name", "category", embedding=embedding[products["item_index"].to_numpy()])
+    return data.products.drop("item_index").with_columns(embedding=embedding[data.products["item_index"].to_numpy()])

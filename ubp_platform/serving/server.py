@@ -126,8 +126,7 @@ class Server:
                 f"The published version has no model '{model}'. Name one of {', '.join(EXTRA_METHODS)} in "
                 "stack.extra_blocks, and `ubp run` trains it."
             )
-        names = self.data.warehouse.read("items").join(self.data.warehouse.read("products"), "product_id")
-        ranked = ranked.join(snapshots, "client_index").join(names.cast({"item_index": pl.Int64}), "item_index")
+        ranked = ranked.join(snapshots, "client_index").join(self.data.products, "item_index")
         return ranked.select("client_id", "rank", "product_id", "name", "score").sort("client_id", "rank")
 
     def recommendation_scores(self) -> pl.DataFrame:

@@ -133,13 +133,7 @@ class Answers:
         return bool((items[history.item] & np.equal(history.event_types, "purchase")[history.kind]).any())
 
     def _with_products(self, rows: pl.DataFrame) -> pl.DataFrame:
-        warehouse = self.server.data.warehouse
-        names = (
-            warehouse.read("items")
-            .join(warehouse.read("products"), "product_id")
-            .select("item_index", "product_id", "name")
-        )
-        return rows.cast({"item_index": names["item_index"].dtype}).join(names, "item_index", maintain_order="left")
+        return rows.join(self.server.data.products, "item_index", maintain_order="left")
 
     def _kept(self, name: str, fit: Callable[[Path], None]) -> Path:
         return self.server.kept(f"__{name}", [self.server.events_digest, str(self.server.as_of)], fit)
