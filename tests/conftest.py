@@ -20,6 +20,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture(scope="session")

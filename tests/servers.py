@@ -1,13 +1,16 @@
 """Real servers on loopback, for the tests of databases and object stores."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -98,3 +101,23 @@ def object_store():
     serve = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with running(serve, lambda: socket.create_connection(("127.0.0.1", port))):
         yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def webhook(*statuses):
+    """Yields its address, and a list that fills with each post's headers and body. The last status is repeated."""
+    posts = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append((dict(self.headers), json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
+            self.send_response(statuses[min(len(posts), len(statuses)) - 1])
+            self.send_header("Location", self.path)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", posts
+        finally:
+            server.shutdown()

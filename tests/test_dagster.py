@@ -1,16 +1,19 @@
 """What the Dagster UI shows and does."""
 
-import json
 import runpy
 import threading
 from graphlib import TopologicalSorter
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import dagster as dg
+import polars as pl
 import pytest
+from servers import webhook
 from support import HANG_SECONDS, PUBLISHED_AS_OF, ROOT, messages, shown
 
+from ubp_platform import UbpError
+from ubp_platform.config.operations import Schedule
+from ubp_platform.defs import alerts
 from ubp_platform.defs.exact_command import prepare_home
 from ubp_platform.defs.messages import QUIET, failure_message
 from ubp_platform.schema import FINAL
@@ -124,30 +127,91 @@ def test_the_top_level_dagster_yaml_is_used_unless_the_user_has_their_own():
     assert (prepare_home(Path("workspace")) / "dagster.yaml").read_text() == "# edited in place"
 
 
-def test_the_schedules_are_on_and_a_failed_scheduled_run_calls_the_webhook(definitions, shop):
-    posts = []
+def alert_of(defs, instance):
+    """Run the nightly job as its schedule does, and then the sensor."""
+    result = materialize(defs, job="refresh", instance=instance, tags={"dagster/schedule_name": "nightly_refresh"})
+    sensor = defs.resolve_sensor_def("failure_webhook")
+    context = dg.build_run_status_sensor_context(
+        sensor.name, result.get_run_failure_event(), instance, result.dagster_run
+    )
+    sensor(context.for_run_failure())
+    return failure_message(result.all_events)
 
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
 
-    (shop.log / "product_buy.parquet").unlink()
-    with HTTPServer(("127.0.0.1", 0), Hook) as server, dg.DagsterInstance.ephemeral() as instance:
-        hook = f"http://127.0.0.1:{server.server_port}"
-        shop.configure(f'[schedule]\nrefresh = "30 1 * * *"\ntimezone = "Asia/Tokyo"\nfailure_webhook = "{hook}"')
-        defs = definitions()
-        nightly, weekly = defs.schedules
+def test_a_failed_scheduled_run_is_posted_with_its_cause_and_no_data(definitions, shop, monkeypatch):
+    monkeypatch.setenv("ALERT_TOKEN", "s3cret")
+    shop.edit(lambda name, rows: rows.with_columns(timestamp=pl.lit("Zelda")) if name == "product_buy" else rows)
+    with webhook(429, 503, 204) as (url, posts), dg.DagsterInstance.ephemeral() as instance:
+        shop.configure(
+            f'[schedule]\nrefresh = "30 1 * * *"\ntimezone = "Asia/Tokyo"\nfailure_webhook = "{url}"\n'
+            'webhook_headers = { Authorization = "Bearer ${ALERT_TOKEN}" }'
+        )
+        nightly, weekly = (defs := definitions()).schedules
         assert (nightly.cron_schedule, nightly.execution_timezone) == ("30 1 * * *", "Asia/Tokyo")
         assert (nightly.job_name, weekly.job_name) == ("refresh", "retrain")
         assert nightly.default_status == weekly.default_status == dg.DefaultScheduleStatus.RUNNING
+        assert "Zelda" in alert_of(defs, instance)
+    assert [headers["Authorization"] for headers, _ in posts] == ["Bearer s3cret"] * 3
+    assert "are malformed" in posts[-1][1]["text"] and "Zelda" not in str(posts)
+    assert "s3cret" not in (shop.workspace / "last_schedule.json").read_text()
 
-        result = materialize(defs, job="refresh", instance=instance, tags={"dagster/schedule_name": nightly.name})
-        sensor = defs.resolve_sensor_def("failure_webhook")
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        context = dg.build_run_status_sensor_context(
-            sensor.name, result.get_run_failure_event(), instance, result.dagster_run
-        )
-        sensor(context.for_run_failure())
-    assert "has no product_buy.parquet" in posts[0]["text"]
+
+@pytest.mark.parametrize(
+    ("message", "sent"),
+    [
+        (
+            "a.csv, line 3: its cells do not match the header: '1,Zelda'",
+            "a.csv, line 3: its cells do not match the header: ...",
+        ),
+        ("A customer's id is \"O'Zelda\".", "A customer's id is ..."),
+        (
+            "The SQL model x failed: Conversion Error: Zelda is no number",
+            "The SQL model x failed: Conversion Error ...",
+        ),
+        ("KeyError: Zelda\n\nStack Trace:", "KeyError ..."),
+        ("The source has no usable event.\n  a.csv, row 2: Zelda", "The source has no usable event."),
+    ],
+)
+def test_an_alert_stops_where_data_may_begin(message, sent):
+    assert alerts.without_data(message) == sent
+
+
+@pytest.mark.parametrize("status", [302, 403])
+def test_a_webhook_that_refuses_is_asked_once_and_its_address_stays_secret(status):
+    with webhook(status) as (url, posts), pytest.raises(UbpError, match=str(status)) as raised:
+        alerts.post(Schedule(failure_webhook=f"{url}/s3cret"), {"text": "x"})
+    assert len(posts) == 1 and "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "was_loaded", "named"),
+    [
+        ("max_steps = 16", "max_stpes = 16", False, "max_stpes"),
+        ("[stack]", "[stack", False, "line"),
+        ("failure_webhook", "failure_webhok", True, "failure_webhok"),
+        ("30 1 * * *", "30 1 * *", True, "not a cron expression"),
+        ("[schedule]", "[shedule]", True, "shedule"),
+    ],
+)
+def test_a_typo_in_the_settings_keeps_the_schedule_and_gives_an_alert(
+    definitions, shop, right, wrong, was_loaded, named
+):
+    with webhook(204) as (url, posts), dg.DagsterInstance.ephemeral() as instance:
+        shop.configure(f'[schedule]\nrefresh = "30 1 * * *"\nfailure_webhook = "{url}"')
+        if was_loaded:
+            definitions()
+        shop.config.write_text(shop.config.read_text().replace(right, wrong))
+        assert (defs := definitions()).schedules[0].cron_schedule == "30 1 * * *"
+        assert named in alert_of(defs, instance)
+    assert named in posts[0][1]["text"]
+
+
+def test_our_old_runs_leave_the_history_with_their_files(definitions, shop):
+    with dg.DagsterInstance.from_config(str(shop.workspace / "dagster")) as instance:
+        old = [run.run_id for run in instance.get_runs()]
+        theirs = instance.add_run(dg.DagsterRun("theirs", status=dg.DagsterRunStatus.SUCCESS)).run_id
+        assert materialize(defs := definitions(), "stg_clients", instance=instance).success
+        assert len(instance.get_runs()) == len(old) + 2
+        last = materialize(defs, "stg_clients", instance=instance, settings={"publish": {"keep_history_days": 0}})
+        assert {run.run_id for run in instance.get_runs()} == {theirs, last.run_id}
+    assert old and not [file for run_id in old for file in shop.workspace.rglob(f"{run_id}*")]

@@ -1,50 +1,20 @@
 """Through each fault the published version stays whole, the message names the cause, and the next run succeeds."""
 
-import multiprocessing
-import os
 import shlex
-import signal
 import socket
 import subprocess
 import sys
-from itertools import count
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 import pytest
+from kills import PROCESSES, build, is_killed
 from support import HANG_SECONDS, LOG_END, Shop, messages, mlflow_of, same_vectors
 
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL
-from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.workspace import Workspace
-
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["ubp_platform.defs.project", "ubp_platform.format1.model", "torch._dynamo"])
-
-
-def run_until_killed(folder, goal, marker, survives, settings):
-    """Runs in a process of its own, which is sent SIGKILL just before a chosen change to the disk."""
-    changes = count()
-
-    def hook(event, arguments):
-        is_change = event in ("os.rename", "os.symlink", "shutil.rmtree", "shutil.copytree")
-        if is_change and marker in str(arguments) and next(changes) == survives:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    sys.addaudithook(hook)
-    build = Shop(folder).build(refresh=goal == FINAL, **settings)
-    with build.run.workspace.locked():
-        build.ensure([goal])
-        export_warehouse(build.run.workspace, build.run.settings)
-
-
-def is_killed(shop, goal, marker, survives, **settings):
-    process = PROCESSES.Process(target=run_until_killed, args=(shop.folder, goal, marker, survives, settings))
-    process.start()
-    process.join()
-    assert process.exitcode in (0, -signal.SIGKILL)
-    return process.exitcode != 0
 
 
 def test_kill_9_at_many_points_of_a_refresh(shop, published, log, tmp_path):
@@ -60,16 +30,16 @@ def test_kill_9_at_many_points_of_a_refresh(shop, published, log, tmp_path):
         ("warehouse.duckdb", 0),
     ]
     for marker, survives in points:
-        assert is_killed(shop, FINAL, marker, survives, publish={"keep_versions": 1}), marker
+        assert is_killed(partial(build, shop, publish={"keep_versions": 1}), marker, survives), marker
         assert same_vectors(shop.vectors(), published.vectors()) or same_vectors(shop.vectors(), whole.vectors())
-    assert not is_killed(shop, FINAL, "never", 0)
+    assert not is_killed(partial(build, shop), "never", 0)
     assert same_vectors(shop.vectors(), whole.vectors())
 
 
 def test_killed_training_resumes_from_its_checkpoint(shop, published):
     name = "backtest_contrastive_model"
     (shop.workspace / "build" / name / "record.json").unlink()
-    assert is_killed(shop, name, "checkpoints", 12, compute={"checkpoint_seconds": 0})
+    assert is_killed(partial(build, shop, name, False, compute={"checkpoint_seconds": 0}), "checkpoints", 12)
     with messages() as said:
         shop.build().ensure([name])
     assert any("resuming from the checkpoint at step" in line for line in said)
@@ -145,9 +115,9 @@ def test_a_truncated_parquet_file(shop, published):
 def test_a_stale_or_small_export_is_blocked(shop, log, kept, checks, message):
     shop.export(log, LOG_END)
     shop.edit(lambda name, rows: rows.filter(kept))
-    build = shop.build(refresh=True, checks=checks)
-    build.ensure(["data_quality"])
-    verdicts = build.verdicts("data_quality")
+    refresh = shop.build(refresh=True, checks=checks)
+    refresh.ensure(["data_quality"])
+    verdicts = refresh.verdicts("data_quality")
     [failed] = [verdict.message for name, verdict in verdicts.items() if not verdict.passed and name != "nothing_odd"]
     assert message in failed
 

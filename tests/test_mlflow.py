@@ -9,11 +9,12 @@ from contextlib import contextmanager, suppress
 
 import polars as pl
 import pytest
-from support import HANG_SECONDS, PUBLISHED_AS_OF, as_dict, champion, mlflow_of, same_vectors, shown
+from support import HANG_SECONDS, PUBLISHED_AS_OF, as_dict, champion, messages, mlflow_of, same_vectors, shown
 
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
 from ubp_platform.store.versions import require_current
 from ubp_platform.tracking import OFFLINE, _client
+from ubp_platform.workspace import Workspace
 
 
 def champions_vectors(uri, shop, some):
@@ -112,3 +113,49 @@ def test_against_a_real_server(shop, tmp_path):
         assert _client(uri).get_metric_history(shop.json("manifest")["mlflow_run_ids"]["stack_model"], "loss/training")
         expected = with_history(shop)
         assert same_vectors(champions_vectors(uri, shop, list(expected)), expected, tolerance=0.001)
+
+
+def test_old_runs_and_their_files_go_unless_a_kept_version_or_an_alias_needs_them(shop):
+    client, files = mlflow_of(shop), shop.workspace / "mlflow-artifacts"
+    theirs = client.create_run("1").info.run_id
+    first = shop.json("manifest")["mlflow_run_ids"]["stack_model"]
+    registered = client.get_model_version_by_alias("ubp", "champion")
+    client.set_registered_model_alias("ubp", "production", registered.version)
+    keep_little = {"keep_versions": 1, "keep_history_days": 0}
+    build = shop.build(tracked=True, stack={"max_steps": 15}, checks={"metric_floors": False}, publish=keep_little)
+    build.ensure([FINAL])
+    kept = {*shop.json("manifest")["mlflow_run_ids"].values(), theirs}
+    kept |= {client.get_model_version_by_alias("ubp", alias).run_id for alias in ("champion", "production")}
+    assert {run.info.run_id for run in client.search_runs(["1"])} == kept and first not in kept
+    assert not list(files.glob(f"**/{first}/**/*.*")) and list(files.glob(f"**/{registered.run_id}/**/MLmodel"))
+    client.delete_registered_model_alias("ubp", "production")
+    build.run.tracker.prune(0)
+    assert len(client.search_model_versions()) == 1 and not list(files.glob(f"**/{registered.run_id}/**/MLmodel"))
+
+
+def test_the_champion_is_found_beyond_the_first_page(shop):
+    client = mlflow_of(shop)
+    for number in range(101):
+        client.create_registered_model(f"a{number}")
+    assert shop.build(tracked=True).run.tracker.set_champion(require_current(Workspace(shop.workspace)))
+    assert len(client.search_model_versions()) == 1
+
+
+def test_an_older_database_is_upgraded_if_it_is_ours_and_named_if_not(shop, tmp_path):
+    from alembic import command
+    from mlflow.store.db.utils import _get_alembic_config
+
+    command.downgrade(_get_alembic_config(f"sqlite:///{shop.workspace}/mlflow.db"), "-1")
+    theirs = f"sqlite:///{shutil.copy(shop.workspace / 'mlflow.db', tmp_path / 'theirs.db')}"
+    with messages() as said:
+        assert not shop.build(tracked=True, tracking={"uri": theirs}).run.tracker.start("tried", {})
+    assert "mlflow db upgrade" in said[0]
+    assert shop.build(tracked=True).run.tracker.start("tried", {})
+    assert champion(shop) == shop.json("manifest")["model_version"]
+
+
+def test_a_file_uri_works(shop, tmp_path):
+    tracker = shop.build(tracked=True, tracking={"uri": (tmp_path / "mlruns").as_uri()}).run.tracker
+    assert tracker.set_champion(require_current(Workspace(shop.workspace)))
+    expected = with_history(shop)
+    assert same_vectors(champions_vectors(tracker.uri(), shop, list(expected)), expected, tolerance=0.001)

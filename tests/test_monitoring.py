@@ -137,7 +137,7 @@ def test_a_rollback_never_returns_to_a_version_that_was_rolled_back(tmp_path):
         publish()
     assert versions.roll_back(workspace, None).name == "000002"
     publish()
-    assert [version.name for version in versions.all_versions(workspace)] == ["000001", "000002", "000004"]
+    assert list(versions.all_versions(workspace)) == ["000001", "000002", "000004"]
     assert versions.roll_back(workspace, None).name == "000002"
     assert versions.roll_back(workspace, "4").name == "000004"
 

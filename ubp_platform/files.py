@@ -5,9 +5,10 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 
 @contextmanager
@@ -18,10 +19,27 @@ def replacing(target: Path) -> Iterator[Path]:
     remove(draft)
     try:
         yield draft
-        _flush(draft)
+        _settle(draft)
         if target.is_dir() and not target.is_symlink():
             discard(target)
         draft.replace(target)
+    finally:
+        remove(draft)
+
+
+@contextmanager
+def creating(target: Path) -> Iterator[Path]:
+    """As `replacing`, for those who hold no lock. If several make the same folder at once, the first one's stays."""
+    draft = target.with_name(f".draft.{uuid4().hex}.{target.name}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield draft
+        _settle(draft)
+        try:
+            draft.rename(target)
+        except OSError:
+            if not target.exists():
+                raise
     finally:
         remove(draft)
 
@@ -53,17 +71,23 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def content_digest(folder: Path, pattern: str = "*") -> str:
-    contents = {}
-    for path in filter(Path.is_file, folder.rglob(pattern)):
-        with path.open("rb") as file:
-            contents[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha1").hexdigest()
-    return digest(contents)
+def plain_path(folder: Path) -> Path:
+    """The folder, or a link to it: Dagster, MLflow and DuckDB take a `?` or a `%` in a path for part of a URL."""
+    if not set("?%") & set(str(folder)):
+        return folder
+    link = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ubp", digest(str(folder)))
+    link.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(folder, target_is_directory=True)
+    return link
 
 
-def _flush(path: Path) -> None:
+def _settle(draft: Path) -> None:
     """Reach the disk before the rename does, or a power cut could leave the new name on empty files."""
-    if not path.is_symlink():
-        for file in filter(Path.is_file, [path, *path.rglob("*")]):
-            with file.open("rb") as opened:
-                os.fsync(opened.fileno())
+    if draft.is_symlink():
+        return
+    for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
+        if file != draft and file.stat().st_mode & 0o777 == 0o600:  # safetensors ignores the umask
+            file.chmod(draft.stat().st_mode & 0o666)
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())

@@ -18,5 +18,5 @@ def repository(artifact_uri: str, tracking_uri: str | None = None, registry_uri:
     store, path = tracking_uri or get_tracking_uri(), urlsplit(artifact_uri).path.lstrip("/")
     if store.startswith("http"):  # `ubp ui` serves that folder
         return get_artifact_repository(f"mlflow-artifacts:/{path}", store)
-    database = Path(store.removeprefix("sqlite:///")).resolve()
+    database = Path(store.removeprefix("sqlite:///")).absolute()
     return get_artifact_repository((database.parent / FOLDER / path).as_uri())

@@ -5,6 +5,7 @@ EMBEDDING_WIDTH = 512
 AGGREGATED_WIDTH = 166
 FORMAT_VERSION = 2
 MAX_CLIENTS = 2**29  # that the models read: an event's key holds its client and its second in 63 bits
+MAX_ID_LENGTH = 128  # of a client's. In client_ids.npy, every id takes the room of the longest
 
 KEYS = ["client_id", "cutoff"]  # of a snapshot: a client at a date
 
@@ -40,6 +41,7 @@ MALFORMED_REASONS = (
     "bad_number",
     "missing_event",
     "rounded_id",
+    "long_id",
     "unmatched_order",
     "stray_date",
 )

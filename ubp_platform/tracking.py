@@ -6,10 +6,14 @@ The workspace is the record and MLflow its mirror, so a server that is down cost
 import json
 import os
 import re
+import sqlite3
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -18,11 +22,14 @@ from urllib.parse import urlsplit
 
 from ubp_platform import mlflow_artifacts
 from ubp_platform.config.operations import Tracking
+from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.findings import Findings
-from ubp_platform.files import replacing
+from ubp_platform.files import plain_path, replacing
 from ubp_platform.progress import log
 from ubp_platform.schema import FINAL
-from ubp_platform.store.versions import Version
+from ubp_platform.store.version import MANIFEST, Version
+from ubp_platform.store.versions import all_versions
+from ubp_platform.timeline import SECONDS_PER_DAY
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -32,8 +39,11 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+FILE_STORE = {"MLFLOW_ALLOW_FILE_STORE": "true"}  # MLflow otherwise refuses a `file:` URI
 TRAINING_VIEW = "?workflowType=machine_learning"  # or MLflow opens its GenAI one
 LOADER = Path(__file__).parent / "serving/mlflow_model.py"
+_OWN_TAG = "ubp_platform"  # on our runs: the user may log others to the same experiment
+_OLD_SCHEMA = "out-of-date database schema"
 _PATIENCE = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
@@ -63,6 +73,8 @@ def _mirrored(
             return None if tracker.is_down else method(tracker, *arguments, **named)
         except Exception as error:
             cause = re.sub(r"://[^/\s]*@", "://", str(error))[:200]  # without the URI's password
+            if _OLD_SCHEMA in cause:
+                cause = "its database is of another release of MLflow. Back it up, and run `mlflow db upgrade` on it."
             log.warning(f"MLflow is unreachable or refused, so it lacks the rest of this run: {cause}")
             tracker.is_down = True
             return None
@@ -80,10 +92,16 @@ class Tracker:
         """The tracking URI. The workspace's own database is created on first use."""
         if self.settings.uri:
             return self.settings.uri
-        database = self.workspace.home / "mlflow.db"
+        database = plain_path(self.workspace.home) / "mlflow.db"
         if not database.exists():
             with replacing(database) as draft:  # a killed migration would leave it unusable
                 _client(f"sqlite:///{draft}").search_experiments()
+        try:
+            _client(f"sqlite:///{database}")
+        except Exception as error:
+            if _OLD_SCHEMA not in str(error):
+                raise
+            _upgrade(database)
         return f"sqlite:///{database}"
 
     @_mirrored
@@ -93,7 +111,7 @@ class Tracker:
         from mlflow.entities import Dataset, DatasetInput, Param
 
         experiment = self._experiment(client)
-        run_id = client.create_run(experiment, run_name=name).info.run_id
+        run_id = client.create_run(experiment, tags={_OWN_TAG: "true"}, run_name=name).info.run_id
         client.log_batch(run_id, params=[Param(key, str(value)) for key, value in params.items()])
         if data_set:
             described = Dataset(*data_set, "local", json.dumps({"uri": data_set[0]}))
@@ -121,16 +139,44 @@ class Tracker:
         client = _client(self.uri())
         name, wanted = self.settings.experiment, version.manifest["model_version"]
         usage = _USAGE.format(name=name, as_of=version.manifest["as_of"])
-        if all(each.name != name for each in client.search_registered_models(max_results=1_000)):
+        if all(each.name != name for each in _every(client.search_registered_models)):
             client.create_registered_model(name)
         client.update_registered_model(name, usage)
-        known = client.search_model_versions(f"tags.model_version = '{wanted}'")
+        known = _every(client.search_model_versions, f"tags.model_version = '{wanted}'")
         found = next((each for each in known if each.name == name and _is_loadable(client, each)), None)
         found = found or self._register(client, version, usage)
         client.set_registered_model_alias(name, "champion", found.version)
         run = client.get_run(found.run_id or "").info
         client.log_artifact(run.run_id, str(version.folder / "report.html"))  # each refresh has a newer one
         return self._link(run.experiment_id, run.run_id, "/artifacts/report.html")
+
+    @_mirrored
+    def prune(self, keep_days: int) -> None:
+        """Delete our old runs, with their files and registered models, unless a kept version or an alias needs them."""
+        client, name = _client(self.uri()), self.settings.experiment
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        before = int((time.time() - keep_days * SECONDS_PER_DAY) * 1000)
+        wanted = f"tags.{_OWN_TAG} = 'true' and attributes.start_time < {before}"
+        if not (old := list(_every(client.search_runs, [self._experiment(client)], wanted))):
+            return
+        kept = [each.manifest for each in all_versions(self.workspace).values() if not each.damaged_files(MANIFEST)]
+        needed = {run_id for manifest in kept for run_id in manifest["mlflow_run_ids"].values()}
+        models, aliased = {manifest["model_version"] for manifest in kept}, client.get_registered_model(name).aliases
+        for run in (run for run in old if run.info.run_id not in needed):
+            registered = list(_every(client.search_model_versions, f"run_id = '{run.info.run_id}'"))
+            if any(
+                each.name != name
+                or each.tags.get("model_version") in models
+                or str(each.version) in map(str, aliased.values())
+                for each in registered
+            ):
+                continue
+            for each in registered:
+                client.delete_model_version(name, each.version)
+            if client.list_artifacts(run.info.run_id):
+                get_artifact_repository(run.info.artifact_uri, self.uri()).delete_artifacts()
+            client.delete_run(run.info.run_id)
 
     def page(self) -> str:
         uri = urlsplit(self.settings.uri or "")
@@ -172,6 +218,24 @@ class Tracker:
         return f"{self.page()}/#/experiments/{experiment}/runs/{run_id}{tab}{TRAINING_VIEW}"
 
 
+def _every(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """A search gives one page at a time."""
+    yield from (page := search(*arguments))
+    while page.token:
+        yield from (page := search(*arguments, page_token=page.token))
+
+
+def _upgrade(database: Path) -> None:
+    """On a copy, which takes its place only if the migration succeeds."""
+    log.info("Upgrading the workspace's MLflow database.")
+    with replacing(database) as draft:
+        with closing(sqlite3.connect(database)) as old, closing(sqlite3.connect(draft)) as copy:
+            old.backup(copy)
+        command = [sys.executable, "-m", "mlflow", "db", "upgrade", f"sqlite:///{draft}"]
+        if subprocess.run(command, capture_output=True).returncode:
+            raise UbpError(f"{database.name} cannot be upgraded. If a newer MLflow wrote it, install that one.")
+
+
 def _is_loadable(client: "MlflowClient", registered: Any) -> bool:
     """Format 1 registered bare files, and a user may have deleted the run."""
     return any(file.path == "model/MLmodel" for file in client.list_artifacts(registered.run_id, "model"))
@@ -194,7 +258,7 @@ def _save_pyfunc(version: Version, folder: Path) -> None:
 
 
 def _client(uri: str) -> "MlflowClient":
-    os.environ.update(_PATIENCE | dict(os.environ) | OFFLINE)
+    os.environ.update(_PATIENCE | FILE_STORE | dict(os.environ) | OFFLINE)
     from mlflow import MlflowClient
 
     return MlflowClient(uri, uri)

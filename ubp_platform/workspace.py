@@ -36,6 +36,11 @@ class Workspace:
         return self.root / "heads"
 
     @property
+    def derived(self) -> Path:
+        """Tables that readers of the latest versions would otherwise derive from their data: safe to delete."""
+        return self.root / "derived"
+
+    @property
     def versions(self) -> Path:
         return self.root / "published" / "versions"
 
@@ -69,12 +74,26 @@ class Workspace:
         return self.home / "forgotten.json"
 
     @property
+    def forgetting_file(self) -> Path:
+        """It holds the id of a client who is not yet removed from everything."""
+        return self.root / "forgetting.json"
+
+    @property
+    def schedule_file(self) -> Path:
+        return self.root / "last_schedule.json"
+
+    @property
     def running_file(self) -> Path:
         """It holds the id of the Dagster run that has the lock."""
         return self.root / ".running"
 
     def forgotten(self) -> list[str]:
-        return read_json(self.forgotten_file) if self.forgotten_file.exists() else []
+        try:
+            return read_json(self.forgotten_file) if self.forgotten_file.exists() else []
+        except ValueError:
+            raise UbpError(
+                f"{self.forgotten_file} is damaged. It lists the customers to leave out, so restore it from a backup."
+            ) from None
 
     @contextmanager
     def locked(self, wait_seconds: float = 0) -> Iterator[None]:

@@ -35,7 +35,11 @@ typed as (
             when written_in = {{ currency_code(currency | literal) }} then {{ rate }}
             {% endfor %}
             when written_in is null then null
-        end::double as rate
+        end::double as rate,
+        -- A broken line has no cells, so any mention of the id counts.
+        case
+            when broken_line is not null then regexp_matches(broken_line, (select pattern from forgotten_mentions))
+        end as is_of_forgotten
     from parsed
 ),
 
@@ -46,6 +50,7 @@ judged as (
             when client_id in (select client_id from forgotten) then 'forgotten'
             when broken_line is not null then 'malformed_line'
             when unmatched is not null then 'unmatched_order'
+            when length(client_id::varchar) > {{ schema.MAX_ID_LENGTH }} then 'long_id'
             when occurred_at is null then 'bad_timestamp'
             when client_id is null or client_id in (select client_id from anonymous) then 'anonymous'
             when rounded_id is not null then 'rounded_id'
@@ -73,8 +78,9 @@ select
     source_row,
     reject_reason,
     case reject_reason
-        when 'malformed_line' then broken_line
+        when 'malformed_line' then if(is_of_forgotten, null, broken_line)
         when 'unmatched_order' then unmatched
+        when 'long_id' then left(client_id::varchar, 40)
         when 'bad_timestamp' then coalesce(timestamp, '(blank)')
         when 'rounded_id' then rounded_id
         when 'bad_number' then bad_number

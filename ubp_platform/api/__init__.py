@@ -63,7 +63,7 @@ class Profiles(Vectors, Questions):
         from ubp_platform.store.ledger import scores_of
 
         rows, limit = scores_of(self._version), load_config(self._config_file).checks.max_auroc_decay
-        for sentence in decay(rows, Findings.read(self._version.model), limit):
+        for sentence in decay(rows, Findings.read(self._file("model")), limit):
             warnings.warn(sentence, UbpWarning, stacklevel=2)
         return rows
 
@@ -144,7 +144,8 @@ class Profiles(Vectors, Questions):
         """The lift in `purchase_rate` and in `spend`, each with its 95% interval and a `verdict`."""
         from ubp_platform.serving.campaigns import report
 
-        return report(self._workspace, name, self._events(), self._version.as_of)
+        with self._reading() as events:
+            return report(self._workspace, name, events, self._version.as_of)
 
     def campaigns(self) -> list[dict[str, Any]]:
         from ubp_platform.serving.campaigns import all_campaigns

@@ -1,8 +1,12 @@
 """What every part of the API reads of one published version."""
 
+import os
+import shutil
+import tempfile
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -16,9 +20,9 @@ from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import IdRules
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.files import digest
-from ubp_platform.schema import FINAL
 from ubp_platform.sources.ids import respell
-from ubp_platform.store.versions import require_current
+from ubp_platform.store.version import MANIFEST
+from ubp_platform.store.versions import all_versions, require_current
 from ubp_platform.warehouse.tables import files_of
 from ubp_platform.workspace import Workspace
 
@@ -34,30 +38,67 @@ class Published:
     def __init__(self, workspace: Path, config: Path | None) -> None:
         self._workspace, self._config_file = Workspace(workspace.resolve()), config
         self._version = require_current(self._workspace)
+        self.manifest, self._published_at = self._version.manifest, _modified(self._version.folder / MANIFEST)
 
-    @property
-    def manifest(self) -> dict[str, Any]:
-        return self._version.manifest
+    def _file(self, name: str) -> Path:
+        """A file of this version, which is as it was published."""
+        try:
+            return self._version.file(name)
+        finally:
+            self._require_kept()
+
+    def _is_kept(self) -> bool:
+        """A workspace that is made anew has another version of the same name."""
+        return _modified(self._version.folder / MANIFEST) == self._published_at
 
     def _require_kept(self) -> None:
-        if not self._version.folder.exists():
-            raise UbpError(f"Version {self._version.name} is no longer kept. Open the workspace again.")
+        if not self._is_kept():
+            self._require_unrevised()
+            raise UbpError(f"Version {self._version.name} is no longer kept in the workspace. Open it again.")
+
+    def _require_unrevised(self) -> None:
+        """Rows that are in memory outlive their version, but must not outlive `ubp forget`."""
+        if not self._version.folder.exists() and self._version.name in all_versions(self._workspace):
+            raise UbpError("A customer has been forgotten since the workspace was opened. Open it again.")
 
     def _table(self, name: str) -> pl.LazyFrame:
-        self._require_kept()
-        return pl.scan_parquet(self._version.tables[name], glob=False)
+        return pl.scan_parquet(self._file(f"{name}.parquet"), glob=False)
 
     @cached_property
     def _clients(self) -> pl.DataFrame:
-        return self._table(FINAL).select("client_id", "has_history").collect()
+        return self._table("embeddings").select("client_id", "has_history").collect()
 
     @cached_property
     def _ids(self) -> pl.Series:
         return self._clients["client_id"].cast(pl.String)
 
-    @cached_property
+    @property
     def _vectors(self) -> np.ndarray:
-        return np.asarray(np.load(self._version.folder / "embeddings.npy", mmap_mode="r"))
+        self._require_unrevised()
+        if self._is_kept() and self._version.has_checksums:  # a map shows any later change to its file
+            self._file("embeddings.npy")
+        return self._mapped_vectors
+
+    @cached_property
+    def _mapped_vectors(self) -> np.ndarray:
+        return np.asarray(np.load(self._file("embeddings.npy"), mmap_mode="r"))
+
+    @cached_property
+    def _scratch(self) -> Path:
+        """This reader's own folder. It may have no right to write in the workspace."""
+        folder = tempfile.mkdtemp(prefix="ubp-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _writable(self, folder: Path) -> Path:
+        """A folder of the workspace for what is fitted on demand; or, with no right to write there, a copy of it."""
+        if os.access(folder if folder.exists() else folder.parent, os.W_OK):
+            return folder
+        if not (copy := self._scratch / folder.name).exists() and folder.exists():
+            for file in filter(Path.is_file, folder.glob("[!.]*/**/*")):
+                (target := copy / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target)
+        return copy
 
     def _spelt(self, ids: Iterable[Id], rules: str = "client_ids") -> list[str]:
         """As this version spells them."""
@@ -79,12 +120,21 @@ class Published:
         today = load_config(self._config_file)
         return Config.model_validate(self.manifest["settings"] | {"sql": today.sql, "compute": today.compute})
 
-    def _events(self) -> "Warehouse":
+    @contextmanager
+    def _reading(self) -> Iterator["Warehouse"]:
         """The data that this version was made from, whatever later runs have read."""
         from ubp_platform.store.version_data import open_published
 
-        self._require_kept()
-        return open_published(self._workspace, self._version, self._settings())
+        folders: dict[Path, int | None] = {}
+        try:
+            self._require_kept()
+            events = open_published(self._workspace, self._version, self._settings(), self._scratch)
+            folders = {folder: _modified(folder) for folder in events.tables.values()}
+            yield events
+        finally:
+            self._require_kept()
+            if any(_modified(folder) != before for folder, before in folders.items()):
+                raise UbpError("A run replaced the tables while they were being read. Ask again.")
 
     def _chosen(self, client_ids: Iterable[Id] | None) -> pl.Series:
         """Each once; by default, everyone."""
@@ -97,26 +147,20 @@ class Published:
         from ubp_platform.store.opening import open_backtest_model, open_model
 
         settings, version = self._settings(), self._version
-        return open_model(version.model, self.manifest, settings), open_backtest_model(version, settings)
+        return open_model(self._file("model"), self.manifest, settings), open_backtest_model(version, settings)
 
     @contextmanager
-    def _serving(self, writes: bool = True) -> Iterator["Server"]:
-        """Work that writes nothing need not wait for the lock: it can do with the version's own tables."""
+    def _serving(self) -> Iterator["Server"]:
         from ubp_platform.serving.server import Server
         from ubp_platform.sources.pieces import file_stamp
-        from ubp_platform.store.version_data import open_kept
 
-        settings = self._settings()
-        with ExitStack() as held:
-            try:
-                held.enter_context(self._workspace.locked(settings.compute.lock_wait_seconds * writes))
-                events = self._events()
-            except UbpError:
-                if writes or not (kept := open_kept(self._workspace, self._version, settings)):
-                    raise
-                events = kept
+        with self._reading() as events:
             stamps = digest([file_stamp(file)[1:] for file in files_of(events.locate("events"))])
-            yield Server(events, *self._models, self.manifest, self._workspace.heads, stamps)
+            yield Server(events, *self._models, self.manifest, self._writable(self._workspace.heads), stamps)
+
+
+def _modified(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def texts(ids: Iterable[Id] | Id) -> list[str]:

@@ -49,7 +49,7 @@ class Questions(Published):
 
     def product_vectors(self) -> pl.DataFrame:
         """`product_id`, `name`, `category` and `embedding`."""
-        if PRODUCT_VECTORS in self._version.tables:
+        if self._version.has_checksums or PRODUCT_VECTORS in self._version.tables:
             return self._table(PRODUCT_VECTORS).collect()
         from ubp_platform.features.product_vectors import product_vectors
 

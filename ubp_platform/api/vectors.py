@@ -14,8 +14,10 @@ import polars as pl
 from ubp_platform.api.published import Id, Published, as_date, as_frame, matched, positive
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.files import replacing
-from ubp_platform.schema import FINAL, KEYS
-from ubp_platform.store.versions import Version
+from ubp_platform.schema import KEYS
+from ubp_platform.store.entries import ENTRY_FILES, as_published
+from ubp_platform.store.version import MANIFEST, Version
+from ubp_platform.store.versions import all_versions
 from ubp_platform.timeline import DAY
 
 if TYPE_CHECKING:
@@ -48,7 +50,7 @@ class Segments:
 class Vectors(Published):
     def embeddings(self) -> pl.DataFrame:
         """`client_id`, `embedding` and `has_history`."""
-        return self._table(FINAL).collect()
+        return self._table("embeddings").collect()
 
     def vectors(self, client_ids: Any = None, as_of: date | str | None = None) -> np.ndarray:
         """Float32, a row for each id in the order given; by default, in the order of `embeddings()`.
@@ -98,35 +100,33 @@ class Vectors(Published):
             raise UbpError(f"There are only {len(self._ids):,} clients to put in {count:,} segments.")
 
         def clients_of(version: Version) -> pl.DataFrame:
-            ids = pl.scan_parquet(version.tables[FINAL], glob=False).select("client_id").collect()
-            return ids.with_columns(segment=segments_of(version, count, self._workspace.segments))
+            ids = pl.read_parquet(version.file("embeddings.parquet"), columns=["client_id"], glob=False)
+            return ids.with_columns(segment=segments_of(version, count, self._writable(self._workspace.segments)))
 
-        events, before = self._events(), Version(self._workspace.versions / str(self.manifest.get("previous_version")))
+        self._require_kept()
+        before = all_versions(self._workspace).get(self.manifest.get("previous_version", ""))
+        is_sound = before and not before.damaged_files(MANIFEST, *ENTRY_FILES)
+        is_comparable = before and is_sound and before.manifest["source_kind"] == self.manifest["source_kind"]
         # The earlier version comes first, so that a new model's centres start from those of the old.
-        earlier = (
-            clients_of(before)
-            if before.folder.exists() and before.manifest["source_kind"] == self.manifest["source_kind"]
-            else None
-        )
+        earlier = clients_of(before) if before and is_comparable else None
         clients = clients_of(self._version)
         previous = (clients if earlier is None else earlier).rename({"segment": "previous_segment"})
         moves = clients.join(previous, "client_id", "left", maintain_order="left").filter(
             pl.col("segment").ne_missing(pl.col("previous_segment"))
         )
-        return Segments(
-            clients,
-            describe(*named_features(events, clients)),
-            summarise(events, clients, self._table("churn_predictions").collect()),
-            moves.select("client_id", "previous_segment", "segment"),
-            self._version.as_of,
-            self.manifest["horizon_days"],
-        )
+        with self._reading() as events:
+            return Segments(
+                clients,
+                describe(*named_features(events, clients)),
+                summarise(events, clients, self._table("churn_predictions").collect()),
+                moves.select("client_id", "previous_segment", "segment"),
+                self._version.as_of,
+                self.manifest["horizon_days"],
+            )
 
     def _past_vectors(self, wanted: pl.DataFrame) -> np.ndarray:
-        from ubp_platform.store.entries import as_published
-
         first, last = min(wanted["cutoff"]), max(wanted["cutoff"])
-        with self._serving(writes=False) as server:
+        with self._serving() as server:
             first_day = server.data.timeline.first_day
             if first <= first_day or last > server.as_of:
                 raise UbpError(
@@ -150,7 +150,7 @@ class Vectors(Published):
     def _embedder(self) -> "FrameEmbedder":
         from ubp_platform.serving.frames import FrameEmbedder
 
-        with self._serving(writes=False) as server:
+        with self._serving() as server:
             return FrameEmbedder.of(server.model, server.events)
 
 

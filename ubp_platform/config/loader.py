@@ -36,7 +36,7 @@ def load_config(file: Path | None = None, overrides: dict[str, Any] | None = Non
     path = file or Path("ubp.toml")
     try:
         written = tomllib.loads(path.read_text("utf-8-sig")) if file or path.exists() else {}
-        environment = EnvSettingsSource(_Environment)()
+        environment = environment_settings()
     except (OSError, ValueError, SettingsError) as error:
         raise UbpError(f"Cannot read the settings in {path} and the environment: {error}") from error
     layers = [written, environment, overrides or {}]
@@ -52,6 +52,10 @@ def load_config(file: Path | None = None, overrides: dict[str, Any] | None = Non
     except ValidationError as error:
         problems = "\n".join(f"  {'.'.join(map(str, e['loc']))}: {_plain(e['msg'])}" for e in error.errors())
         raise UbpError(f"Wrong settings in {path} or the environment:\n{problems}") from error
+
+
+def environment_settings() -> dict[str, Any]:
+    return EnvSettingsSource(_Environment)()
 
 
 def _plain(message: str) -> str:

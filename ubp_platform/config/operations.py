@@ -2,7 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from ubp_platform.config.base import Place, Section, Share, Zone
 from ubp_platform.schema import DELIVERED_TABLES
@@ -24,16 +32,24 @@ class Checks(Section):
     max_auroc_decay: NonNegativeFloat = 0.03
 
 
+def _from_environment(header: str) -> str:
+    if "${" not in header:
+        raise ValueError('put the secret in an environment variable, and name it, as in "Bearer ${ALERT_TOKEN}"')
+    return header
+
+
 class Schedule(Section):
     refresh: str = "0 2 * * *"
     retrain: str = "0 4 * * 0"
     timezone: Zone = "UTC"
     failure_webhook: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    webhook_headers: dict[str, Annotated[str, AfterValidator(_from_environment)]] = {}
 
 
 class Publish(Section):
     keep_versions: PositiveInt = 7
     keep_ledger_days: PositiveInt = 90
+    keep_history_days: NonNegativeInt = 90
     align: bool = True
 
 

@@ -68,6 +68,7 @@ class Asset:
         key = self.key(run)
         is_reused = run.cache.holds(self.name, key)
         if not is_reused:
+            self._require_sound_inputs(run)
             log.debug(f"{self.name}: starting", extra={"progress": Progress(self.name, 0, None)})
             folders = {parameter: run.cache.folder(name) for parameter, name in self.inputs.items()}
             inputs = self.input_versions(run)
@@ -76,6 +77,12 @@ class Asset:
         outcome = "still valid" if is_reused else f"built in {metadata['seconds']} s"
         log.info(f"{self.name}: {outcome}", extra={"seconds": 0 if is_reused else metadata["seconds"]})
         return metadata | {"reused": is_reused}
+
+    def _require_sound_inputs(self, run: Run) -> None:
+        """They were not checked if this run left them out."""
+        for name in self.sources:
+            if damaged := run.cache.damaged_files(name):
+                raise UbpError(f"{damaged[0]} is damaged. Materialize {FINAL} alone, which builds it again.")
 
 
 Assets = dict[str, Asset]

@@ -12,6 +12,8 @@ from ubp_platform.defs.run import Run
 from ubp_platform.progress import log
 from ubp_platform.store.cache import Metadata
 
+_QUOTING_CLIENTS = ("malformed_examples", "doubts")  # the history outlives `ubp forget`
+
 
 def to_dagster(
     asset: Asset, materialize: Callable[[dg.AssetExecutionContext, Run], Metadata] | None = None
@@ -56,4 +58,5 @@ def shown(metadata: Metadata) -> dict[str, Any]:
             return dg.MetadataValue.url(value)
         return dg.MetadataValue.path(value) if isinstance(value, Path) else value
 
-    return {"dagster/row_count" if key == "rows" else key: value_of(key, value) for key, value in metadata.items()}
+    kept = {key: value_of(key, value) for key, value in metadata.items() if key not in _QUOTING_CLIENTS}
+    return {"dagster/row_count" if key == "rows" else key: value for key, value in kept.items()}

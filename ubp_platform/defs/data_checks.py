@@ -7,7 +7,7 @@ import polars as pl
 from ubp_platform.defs.asset import Check, Verdict
 from ubp_platform.defs.run import Run
 from ubp_platform.schema import MALFORMED_REASONS
-from ubp_platform.store.versions import ACCEPTED
+from ubp_platform.store.version import ACCEPTED
 from ubp_platform.timeline import days_ago, local_time, same_span_in_earlier_weeks
 
 MIN_ROWS_TO_COMPARE = 100
@@ -31,7 +31,7 @@ def _few_malformed(run: Run) -> Verdict:
     malformed = sum(found["rejected"].get(reason, 0) for reason in MALFORMED_REASONS)
     share = malformed / found["rows_read"]
     headline = f"{malformed:,} rows ({share:.1%}) are malformed; source.max_malformed_share allows {limit:.1%}."
-    return Verdict(share <= limit, "\n".join([headline, *found["malformed_examples"]]))
+    return Verdict(share <= limit, "\n".join([headline, *found["malformed_examples"] * (share > limit)]))
 
 
 def _one_currency(run: Run) -> Verdict:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
+from ubp_platform.files import plain_path
+
 if TYPE_CHECKING:
     import dagster as dg
 
@@ -49,7 +51,7 @@ def prepare_home(workspace: Path) -> Path:
     found = used.read_text("utf-8") if used.exists() else ""
     if found != wanted and (found in ("", _FORMAT_1_INSTANCE) or found.startswith(_COPIED)):
         used.write_text(wanted, "utf-8")
-    return home
+    return plain_path(home)
 
 
 def run_as_child(context: "dg.OpExecutionContext", asset: str, job: "dg.JobDefinition", selection: list[str]) -> None:

@@ -7,15 +7,16 @@ from contextlib import contextmanager
 import dagster as dg
 
 from ubp_platform.config import Config
+from ubp_platform.defs import last_schedule, run_history
 from ubp_platform.defs.asset import with_upstream
 from ubp_platform.defs.exact_command import prepare_home
 from ubp_platform.defs.messages import QUIET, failure_message
 from ubp_platform.defs.project import all_assets, make_definitions
 from ubp_platform.defs.published import describe_version
-from ubp_platform.defs.resources import RETRAIN
+from ubp_platform.defs.resources import REFRESH, RETRAIN, UPSTREAM
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL
-from ubp_platform.store.versions import Version
+from ubp_platform.store.version import Version
 from ubp_platform.workspace import Workspace
 
 VERBOSE = {"loggers": {"console": {"config": {"log_level": "DEBUG"}}}}
@@ -34,6 +35,7 @@ def launch(
         selection = [dg.AssetKey(name) for name in with_upstream(select, assets)]
     definition = make_definitions(workspace, settings, lambda _: settings).resolve_job_def(job)
     with _instance(workspace, settings) as instance:
+        last_schedule.remember(workspace, settings.schedule)
         run_config = VERBOSE if verbose else QUIET
         result = definition.execute_in_process(run_config, instance, raise_on_error=False, asset_selection=selection)
     if not result.success:
@@ -46,6 +48,11 @@ def report_rollback(workspace: Workspace, settings: Config, version: Version, re
     tags = {"dagster/data_version": version.manifest["content"], "dagster/data_version_is_user_provided": "true"}
     with _instance(workspace, settings) as instance:
         instance.report_runless_asset_event(dg.AssetMaterialization(FINAL, metadata=metadata, tags=tags))
+
+
+def forget_in_history(workspace: Workspace, settings: Config, spellings: list[str]) -> int:
+    with _instance(workspace, settings) as instance:
+        return run_history.forget(instance, spellings, (REFRESH, RETRAIN, UPSTREAM))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -52,13 +52,13 @@ def plain_failure() -> Iterator[None]:
         raise dg.Failure(str(error), allow_retries=False) from None
 
 
-def failure_message(events: Iterable[Any]) -> str:
+def failure_message(events: Iterable[Any], shorten: Callable[[str], str] = str) -> str:
     """Why a run failed, in the words of its failed checks or of its first error."""
     events = list(events)
     checks = [event.event_specific_data for event in events if event.event_type_value == "ASSET_CHECK_EVALUATION"]
     if failed := [check for check in checks if not check.passed and check.severity == dg.AssetCheckSeverity.ERROR]:
         lines = [
-            f"The check {check.check_name} of {check.asset_key.path[-1]} failed. {check.description}"
+            f"The check {check.check_name} of {check.asset_key.path[-1]} failed. {shorten(check.description)}"
             for check in failed
         ]
         return "\n".join([*lines, "Nothing was published."])
@@ -69,5 +69,5 @@ def failure_message(events: Iterable[Any]) -> str:
             if error.cls_name == "DagsterExecutionInterruptedError":
                 break
             text = error.message.partition(": ")[2].strip() if error.cls_name == "Failure" else error.to_string()
-            return str(text)
+            return shorten(text)
     return "The run was interrupted."

@@ -12,11 +12,12 @@ from ubp_platform.defs.fits import BACKTEST, FINAL_FIT, Fit, Saves, tracked_trai
 from ubp_platform.defs.model_checks import COMPARISON_FILE, compatible
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError
-from ubp_platform.files import content_digest, write_json
+from ubp_platform.files import write_json
 from ubp_platform.models.names import block_names, methods
 from ubp_platform.progress import log
 from ubp_platform.sources.quality import require_trainable
 from ubp_platform.store.cache import Metadata, copy_output
+from ubp_platform.store.checksums import content_digest
 from ubp_platform.warehouse.models import SqlModel
 
 if TYPE_CHECKING:

@@ -28,8 +28,8 @@ def assets() -> list[Asset]:
     return [data_changes, result_changes, ledger_scores, report]
 
 
-def _published(run: Run) -> Any:
-    return run.published and (run.published.name, run.published.manifest["content"])
+def _baseline(run: Run) -> Any:
+    return run.baseline and (run.baseline.folder.name, run.baseline.manifest["content"])
 
 
 def _no_change(asset: str, name: str, description: str) -> Check:
@@ -47,7 +47,7 @@ def _no_change(asset: str, name: str, description: str) -> Check:
 @asset(
     "warehouse",
     reads=("events", "event_counts", "products", "client_totals"),
-    outside=lambda run: (_published(run), run.settings.checks.max_changed_share),
+    outside=lambda run: (_baseline(run), run.settings.checks.max_changed_share),
     checks=(
         _no_change("data_changes", "same_history", "The days that were published have not been lost or rewritten."),
         _no_change("data_changes", "usual_values", "The new purchases' prices, quantities and ids look as usual."),
@@ -56,11 +56,11 @@ def _no_change(asset: str, name: str, description: str) -> Check:
 def data_changes(run: Run, out: Path, data_quality: Path) -> Metadata:
     """How today's export differs from the one that was published."""
     found, settings = Metadata(), run.settings
-    if not run.published:
+    if not run.baseline:
         return found
-    if old := open_kept(run.workspace, run.published, settings):
+    if old := open_kept(run.baseline, settings, run.events.scratch):
         found["same_history"] = rewrites(old, run.events, settings.checks.max_changed_share)
-    accounts = run.published.manifest["data"], run.cache.record("data_quality").metadata
+    accounts = run.baseline.manifest["data"], run.cache.record("data_quality").metadata
     start, end = (local_time(each["last_event"], settings.source.timezone) for each in accounts)
     return found | {"usual_values": shifts(run.events, start, end) if start < end else []}
 
@@ -68,7 +68,7 @@ def data_changes(run: Run, out: Path, data_quality: Path) -> Metadata:
 @asset(
     "monitoring",
     reads=tuple(PREDICTION_TABLES),
-    outside=_published,
+    outside=_baseline,
     checks=(
         _no_change("result_changes", "steady_vectors", "The vectors have not jumped since the published version."),
         _no_change("result_changes", "steady_predictions", "Nor has the level of any prediction."),
@@ -76,7 +76,7 @@ def data_changes(run: Run, out: Path, data_quality: Path) -> Metadata:
 )
 def result_changes(run: Run, out: Path, model: Path, stacked_embedding: Path) -> Metadata:
     """How today's vectors and predictions differ from those that the same model last gave."""
-    old = run.published
+    old = run.baseline
     if not old or old.manifest["model_version"] != run.cache.record("model").metadata["model_version"]:
         return {}
     # In a subscription, everything changes on the day of the billing.
@@ -101,13 +101,15 @@ def _no_decay(run: Run) -> Verdict:
 @asset(
     "monitoring",
     reads=("catalogue", "clients", "event_counts", "timeline"),
-    outside=lambda run: (_published(run), list(ledger.entries(run.workspace))),
+    outside=lambda run: (_baseline(run), list(ledger.entries(run.workspace))),
     checks=(Check("no_decay", "Published predictions did as well as expected.", _no_decay, blocking=False),),
     kind="lightgbm",
 )
 def ledger_scores(run: Run, out: Path, events: Path, model: Path) -> None:
     """The predictions of each past publish, scored on what then happened, beside the baseline trees."""
-    ledger.score(run.workspace, run.events, ledger.scores_of(run.published)).write_parquet(out / TABLE_FILE)
+    ledger.score(run.workspace, run.events, ledger.latest_scores(run.workspace, run.settings.source)).write_parquet(
+        out / TABLE_FILE
+    )
 
 
 @asset(

@@ -82,6 +82,13 @@ def make_definitions(workspace: Workspace, settings: Config, read: ReadSettings,
             build(context.op_execution_context, "model")
         return assets["model"].materialize(run)
 
+    def mistake_now() -> str:
+        try:
+            read({})
+        except UbpError as error:
+            return str(error)
+        return mistake
+
     def job(name: str, description: str, selected: Iterable[str]) -> Any:
         return dg.define_asset_job(name, dg.AssetSelection.assets(*selected), description=description)
 
@@ -107,7 +114,7 @@ def make_definitions(workspace: Workspace, settings: Config, read: ReadSettings,
             schedules.schedule("nightly_refresh", settings.schedule.refresh, refresh, settings.schedule),
             schedules.schedule("weekly_retrain", settings.schedule.retrain, retrain, settings.schedule),
         ],
-        sensors=schedules.sensors(workspace, settings.schedule),
+        sensors=schedules.sensors(workspace, settings.schedule, mistake_now),
         executor=dg.in_process_executor,  # a process for each step would cost minutes
         loggers={"console": dg.colored_console_logger, "quiet": quiet_logger},
     )

@@ -16,7 +16,8 @@ from ubp_platform.evaluation.findings import Findings
 from ubp_platform.progress import log
 from ubp_platform.schema import EMBEDDING_WIDTH, FINAL
 from ubp_platform.store.publishing import publish
-from ubp_platform.store.versions import Version, require_current
+from ubp_platform.store.version import Version
+from ubp_platform.store.versions import require_current
 
 CODE_VERSION = "1"
 
@@ -80,7 +81,9 @@ def publish_checked(run: Run, assets: Iterable[Asset]) -> dict[str, Any]:
     is_new = publish(run.workspace, run.events, _passed_checks(run, assets), is_refresh=bool(run.refreshed))
     version, outcome = require_current(run.workspace), "Published" if is_new else "Nothing new to publish"
     log.info(f"{outcome}: version {version.name} is current, in {run.workspace.current}")
-    return describe_version(version, run.tracker.set_champion(version)) | {"outcome": outcome}
+    report_url = run.tracker.set_champion(version)
+    run.tracker.prune(run.settings.publish.keep_history_days)
+    return describe_version(version, report_url) | {"outcome": outcome}
 
 
 def describe_version(version: Version, report_url: str | None) -> dict[str, Any]:

@@ -6,12 +6,13 @@ from contextlib import ExitStack, contextmanager
 import dagster as dg
 
 from ubp_platform.config import Config
+from ubp_platform.defs import run_history
 from ubp_platform.defs.exact_command import PARENT_TAG
 from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError, explained
 from ubp_platform.progress import log
-from ubp_platform.store.version_data import adopt_data
+from ubp_platform.store.forgetting import recover
 from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.workspace import Workspace
 
@@ -24,7 +25,8 @@ def run_resource(
 ) -> dg.ResourceDefinition:
     @dg.resource(required_resource_keys={"settings"}, description="The workspace, locked for the run.")
     def run(context: dg.InitResourceContext) -> Iterator[Run]:
-        assert context.run and context.log
+        assert context.run and context.log and context.instance
+        context.instance.add_run_tags(context.run.run_id, run_history.OWN_TAG)
         settings, is_child = context.resources.settings, PARENT_TAG in context.run.tags
         run_id = context.run.tags.get(PARENT_TAG, context.run.run_id)
         is_unattended = bool(context.run.remote_job_origin) or "dagster/schedule_name" in context.run.tags
@@ -34,11 +36,12 @@ def run_resource(
                 held.enter_context(
                     workspace.locked(UNATTENDED_WAIT_SECONDS if is_unattended else settings.compute.lock_wait_seconds)
                 )
-                adopt_data(workspace, settings)
+                recover(workspace, settings)
                 opened = Run(workspace, settings, assets, context.run.job_name == REFRESH, run_id)
                 if not is_child:
                     held.enter_context(_marked_as_running(workspace, context))
                 if not is_child and not workspace.parent:
+                    run_history.prune(context.instance, settings.publish.keep_history_days)
                     held.callback(_export, opened, context.log)
             yield opened
 

@@ -8,8 +8,10 @@ from uuid import uuid4
 
 from ubp_platform.cluster import Cluster
 from ubp_platform.config import Config
+from ubp_platform.progress import log
 from ubp_platform.store.cache import Cache
-from ubp_platform.store.versions import Version, predecessor
+from ubp_platform.store.version import MODEL_PARTS, Damage, Version
+from ubp_platform.store.versions import current_version, sound_predecessor
 from ubp_platform.tracking import Tracker
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import load_models
@@ -31,12 +33,17 @@ class Run:
         self.cache = Cache(self.workspace.build)
         self.cluster = Cluster(self.settings.compute, self.workspace.scratch)
         self.tracker = Tracker(self.workspace, self.settings.tracking)
-        self.published: Version | None = predecessor(self.workspace, self.settings)
+        self.published = self._published_model()
         self.refreshed = self.published if self.wants_refresh else None  # whose model stands in for training
 
     def __getstate__(self) -> dict[str, Any]:
         """A Ray worker loads for itself what it needs."""
         return vars(self) | {"_loaded": {}}
+
+    @cached_property
+    def baseline(self) -> Version | None:
+        """The latest version that is sound throughout. Today's data and results are compared with its."""
+        return sound_predecessor(self.workspace, self.settings.source)
 
     @cached_property
     def events(self) -> Warehouse:
@@ -51,3 +58,16 @@ class Run:
             self._loaded[kind] = version, load()
         value: Value = self._loaded[kind][1]
         return value
+
+    def _published_model(self) -> Version | None:
+        """A refresh never turns to another model by itself. A retrain does, or a damaged one would stay for ever."""
+        current = current_version(self.workspace)
+        if current and self.wants_refresh:
+            current.verify(*MODEL_PARTS)
+        found = sound_predecessor(self.workspace, self.settings.source, *MODEL_PARTS)
+        if current and (damaged := current.damaged_files()):
+            outcome = "A publish replaces it."
+            if found != current:
+                outcome = f"Version {found.name} stands in for it." if found else "A retrain begins a new space."
+            log.warning(f"{Damage(current, damaged).finding} {outcome}")
+        return found

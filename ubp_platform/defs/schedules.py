@@ -1,13 +1,13 @@
 """What runs unattended: the two schedules, and the sensors."""
 
-import json
-import urllib.request
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 
 from ubp_platform.config.operations import Schedule
+from ubp_platform.defs import alerts
 from ubp_platform.defs.messages import failure_message
 from ubp_platform.defs.resources import fail_killed_runs
 from ubp_platform.errors import UbpError
@@ -15,17 +15,23 @@ from ubp_platform.workspace import Workspace
 
 
 def schedule(name: str, cron: str, job: Any, settings: Schedule) -> dg.ScheduleDefinition:
+    require_cron(cron)
     running = dg.DefaultScheduleStatus.RUNNING
+    return dg.ScheduleDefinition(
+        name, job=job, cron_schedule=cron, execution_timezone=settings.timezone, default_status=running
+    )
+
+
+def require_cron(cron: str) -> None:
     try:
-        return dg.ScheduleDefinition(
-            name, job=job, cron_schedule=cron, execution_timezone=settings.timezone, default_status=running
-        )
+        dg.ScheduleDefinition("tried", job_name="any", cron_schedule=cron)
     except dg.DagsterInvalidDefinitionError as error:
         raise UbpError(f"'{cron}' under [schedule] is not a cron expression such as '0 2 * * *'.") from error
 
 
-def sensors(workspace: Workspace, settings: Schedule) -> list[dg.SensorDefinition]:
-    running, url = dg.DefaultSensorStatus.RUNNING, settings.failure_webhook
+def sensors(workspace: Workspace, settings: Schedule, mistake: Callable[[], str]) -> list[dg.SensorDefinition]:
+    """`mistake` tells what is wrong with the settings now, which is then why a run failed."""
+    running = dg.DefaultSensorStatus.RUNNING
 
     @dg.sensor(
         default_status=running, description="Marks a run whose process was killed as failed, which frees the queue."
@@ -38,14 +44,10 @@ def sensors(workspace: Workspace, settings: Schedule) -> list[dg.SensorDefinitio
     @dg.run_failure_sensor(default_status=running, description="Posts failed scheduled runs to the webhook.")
     def failure_webhook(context: dg.RunFailureSensorContext) -> None:
         run = context.dagster_run
-        if url and "dagster/schedule_name" in run.tags:
+        if "dagster/schedule_name" in run.tags:
             events = [entry.dagster_event for entry in context.instance.all_logs(run.run_id) if entry.dagster_event]
-            body = {
-                "text": f"ubp {run.job_name} failed: {failure_message(events)}",
-                "job": run.job_name,
-                "run_id": run.run_id,
-            }
-            request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
-            urllib.request.urlopen(request, timeout=15).close()
+            cause = mistake() or failure_message(events, shorten=alerts.without_data)
+            text = f"ubp {run.job_name} failed: {cause}"
+            alerts.post(settings, {"text": text, "job": run.job_name, "run_id": run.run_id})
 
-    return [failure_webhook, killed_runs] if url else [killed_runs]
+    return [failure_webhook, killed_runs] if settings.failure_webhook else [killed_runs]

@@ -6,7 +6,7 @@ from typing import Any
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset
 from ubp_platform.defs.run import Run
-from ubp_platform.files import digest
+from ubp_platform.files import digest, remove
 from ubp_platform.sources import staging
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.models import SqlModel
@@ -18,6 +18,8 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
 
 def _staged(name: str, description: str, model: SqlModel | None) -> Asset:
     def write(run: Run, out: Path) -> Metadata | None:
+        for part in run.cache.damaged_files(name):  # or an unchanged source file's part would be taken over
+            remove(part)
         return staging.stages(run.settings.source)[name].write(run.events, run.workspace.forgotten(), out)
 
     def files(run: Run) -> Any:

@@ -8,7 +8,7 @@ from ubp_platform.defs.asset import with_sound_lineage, with_upstream
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError
 from ubp_platform.sources.quality import require_trainable
-from ubp_platform.store.version_data import adopt_data
+from ubp_platform.store.forgetting import recover
 from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.warehouse.models import load_models
 from ubp_platform.workspace import Workspace
@@ -28,7 +28,7 @@ class Account(NamedTuple):
 def validate_in(workspace: Workspace, settings: Config) -> Account:
     """What is built stays in the workspace: in its cache for the next run, and in its database for the user."""
     with workspace.locked(settings.compute.lock_wait_seconds):
-        adopt_data(workspace, settings)
+        recover(workspace, settings)
         account = account_for_rows(workspace, settings)
         export_warehouse(workspace, settings)
     return account

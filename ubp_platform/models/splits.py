@@ -62,7 +62,8 @@ class Examples:
     @classmethod
     def load(cls, folder: Path) -> "Examples":
         snapshots, labels, candidates, activity = (
-            pl.read_ipc(folder / f"{name}.arrow") for name in ("snapshots", "labels", "candidates", "activity")
+            pl.read_ipc((folder / f"{name}.arrow").read_bytes())
+            for name in ("snapshots", "labels", "candidates", "activity")
         )
         return cls(
             date.fromisoformat(read_json(folder / "until.json")), snapshots, Labels(labels, candidates), activity

@@ -18,12 +18,18 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 
 def resolved(address: str) -> str:
     def value(match: re.Match[str]) -> str:
-        if not (text := os.environ.get(match[1])):
-            raise UbpError(f"{address} needs the environment variable {match[1]}, which is not set.")
+        text = filled_in(match[0], address)
         is_credential = "@" in address[match.end() :] or address[: match.start()].endswith("=")
         return quote(text, safe="") if is_credential else text
 
     return _VARIABLE.sub(value, address)
+
+
+def filled_in(text: str, needed_by: str) -> str:
+    """With each `${NAME}` replaced by its value."""
+    if unset := [name for name in _VARIABLE.findall(text) if not os.environ.get(name)]:
+        raise UbpError(f"{needed_by} needs the environment variable {unset[0]}, which is not set.")
+    return _VARIABLE.sub(lambda match: os.environ[match[1]], text)
 
 
 def kind_of(place: str | Path) -> Literal["files", "s3", "database"]:

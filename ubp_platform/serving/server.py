@@ -1,5 +1,6 @@
 """A published model, run on its version's data: what own tasks and recommendations are built on."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
@@ -13,7 +14,7 @@ import polars as pl
 
 from ubp_platform.config.source import OwnTask
 from ubp_platform.errors import UbpError
-from ubp_platform.files import digest, read_json, replacing, write_json
+from ubp_platform.files import creating, digest, read_json, write_json
 from ubp_platform.models.model import Model
 from ubp_platform.models.names import EXTRA_METHODS
 from ubp_platform.models.predictor.forecast import Forecast
@@ -27,6 +28,7 @@ from ubp_platform.serving.ranking import block_scorer, top_products
 from ubp_platform.serving.recommender import Recommender, Shelf
 from ubp_platform.serving.recommender_scores import score_recommender
 from ubp_platform.sources.pieces import pieces_of
+from ubp_platform.store.checksums import damaged_files, seal
 from ubp_platform.warehouse.engine import Warehouse
 
 HEADS_VERSION = "5"  # raise it when the same inputs would give another head
@@ -156,13 +158,16 @@ class Server:
 
     def kept(self, name: str, inputs: list[object], fit: Callable[[Path], None]) -> Path:
         """The folder of a head, which is fitted again whenever the model or its own inputs have changed."""
-        folder = self.heads / (name if name.isidentifier() and len(name) < 100 else digest(name))
-        stamp = {"model_version": self.manifest["model_version"], "inputs": digest(inputs, HEADS_VERSION)}
-        if not folder.exists() or read_json(folder / "fitted_on.json") != stamp:
-            with replacing(folder) as draft:
+        name = name if name.isidentifier() and len(name) < 100 else digest(name)
+        folder = self.heads / f"{name}.{self.manifest['model_version']}.{digest(inputs, HEADS_VERSION)}"
+        if damaged_files(folder):
+            for outdated in (self.heads / name, *self.heads.glob(f"{name}.*")):
+                if outdated != folder or damaged_files(folder):  # another reader may have just fitted it
+                    shutil.rmtree(outdated, ignore_errors=True)
+            with creating(folder) as draft:
                 draft.mkdir()
                 fit(draft)
-                write_json(draft / "fitted_on.json", stamp)
+                seal(draft)
         return folder
 
 

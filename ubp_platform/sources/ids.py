@@ -26,3 +26,9 @@ def respell(ids: Iterable[str], rules: IdRules) -> list[str]:
         return rows["id"].to_list()
     with connect() as connection:
         return connection.from_arrow(rows.to_arrow()).select(sql).pl().to_series().to_list()
+
+
+def mention_pattern(ids: Iterable[str]) -> str:
+    """Finds any of the ids as a word, in any letter case or zero padding. It suits Python, Polars and SQL."""
+    words = pl.Series(list(ids), dtype=pl.String).str.replace(r"^0+(\d+)$", "${1}").str.escape_regex()
+    return f"(?i)(^|[^a-z0-9])0*({'|'.join(words)})($|[^a-z0-9])"

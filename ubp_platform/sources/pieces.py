@@ -33,7 +33,8 @@ def files_at(place: str | Path) -> dict[str, Piece]:
     if isinstance(place, Path) and place.is_file():
         return {place.name: _local(place)}
     found = s3.objects(place) if isinstance(place, str) else _below(place)
-    if any(name.startswith(f"{DELTA_LOG}/") for name in found) and not glob.has_magic(str(place)):
+    is_pattern = glob.has_magic(place) if isinstance(place, str) else not place.is_dir()
+    if any(name.startswith(f"{DELTA_LOG}/") for name in found) and not is_pattern:
         from ubp_platform.remote import delta
 
         return {f"{number}.parquet": piece for number, piece in enumerate(delta.pieces(place))}
@@ -63,8 +64,10 @@ def _local(file: Path) -> Piece:
 
 
 def _below(path: Path) -> dict[str, Piece]:
-    folder = path if path.is_dir() else Path(re.split(r"[*?\[]", str(path))[0] + "x").parent
-    files = path.rglob("*") if path.is_dir() else map(Path, glob.iglob(str(path), recursive=True))  # noqa: PTH207
+    """A folder that exists is never a pattern, whatever its name."""
+    folder = next(each for each in (path, *path.parents) if each.is_dir())
+    matches = glob.iglob(str(path.relative_to(folder)), root_dir=folder, recursive=True)  # noqa: PTH207
+    files = path.rglob("*") if folder == path else map(folder.joinpath, matches)
     return {file.relative_to(folder).as_posix(): _local(file) for file in files if file.is_file()}
 
 

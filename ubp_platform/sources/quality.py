@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS, MIN_BUYERS, ORDER_EVENTS
+from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS, MAX_ID_LENGTH, MIN_BUYERS, ORDER_EVENTS
 from ubp_platform.sources.doubts import doubts
 from ubp_platform.sources.zones import ABBREVIATION
 from ubp_platform.timeline import MIN_HISTORY_DAYS, Timeline, days_between, utc_text
@@ -36,6 +36,10 @@ _ADVICE = {  # for a reason, and a pattern of the value
         "A spreadsheet has rounded these ids and saved them in scientific notation, so that different ones have "
         "become the same. Export the file again, and do not save it from a spreadsheet."
     ),
+    (
+        "long_id",
+        "",
+    ): f"A customer's id may have up to {MAX_ID_LENGTH} characters. Does client_id name the right column?",
     ("unmatched_order", ""): "Do the two tables cover the same days, and spell the id in the same way?",
 }
 

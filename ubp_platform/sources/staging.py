@@ -15,8 +15,8 @@ from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, So
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.remote.piece import Piece
-from ubp_platform.schema import EVENT_NAMES
-from ubp_platform.sources.ids import respell
+from ubp_platform.schema import EVENT_NAMES, MAX_ID_LENGTH
+from ubp_platform.sources.ids import mention_pattern, respell
 from ubp_platform.sources.joins import Lookup, read_lookup
 from ubp_platform.sources.layouts import challenge_lists, given_candidates, id_type, layout, relevant_clients
 from ubp_platform.sources.mapping import ID_ROLES, create_source
@@ -26,7 +26,7 @@ from ubp_platform.warehouse.engine import Warehouse, copy_to
 from ubp_platform.warehouse.models import identifier, render_text
 from ubp_platform.warehouse.tables import TABLE_FILE
 
-READERS_VERSION = "2"  # raise it when the same file would be read otherwise, so that it is cleaned again
+READERS_VERSION = "3"  # raise it when the same file would be read otherwise, so that it is cleaned again
 
 
 class Stage(NamedTuple):
@@ -83,15 +83,15 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
     """Clean each piece into a part of its own, taking over the warehouse's parts whose piece is unchanged."""
     source, sql = warehouse.config.source, warehouse.models["stg_events"].sql
     previous = warehouse.tables.get("stg_events")
-    rules = source.model_dump(exclude={"events", "products", "clients", "embed", "features"})
+    rules = source.model_dump(exclude={"events", "products", "clients", "embed", "features", "max_malformed_share"})
     counts = {"files_cleaned": 0, "files_unchanged": 0, "rows_cleaned": 0}
     for table in layout(source).events:
         joined_stamps = [piece.stamp for join in table.join for piece in pieces_of(join)]
         with tempfile.TemporaryDirectory() as scratch:
             lookups: list[Lookup] = []
             for piece in pieces_of(table):
-                key = digest(piece[:2], joined_stamps, table.model_dump(), sql, rules, forgotten, READERS_VERSION)
-                if (part := folder / f"{key}.parquet").exists():
+                key = digest(piece[:2], joined_stamps, table.model_dump(), sql, rules, READERS_VERSION)
+                if (part := folder / (key + part_suffix(forgotten))).exists():
                     raise UbpError(f"{piece.name} is listed twice under [[source.events]].")
                 if previous and (previous / part.name).exists() and None not in (piece.stamp, *joined_stamps):
                     shutil.copyfile(previous / part.name, part)
@@ -107,6 +107,11 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
     if not any(folder.iterdir()):
         raise UbpError("The source has no rows.")
     return counts
+
+
+def part_suffix(forgotten: list[str]) -> str:
+    """The end of a part's name tells who was left out of it."""
+    return f".{digest(sorted(forgotten))[:8]}.parquet"
 
 
 def stage_products(warehouse: Warehouse, forgotten: list[str], folder: Path) -> None:
@@ -150,7 +155,13 @@ def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: lis
                 parts.append(connection.sql(f"select client_id {columns} from source").pl())
     source = warehouse.config.source
     left_out = respell([*forgotten, *(source.anonymous_ids or [])], source.client_ids)
-    return pl.concat(parts, how="diagonal").drop_nulls("client_id").filter(~_is_among(left_out))
+    rows = pl.concat(parts, how="diagonal").drop_nulls("client_id").filter(~_is_among(left_out))
+    if len(too_long := rows.filter(pl.col("client_id").cast(pl.String).str.len_chars() > MAX_ID_LENGTH)):
+        raise UbpError(
+            f"{table.label} has a customer id that is longer than the limit of {MAX_ID_LENGTH} characters. "
+            f"It begins {too_long['client_id'][0][:40]!r}."
+        )
+    return rows
 
 
 def _is_among(ids: list[str]) -> pl.Expr:
@@ -208,6 +219,7 @@ def create_lists(connection: duckdb.DuckDBPyConnection, source: Source, forgotte
     for table, columns, *values in [
         ("event_names", "unnest($1) as name, unnest($2) as event_type", list(names), list(names.values())),
         ("forgotten", f"{as_id} as client_id", respell(forgotten, source.client_ids)),
+        ("forgotten_mentions", "$1::varchar as pattern", mention_pattern(forgotten) if forgotten else None),
         ("anonymous", f"{as_id} as client_id", respell(source.anonymous_ids or [], source.client_ids)),
         ("not_products", "lower(unnest($1::varchar[])) as product", not_products),
     ]:

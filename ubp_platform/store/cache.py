@@ -7,14 +7,15 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.files import content_digest, digest, read_json, replacing, write_json
+from ubp_platform.files import digest, read_json, replacing, write_json
+from ubp_platform.store.checksums import checksums
 
 RECORD_FILE = "record.json"
 Metadata = dict[str, Any]
@@ -26,7 +27,7 @@ class Record:
     inputs: dict[str, str]  # the data version of each
     content: str  # a digest of the output
     version: str  # its data version: of the content and, where it stands for its inputs, of those too
-    sizes: dict[str, int]
+    checksums: dict[str, str]
     metadata: Metadata
 
 
@@ -38,18 +39,22 @@ class Cache:
         return self.root / name
 
     def names(self) -> list[str]:
-        return sorted(file.parent.name for file in self.root.glob(f"[!.]*/{RECORD_FILE}"))
+        return sorted(folder.name for folder in self.root.glob("[!.]*/") if self._find(folder.name))
 
     def record(self, name: str) -> Record:
-        if not (self.folder(name) / RECORD_FILE).exists():
+        if not (record := self._find(name)):
             raise UbpError(f"The workspace lacks {name}. Materialize final_embedding alone, which builds all it needs.")
-        return Record(**read_json(self.folder(name) / RECORD_FILE))
+        return record
 
     def holds(self, name: str, key: str) -> bool:
-        if not (self.folder(name) / RECORD_FILE).exists():
-            return False
-        record = self.record(name)
-        return record.key == key and record.sizes == _sizes(self.folder(name))
+        record = self._find(name)
+        return bool(record and record.key == key and not self.damaged_files(name))
+
+    def damaged_files(self, name: str) -> list[Path]:
+        """Those that are not as they were written. With no record, none can be trusted."""
+        record, found = self._find(name), self._checksums(name)
+        differing = found.items() ^ (record.checksums if record else {}).items()
+        return sorted({self.folder(name) / file for file, _ in differing})
 
     def fill(
         self, name: str, key: str, inputs: dict[str, str], write: Callable[[Path], Metadata | None], covers_inputs: bool
@@ -62,28 +67,29 @@ class Cache:
             if tables := sorted(draft.glob("*.parquet")):
                 metadata["rows"] = pl.scan_parquet(tables, glob=False).select(pl.len()).collect().item()
             metadata["seconds"] = round(time.monotonic() - started, 2)
-            content = content_digest(draft)
-            record = Record(
-                key, inputs, content, digest(content, key) if covers_inputs else content, _sizes(draft), metadata
-            )
+            content = digest(found := checksums(draft))
+            record = Record(key, inputs, content, digest(content, key) if covers_inputs else content, found, metadata)
             write_json(draft / RECORD_FILE, asdict(record))
 
     def invalidate(self, name: str) -> None:
-        """Its files have been changed from outside: they can be read, but the next run makes them again."""
-        content = content_digest(self.folder(name))
-        changed = {"key": "", "content": content, "version": content}
-        record = asdict(self.record(name)) | changed
+        """Its files have been changed on purpose: they can be read, but the next run makes them again."""
+        content = digest(found := self._checksums(name))
+        record = replace(self.record(name), key="", content=content, version=content, checksums=found)
         with replacing(self.folder(name) / RECORD_FILE) as draft:
-            write_json(draft, record)
+            write_json(draft, asdict(record))
+
+    def _find(self, name: str) -> Record | None:
+        try:
+            return Record(**read_json(self.folder(name) / RECORD_FILE))
+        except (FileNotFoundError, ValueError, TypeError):  # a damaged record is as good as none
+            return None
+
+    def _checksums(self, name: str) -> dict[str, str]:
+        return {file: found for file, found in checksums(self.folder(name)).items() if file != RECORD_FILE}
 
 
 def copy_output(source: Path, target: Path, link: bool = False) -> None:
-    """Copy an asset's files without its record. A link shares them, which is safe within the cache."""
+    """Copy an asset's files without its record. A link shares them, and so shares any damage too."""
     without_record = shutil.ignore_patterns(RECORD_FILE)
     copy = os.link if link else shutil.copyfile
     shutil.copytree(source, target, ignore=without_record, copy_function=copy, dirs_exist_ok=True)
-
-
-def _sizes(folder: Path) -> dict[str, int]:
-    files = (file for file in folder.rglob("*") if file.is_file() and file.name != RECORD_FILE)
-    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}

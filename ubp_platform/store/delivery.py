@@ -14,7 +14,7 @@ from ubp_platform.files import replacing
 from ubp_platform.progress import log
 from ubp_platform.remote import s3
 from ubp_platform.remote.addresses import kind_of
-from ubp_platform.store.versions import Version
+from ubp_platform.store.version import Version
 from ubp_platform.warehouse.tables import read_parts, write_parts
 
 PART_ROWS = 10_000
@@ -22,6 +22,7 @@ PART_ROWS = 10_000
 
 def deliver(version: Version, outputs: dict[str, Output]) -> None:
     """One output that is down does not keep the version from the others."""
+    version.verify(*{f"{name}.parquet" for output in outputs.values() for name in output.tables})
     if failures := [f"{name}: {why}" for name, output in outputs.items() if (why := _failure(version, name, output))]:
         headline = f"Version {version.name} is published, but its delivery failed. `ubp deliver` tries again."
         raise UbpError("\n".join([headline, *failures]))

@@ -8,8 +8,11 @@ from typing import Any
 
 import polars as pl
 
+from ubp_platform.config.source import Source
 from ubp_platform.files import replacing
-from ubp_platform.store.versions import Version, source_kind
+from ubp_platform.progress import log
+from ubp_platform.store.version import MANIFEST, Version
+from ubp_platform.store.versions import sound_predecessor, source_kind
 from ubp_platform.timeline import DAY, window_end
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import write_parts
@@ -27,12 +30,27 @@ _FACTS = ("version", "model_version", "horizon_days", "source_kind")
 
 
 def entries(workspace: Workspace) -> dict[date, Path]:
-    return {date.fromisoformat(file.stem): file for file in sorted(workspace.ledger.glob("[0-9]*.parquet"))}
+    """One that cannot be read is deleted, or it would stop every run until it expired."""
+    found = {}
+    for file in sorted(workspace.ledger.glob("[0-9]*.parquet")):
+        try:
+            _facts(file)
+            found[date.fromisoformat(file.stem)] = file
+        except pl.exceptions.PolarsError:
+            log.warning(f"The ledger's entry {file.name} is damaged, so that day's predictions will not be scored.")
+            file.unlink()
+    return found
 
 
 def scores_of(version: Version | None) -> pl.DataFrame:
-    file = version.tables.get(SCORES) if version else None
-    return pl.read_parquet(file.read_bytes()) if file else SCORE_COLUMNS.to_frame()
+    if not version or not (version.has_checksums or SCORES in version.tables):
+        return SCORE_COLUMNS.to_frame()
+    return pl.read_parquet(version.file(f"{SCORES}.parquet").read_bytes())
+
+
+def latest_scores(workspace: Workspace, source: Source) -> pl.DataFrame:
+    """They outlive the damage of a version's other files, since the entries that they came from may be gone."""
+    return scores_of(sound_predecessor(workspace, source, MANIFEST, f"{SCORES}.parquet"))
 
 
 def record(workspace: Workspace, version: Version, keep_days: int) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ubp_platform.config import Config
 from ubp_platform.store.cache import Cache
-from ubp_platform.store.versions import Version
+from ubp_platform.store.version import Version
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import downstream, load_models
 from ubp_platform.workspace import Workspace
@@ -31,7 +31,7 @@ def open_backtest_model(version: Version, settings: Config) -> "Model | None":
     return None if version.manifest["settings"]["refit"] else open_model(version.model, version.manifest, settings)
 
 
-def open_events(workspace: Workspace, settings: Config) -> Warehouse:
+def open_events(workspace: Workspace, settings: Config, scratch: Path | None = None) -> Warehouse:
     """Tables that a run left out of step with the price buckets or pages, or that format 1 built, are derived anew."""
     cache, models = Cache(workspace.build), load_models(settings)
     records = {name: cache.record(name) for name in cache.names()}
@@ -42,4 +42,4 @@ def open_events(workspace: Workspace, settings: Config) -> Warehouse:
             stale.add(name)
     stale = downstream(stale - fitted if records else fitted, models)
     tables = {folder.name: folder for folder in workspace.build.glob("[a-z]*") if folder.name not in stale}
-    return Warehouse(settings, models, tables, workspace.scratch / "tables")
+    return Warehouse(settings, models, tables, scratch or workspace.scratch / "tables")

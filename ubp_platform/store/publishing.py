@@ -15,38 +15,41 @@ from ubp_platform.sources.layouts import is_simulated
 from ubp_platform.store import ledger
 from ubp_platform.store.cache import Cache, copy_output
 from ubp_platform.store.entries import write_entry
-from ubp_platform.store.version_data import drop_unused_data, keep_data
-from ubp_platform.store.versions import current_version, publishing, require_current, source_kind
+from ubp_platform.store.version import MANIFEST
+from ubp_platform.store.version_data import keep_data, keep_derived
+from ubp_platform.store.versions import current_version, drop_leftovers, publishing, require_current, source_kind
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import TABLE_FILE
 from ubp_platform.workspace import Workspace
 
 # What a manifest says of its model, and a refresh carries over.
 MODEL_FACTS = ("format_version", "model_version", "fitted_until", "horizon_days", "blocks", "mlflow_run_ids")
+_MAY_HOLD_SECRETS = {"tracking": {"uri"}, "schedule": {"failure_webhook", "webhook_headers"}}
 
 
 def publish(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_refresh: bool) -> bool:
     """Returns False, and makes no version, if the current one is the same."""
     is_new = _publish_version(workspace, events, checks, is_refresh)
     # These follow the swap of the pointer, and the next run makes up for them if this one is killed.
-    drop_unused_data(workspace)
-    ledger.record(workspace, require_current(workspace), events.config.publish.keep_ledger_days)
+    drop_leftovers(workspace)
+    keep_derived(workspace, current := require_current(workspace))
+    ledger.record(workspace, current, events.config.publish.keep_ledger_days)
     return is_new
 
 
 def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_refresh: bool) -> bool:
     cache, settings, current = Cache(workspace.build), events.config, current_version(workspace)
     manifest = _manifest(cache, events, is_refresh) | {"checks": checks}
-    if current and current.manifest["content"] == manifest["content"]:
+    if current and not current.damaged_files() and current.manifest["content"] == manifest["content"]:
         return False
     if current and manifest["format_version"] == 1:
         manifest["settings"] = _with_model_settings(manifest["settings"], current.manifest["settings"])
-    with publishing(workspace, settings.publish.keep_versions) as (name, draft):
+    with publishing(workspace, settings.publish.keep_versions) as (version, draft):
         _write_version(cache, events, draft)
-        keep_data(
-            workspace, name, events, {table: cache.record(table).version for table in (*events.models, "history")}
+        keep_data(version, events, {table: cache.record(table).version for table in (*events.models, "history")})
+        write_json(
+            draft / MANIFEST, {"version": version.name, "previous_version": current and current.name, **manifest}
         )
-        write_json(draft / "manifest.json", {"version": name, "previous_version": current and current.name, **manifest})
     return True
 
 
@@ -75,8 +78,7 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
         "as_of": str(events.timeline.as_of),
         "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "is_refresh": is_refresh,
-        # The two that are left out may hold a password.
-        "settings": settings.model_dump(mode="json", exclude={"tracking": {"uri"}, "schedule": {"failure_webhook"}}),
+        "settings": settings.model_dump(mode="json", exclude=_MAY_HOLD_SECRETS),
         "source_kind": source_kind(settings.source),
         "is_simulated": is_simulated(settings.source.challenge),
         "input_fingerprint": contents("sequences", "products", "clients"),

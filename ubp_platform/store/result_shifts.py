@@ -3,7 +3,7 @@
 import polars as pl
 
 from ubp_platform.schema import FINAL, PREDICTION_TABLES
-from ubp_platform.store.versions import Version
+from ubp_platform.store.version import Version
 from ubp_platform.warehouse.engine import Warehouse
 
 SAMPLED_CLIENTS, MIN_CLIENTS = 5_000, 30

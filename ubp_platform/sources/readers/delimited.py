@@ -69,7 +69,7 @@ def read_delimited(reading: Reading) -> list[str]:
             columns('^c\\d')
         from (select rowid as row, * from cells) asof left join steps on row >= after_row
         union all by name
-        select line::bigint + {header_end} as source_row, text[:200] as broken_line from broken
+        select line::bigint + {header_end} as source_row, text as broken_line from broken
     """)
     return names
 

@@ -64,7 +64,7 @@ def _read_objects(reading: Reading, lines: Iterator[str]) -> list[str]:
     cells = "".join(f", cells[{index + 1}] as c{index}" for index in range(len(names)))
     connection.sql(f"""
         create temp table file_rows as
-        select source_row, if(object is null, line[:200], null) as broken_line {cells}
+        select source_row, if(object is null, line, null) as broken_line {cells}
         from (select *, json_extract_string(object, [{paths}]) as cells from objects)
     """)
     return names

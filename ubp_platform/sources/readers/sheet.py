@@ -75,7 +75,7 @@ class Sheet:
     def refuse_broken_lines(self) -> None:
         broken = self.connection.sql(f"select source_row, broken_line from {self.view} where broken_line is not null")
         for line, text in broken.order("source_row").limit(1).fetchall():
-            raise UbpError(f"{self.where}, line {line}: its cells do not match the header: {text!r}")
+            raise UbpError(f"{self.where}, line {line}: its cells do not match the header: {text[:200]!r}")
 
 
 def plain_name(column: str) -> str:

@@ -1,0 +1,101 @@
+"""The command that serves Dagster and MLflow."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import typer
+
+from ubp_platform.cli.common import WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, settings
+from ubp_platform.errors import UbpError
+
+app = typer.Typer()
+LOOPBACK = "127.0.0.1"
+
+
+@app.command()
+def ui(
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="Dagster's port. MLflow's is that of tracking.ui_url.")
+    ] = 3000,
+    data: Data = None,
+    config: ConfigFile = None,
+    workspace: WorkspaceFolder = WORKSPACE,
+) -> None:
+    """Serve Dagster and MLflow on this machine only, until Ctrl-C. The schedules run while it is up."""
+    from ubp_platform import mlflow_artifacts
+    from ubp_platform.defs.exact_command import MODULE, prepare_home
+    from ubp_platform.files import plain_path
+    from ubp_platform.models.names import block_names
+    from ubp_platform.sources.layouts import layout
+    from ubp_platform.tracking import FILE_STORE, OFFLINE, TRAINING_VIEW, Tracker
+    from ubp_platform.warehouse.models import load_models
+
+    chosen, place = settings(config, data), opened(workspace)
+    layout(chosen.source)  # with no data set, or a misspelt block, every run from the UI would fail
+    block_names(chosen, load_models(chosen))
+    environment = {
+        "DAGSTER_HOME": str(prepare_home(place.root)),
+        **FILE_STORE,
+        **os.environ,
+        **OFFLINE,
+        "UBP_WORKSPACE": str(place.root),
+    }
+    environment |= {"UBP_CONFIG": str(config.resolve())} if config else {}
+    environment |= {"UBP_SOURCE__CHALLENGE": str(data.resolve())} if data else {}
+    servers = {("Dagster", port): ["dagster", "dev", "-m", MODULE, "--log-level", "warning"]}
+    if not (chosen.tracking.uri or "").startswith("http"):
+        uri = Tracker(place, chosen.tracking).uri()
+        environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+        mlflow = ["mlflow", "server", "--backend-store-uri", uri, "--workers", "1", "--artifacts-destination"]
+        mlflow.append((plain_path(place.root) / mlflow_artifacts.FOLDER).as_uri())
+        environment = _behind_proxy(chosen.tracking.ui_url) | environment
+        servers["MLflow", urlsplit(chosen.tracking.ui_url).port or 5000] = mlflow
+    for name, number in servers:
+        _require_free(name, number)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as running, suppress(KeyboardInterrupt):
+        processes = {}
+        for (name, number), arguments in servers.items():
+            command = [sys.executable, "-m", *arguments, "--host", LOOPBACK, "--port", str(number)]
+            processes[name] = running.enter_context(subprocess.Popen(command, env=environment, start_new_session=True))
+            running.callback(_stop, processes[name])
+            page = f"/#/experiments{TRAINING_VIEW}" if name == "MLflow" else ""
+            typer.echo(f"{name} is starting at http://{LOOPBACK}:{number}{page}")
+        while not (ended := [name for name, process in processes.items() if process.poll() is not None]):
+            time.sleep(0.5)
+        raise UbpError(f"{ended[0]} stopped; its own message is above.")
+
+
+def _behind_proxy(address: str) -> dict[str, str]:
+    """MLflow refuses a request for any other host than this machine, and a browser's from any other origin."""
+    url = urlsplit(address)
+    if url.hostname in (LOOPBACK, "localhost"):
+        return {}
+    hosts = (f"{host},{host}:*" for host in (url.hostname, LOOPBACK, "localhost"))
+    return {
+        "MLFLOW_SERVER_ALLOWED_HOSTS": ",".join(hosts),
+        "MLFLOW_SERVER_CORS_ALLOWED_ORIGINS": f"{url.scheme}://{url.netloc}",
+    }
+
+
+def _require_free(name: str, port: int) -> None:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError:
+            setting = "--port" if name == "Dagster" else f"tracking.ui_url, such as http://{LOOPBACK}:5001"
+            raise UbpError(f"Port {port} is in use. Give {name} another with {setting}.") from None
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGINT)

@@ -1,0 +1,67 @@
+"""Finding a client in Parquet files, and writing those files without them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from ubp_platform.config.source import IdRules
+from ubp_platform.sources.ids import mention_pattern, respell
+
+# Of the staged rows and of `rejects`. Their rows are emptied, and not removed, so that every row stays accounted for.
+_REASON_AND_VALUE = {"reject_reason": "reject_value", "reason": "value"}
+_ROW_NUMBER = ("source_file", "source_row")
+
+
+@dataclass(frozen=True)
+class Client:
+    spellings: list[str]  # of their id. The first is the user's
+
+    @classmethod
+    def named(cls, client_id: str, rules: IdRules, files: Iterable[Path]) -> "Client":
+        """A version from before a rule was set has the id as the export wrote it, perhaps in several ways."""
+        if rules == IdRules():
+            return cls([client_id])
+        tables = (rows for rows in map(_scan, files) if "client_id" in rows.collect_schema())
+        written = pl.col("client_id").cast(pl.String).unique().drop_nulls()
+        ids = {each for rows in tables for each in rows.select(written).collect().to_series()}
+        wanted, *respelt = respell([client_id, *ids], rules)
+        return cls([client_id, *(each for each, spelling in zip(ids, respelt, strict=True) if spelling == wanted)])
+
+    @property
+    def is_row(self) -> pl.Expr:
+        return pl.col("client_id").cast(pl.String).is_in(self.spellings).fill_null(False)
+
+    def is_in(self, file: Path) -> bool:
+        rows = _scan(file)
+        if "client_id" not in rows.collect_schema():
+            return False
+        return not rows.filter(self.is_row | self._is_in_broken_line(rows)).head(1).collect().is_empty()
+
+    def write_without(self, file: Path, target: Path) -> None:
+        rows = _scan(file)
+        if not (reason := _reason_column(rows)):
+            rows.filter(~self.is_row).sink_parquet(target)
+            return
+        value = _REASON_AND_VALUE[reason]
+        rows.with_columns(
+            pl.when(~self.is_row).then(pl.exclude(*_ROW_NUMBER, reason, value)).name.keep(),
+            pl.when(~self.is_row & ~self._is_in_broken_line(rows)).then(value).alias(value),
+            pl.when(self.is_row).then(pl.lit("forgotten")).otherwise(reason).alias(reason),
+        ).sink_parquet(target)
+
+    def _is_in_broken_line(self, rows: pl.LazyFrame) -> pl.Expr:
+        if not (reason := _reason_column(rows)):
+            return pl.lit(False)
+        mentions = pl.col(_REASON_AND_VALUE[reason]).str.contains(mention_pattern(self.spellings))
+        return ((pl.col(reason) == "malformed_line") & mentions).fill_null(False)
+
+
+def _scan(file: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(file, glob=False)
+
+
+def _reason_column(rows: pl.LazyFrame) -> str | None:
+    columns = set(rows.collect_schema())
+    return next((name for name, value in _REASON_AND_VALUE.items() if {name, value, *_ROW_NUMBER} <= columns), None)
