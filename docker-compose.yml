@@ -2,9 +2,9 @@
 # docs/deployment.md explains it.
 name: ubp
 
+# Each service gets an image name of its own, so that no two builds write one tag. They share every layer.
 x-ubp: &ubp
   build: .
-  image: ubp-platform
   init: true
   restart: unless-stopped
 
@@ -17,7 +17,7 @@ x-dagster: &dagster
     POSTGRES_PORT: "5432"
     POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose a password for PostgreSQL}
     UBP_TRACKING__URI: http://mlflow:5000
-    UBP_TRACKING__UI_URL: http://127.0.0.1:5000
+    UBP_TRACKING__UI_URL: ${MLFLOW_URL:-http://127.0.0.1:5000}
   volumes:
     - ${SHOP:?name the folder that holds ubp.toml and the data}:/shop:ro
     - workspace:/workspace
@@ -48,9 +48,10 @@ services:
     command: >
       mlflow server --host 0.0.0.0 --port 5000 --workers 1
       --backend-store-uri sqlite:////mlflow/mlflow.db --artifacts-destination /mlflow/artifacts
-      --allowed-hosts mlflow:*,localhost:*,127.0.0.1:*
     environment:
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
+      MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:*,localhost:*,127.0.0.1:*,${MLFLOW_HOST:-localhost}
+      MLFLOW_SERVER_CORS_ALLOWED_ORIGINS: ${MLFLOW_URL:-http://127.0.0.1:5000}
     ports:
       - 127.0.0.1:5000:5000
     volumes:
@@ -59,6 +60,16 @@ services:
       <<: *checked
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5000/health')"]
 
+  # It does the runs. The web server and the daemon share it, so that Terminate reaches a run that either launched.
+  code:
+    <<: *dagster
+    command: dagster code-server start --host 0.0.0.0 --port 4000 --module-name ubp_platform.definitions
+    depends_on:
+      mlflow: { condition: service_started }
+    healthcheck:
+      <<: *checked
+      test: [CMD, dagster, api, grpc-health-check, --host, 127.0.0.1, --port, "4000"]
+
   webserver:
     <<: *dagster
     command: dagster-webserver --host 0.0.0.0 --port 3000 --workspace /dagster/workspace.yaml
@@ -66,6 +77,7 @@ services:
       - 127.0.0.1:3000:3000
     depends_on:
       postgres: { condition: service_healthy }
+      code: { condition: service_healthy }
     healthcheck:
       <<: *checked
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:3000/server_info')"]
@@ -76,7 +88,6 @@ services:
     depends_on:
       # The web server goes first, so that only one of the two creates Dagster's tables.
       webserver: { condition: service_healthy }
-      mlflow: { condition: service_started }
     healthcheck:
       <<: *checked
       test: [CMD, dagster-daemon, liveness-check]

@@ -1,2 +1,5 @@
 load_from:
-  - python_module: ubp_platform.definitions
+  - grpc_server:
+      host: code
+      port: 4000
+      location_name: ubp_platform.definitions

@@ -20,7 +20,7 @@ from ubp_platform.defs.run import Run
 from ubp_platform.progress import log
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
 from ubp_platform.store.opening import open_model
-from ubp_platform.tracking import _client
+from ubp_platform.tracking.connection import client_of
 from ubp_platform.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
@@ -141,7 +141,7 @@ class Shop:
 
 
 def mlflow_of(shop):
-    return _client(f"sqlite:///{shop.workspace}/mlflow.db")
+    return client_of(f"sqlite:///{shop.workspace}/mlflow.db")
 
 
 def champion(shop):

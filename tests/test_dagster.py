@@ -201,7 +201,8 @@ def test_a_typo_in_the_settings_keeps_the_schedule_and_gives_an_alert(
         if was_loaded:
             definitions()
         shop.config.write_text(shop.config.read_text().replace(right, wrong))
-        assert (defs := definitions()).schedules[0].cron_schedule == "30 1 * * *"
+        defs = definitions()
+        assert defs.schedules[0].cron_schedule == "30 1 * * *"
         assert named in alert_of(defs, instance)
     assert named in posts[0][1]["text"]
 
@@ -210,7 +211,8 @@ def test_our_old_runs_leave_the_history_with_their_files(definitions, shop):
     with dg.DagsterInstance.from_config(str(shop.workspace / "dagster")) as instance:
         old = [run.run_id for run in instance.get_runs()]
         theirs = instance.add_run(dg.DagsterRun("theirs", status=dg.DagsterRunStatus.SUCCESS)).run_id
-        assert materialize(defs := definitions(), "stg_clients", instance=instance).success
+        defs = definitions()
+        assert materialize(defs, "stg_clients", instance=instance).success
         assert len(instance.get_runs()) == len(old) + 2
         last = materialize(defs, "stg_clients", instance=instance, settings={"publish": {"keep_history_days": 0}})
         assert {run.run_id for run in instance.get_runs()} == {theirs, last.run_id}

@@ -8,6 +8,7 @@ import venv
 from pathlib import Path
 
 import polars as pl
+import pytest
 from support import ROOT
 
 
@@ -53,3 +54,29 @@ def test_the_defaults_leave_other_programs_folders_and_choices_alone(tmp_path):
     assert defaults("other") == ["None", "False"]
     assert defaults("dagster", "-m", "mine") == ["None", "True"]
     assert defaults("dagster") == ["ubp_platform.definitions", "True"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere PyPI's build is the CPU one")
+@pytest.mark.parametrize(
+    ("pip_settings", "has_gpu", "takes_cpu_index"),
+    [("global.cert='x'", False, True), ("global.index-url='x'", False, False), ("", True, False)],
+)
+def test_make_takes_pytorchs_cpu_index_only_with_no_gpu_and_no_index(pip_settings, has_gpu, takes_cpu_index, tmp_path):
+    """The two programs are stand-ins, since a test may not download."""
+    (programs := tmp_path / ".venv/bin").mkdir(parents=True)
+    scripts = {
+        "pip": f'case $1 in show) exit 1;; config) echo "{pip_settings}";; *) echo "$@" >> asked;; esac',
+        "nvidia-smi": f"exit {int(not has_gpu)}",
+    }
+    for name, script in scripts.items():
+        (programs / name).write_text(f"#!/bin/sh\n{script}\n")
+        (programs / name).chmod(0o755)
+    Path("pyproject.toml").touch()
+    subprocess.run(["make", "--file", ROOT / "Makefile", ".venv/installed"], check=True)
+    assert ("download.pytorch.org/whl/cpu" in Path("asked").read_text()) == takes_cpu_index
+
+
+def test_the_image_is_given_every_file_that_it_copies():
+    given = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
+    copies = [line.split()[1:-1] for line in (ROOT / "Dockerfile").read_text().splitlines() if line.startswith("COPY")]
+    assert {Path(file).parts[0] for files in copies for file in files} == given

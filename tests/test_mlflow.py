@@ -1,6 +1,7 @@
 import os
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from support import HANG_SECONDS, PUBLISHED_AS_OF, as_dict, champion, messages, 
 
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
 from ubp_platform.store.versions import require_current
-from ubp_platform.tracking import OFFLINE, _client
+from ubp_platform.tracking.connection import OFFLINE, client_of
 from ubp_platform.workspace import Workspace
 
 
@@ -81,8 +82,8 @@ def mlflow_server(shop, folder):
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     store = shutil.copy(shop.workspace / "mlflow.db", folder / "server.db")  # making the tables is slow
-    _client(f"sqlite:///{store}").rename_experiment("1", "earlier")
-    _client(f"sqlite:///{store}").delete_registered_model("ubp")
+    client_of(f"sqlite:///{store}").rename_experiment("1", "earlier")
+    client_of(f"sqlite:///{store}").delete_registered_model("ubp")
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command += ["--backend-store-uri", f"sqlite:///{store}", "--artifacts-destination", folder / "artifacts"]
     environment = os.environ | OFFLINE | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
@@ -110,7 +111,9 @@ def test_against_a_real_server(shop, tmp_path):
         )
         build.ensure([FINAL])
         assert build.record("stack_model").metadata["mlflow_url"].startswith(uri)
-        assert _client(uri).get_metric_history(shop.json("manifest")["mlflow_run_ids"]["stack_model"], "loss/training")
+        assert client_of(uri).get_metric_history(
+            shop.json("manifest")["mlflow_run_ids"]["stack_model"], "loss/training"
+        )
         expected = with_history(shop)
         assert same_vectors(champions_vectors(uri, shop, list(expected)), expected, tolerance=0.001)
 
@@ -145,8 +148,10 @@ def test_an_older_database_is_upgraded_if_it_is_ours_and_named_if_not(shop, tmp_
     from alembic import command
     from mlflow.store.db.utils import _get_alembic_config
 
-    command.downgrade(_get_alembic_config(f"sqlite:///{shop.workspace}/mlflow.db"), "-1")
-    theirs = f"sqlite:///{shutil.copy(shop.workspace / 'mlflow.db', tmp_path / 'theirs.db')}"
+    ours, theirs = shop.workspace / "mlflow.db", f"sqlite:///{tmp_path}/theirs.db"
+    sqlite3.connect(shutil.copy(ours, "theirs.db")).executescript("update alembic_version set version_num = 'old'")
+    command.downgrade(_get_alembic_config(f"sqlite:///{ours}"), "-2")
+    sqlite3.connect(ours).executescript("pragma user_version = 0")
     with messages() as said:
         assert not shop.build(tracked=True, tracking={"uri": theirs}).run.tracker.start("tried", {})
     assert "mlflow db upgrade" in said[0]

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from support import HOLDOUT_START, PUBLISHED_AS_OF, SCORED_START, as_dict, same_vectors, ubp
 
+from ubp_platform.config.loader import load_config
 from ubp_platform.defs.project import with_upstream
 from ubp_platform.defs.published import publish_checked
 from ubp_platform.errors import UbpError
@@ -18,6 +19,7 @@ from ubp_platform.evaluation.probes import challenge_protocol
 from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.files import read_json
 from ubp_platform.schema import FINAL, TASKS
+from ubp_platform.sources.layouts import active_clients
 
 
 def test_what_is_published_keeps_the_contract(published):
@@ -167,6 +169,15 @@ def test_evaluate_scores_anyones_entry(published, tmp_path):
 
     np.save(tmp_path / "client_ids.npy", ids + 1)
     assert "has no vector for" in ubp("evaluate", tmp_path, "--data", published.log, expect=1).err
+
+
+def test_the_challenge_scores_the_churn_of_its_own_active_clients(shop):
+    ours = Holdout.read(shop.build().warehouse)
+    (shop.log / "target").mkdir()
+    np.save(shop.log / "target/active_clients.npy", listed := ours.snapshots["client_id"].to_numpy()[::2])
+    theirs = Holdout.read(shop.build().warehouse, active_clients(load_config(shop.config).source))
+    assert theirs.snapshots["client_id"][theirs.churn().rows].to_list() == listed.tolist()
+    assert len(ours.churn().rows) != len(listed) and len(theirs.tasks[1].rows) == len(ours.snapshots)
 
 
 def test_the_challenge_protocol_learns_and_gives_all_three_metrics():

@@ -19,7 +19,8 @@ QUESTIONS = """
 import sys, ubp_platform
 profiles = ubp_platform.open(sys.argv[1])
 client = profiles.predict("churn")["client_id"][0]
-print(profiles.explain(client).scores, profiles.recommend(2), profiles.segments(3).summary, profiles.next_order([client]))
+print(profiles.explain(client).scores, profiles.recommend(2), profiles.segments(3).summary)
+print(profiles.next_order([client]))
 """
 
 
@@ -30,7 +31,8 @@ def test_a_path_is_only_text(log, tmp_path, monkeypatch):
     for number, rows in enumerate(orders.iter_slices(len(orders) // 2 + 1)):
         rows.write_parquet(f"orders_{number}.parquet")
     ubp("init", "orders_*.parquet")
-    (shop := Shop(folder)).configure(TINY.read_text() + "\n[checks]\nmetric_floors = false")
+    (shop := Shop(folder)).configure(TINY.read_text())
+    monkeypatch.setenv("UBP_CHECKS__METRIC_FLOORS", "false")
     assert "MLflow" not in shop.ubp("run").err
     client = ubp_platform.open().predict("churn")["client_id"][0]
     for command in (["explain", client], ["recommend"], ["segments"], ["forget", client], ["refresh"], ["verify"]):
@@ -64,16 +66,16 @@ def test_a_reader_gets_the_same_answers_during_a_run_and_after_it(shop, log):
     reader = ubp_platform.open(shop.workspace)
     clients = reader.predict("churn")["client_id"][:20]
     with Workspace(shop.workspace).locked():
-        before = pl.concat([reader.reasons(clients), reader.recommend(3, client_ids=clients)], how="diagonal")
+        before = pl.concat([reader.reasons(clients), reader.recommend(3, client_ids=clients)], how="diagonal_relaxed")
     shop.export(log, LOG_END)
     run = kills.PROCESSES.Process(target=kills.build, args=(shop,))
     run.start()
     is_running = True
     while is_running:
         is_running = run.is_alive()
-        assert pl.concat([reader.reasons(clients), reader.recommend(3, client_ids=clients)], how="diagonal").equals(
-            before
-        )
+        assert pl.concat(
+            [reader.reasons(clients), reader.recommend(3, client_ids=clients)], how="diagonal_relaxed"
+        ).equals(before)
     assert run.exitcode == 0 and shop.json("manifest")["as_of"] == LOG_END
 
 

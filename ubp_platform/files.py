@@ -72,8 +72,8 @@ def digest(*values: Any) -> str:
 
 
 def plain_path(folder: Path) -> Path:
-    """The folder, or a link to it: Dagster, MLflow and DuckDB take a `?` or a `%` in a path for part of a URL."""
-    if not set("?%") & set(str(folder)):
+    """The folder, or a link to it: Dagster, MLflow and DuckDB take `?`, `%` or `#` in a path for part of a URL."""
+    if not set("?%#") & set(str(folder)):
         return folder
     link = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ubp", digest(str(folder)))
     link.parent.mkdir(parents=True, exist_ok=True)

@@ -76,6 +76,7 @@ def evaluate(
     from ubp_platform.evaluation.tasks import Holdout
     from ubp_platform.files import read_json
     from ubp_platform.models.loading import choose_device
+    from ubp_platform.sources.layouts import active_clients
     from ubp_platform.store.opening import open_events
     from ubp_platform.workspace import Workspace
 
@@ -85,7 +86,8 @@ def evaluate(
     with side.locked(chosen.compute.lock_wait_seconds), progress_bars():
         launch(side, chosen, select=["holdout_labels"])
         events = open_events(side, chosen)
-        holdout, start = Holdout.read(events), events.timeline.holdout_start
+        holdout = Holdout.read(events, active_clients(chosen.source) if protocol == "challenge" else None)
+        start = events.timeline.holdout_start
     if (embeddings / "manifest.json").exists() and read_json(embeddings / "manifest.json").get("as_of", "") > str(
         start
     ):

@@ -34,7 +34,8 @@ def ui(
     from ubp_platform.files import plain_path
     from ubp_platform.models.names import block_names
     from ubp_platform.sources.layouts import layout
-    from ubp_platform.tracking import FILE_STORE, OFFLINE, TRAINING_VIEW, Tracker
+    from ubp_platform.tracking import TRAINING_VIEW, Tracker
+    from ubp_platform.tracking.connection import FILE_STORE, OFFLINE
     from ubp_platform.warehouse.models import load_models
 
     chosen, place = settings(config, data), opened(workspace)

@@ -76,10 +76,15 @@ class Holdout:
             yield task, result
 
     @classmethod
-    def read(cls, warehouse: Warehouse) -> "Holdout":
-        tables = (warehouse.read(f"holdout_{name}") for name in ("snapshots", "labels", "candidates"))
+    def read(cls, warehouse: Warehouse, active_clients: np.ndarray | None = None) -> "Holdout":
+        """Churn is of the `active_clients`: by default, those who had bought before the hold-out."""
+        snapshots, *labels = (warehouse.read(f"holdout_{name}") for name in ("snapshots", "labels", "candidates"))
+        if active_clients is not None:
+            snapshots = snapshots.with_columns(
+                has_bought=pl.col("client_id").is_in(pl.Series(active_clients).implode())
+            )
         has_only_orders = warehouse.read("event_counts")["event_type"].is_in(ORDER_EVENTS).all()
-        return replace(cls.of(next(tables), Labels(*tables)), has_only_orders=has_only_orders)
+        return replace(cls.of(snapshots, Labels(*labels)), has_only_orders=has_only_orders)
 
     @classmethod
     def of(cls, snapshots: pl.DataFrame, labels: Labels) -> "Holdout":

@@ -62,6 +62,12 @@ def relevant_clients(source: Source) -> pl.DataFrame | None:
     return pl.DataFrame({"client_id": load_array(file).astype(np.int64)}) if file and file.exists() else None
 
 
+def active_clients(source: Source) -> np.ndarray | None:
+    """Those whose churn the challenge's organisers score."""
+    file = source.challenge / "target/active_clients.npy" if source.challenge else None
+    return load_array(file).astype(np.int64) if file and file.exists() else None
+
+
 def given_candidates(source: Source) -> pl.DataFrame:
     """The candidate lists that a challenge folder has in `target/`."""
     rows = []

@@ -4,16 +4,11 @@ The workspace is the record and MLflow its mirror, so a server that is down cost
 """
 
 import json
-import os
 import re
-import sqlite3
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -22,14 +17,14 @@ from urllib.parse import urlsplit
 
 from ubp_platform import mlflow_artifacts
 from ubp_platform.config.operations import Tracking
-from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.findings import Findings
-from ubp_platform.files import plain_path, replacing
+from ubp_platform.files import plain_path
 from ubp_platform.progress import log
 from ubp_platform.schema import FINAL
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import all_versions
 from ubp_platform.timeline import SECONDS_PER_DAY
+from ubp_platform.tracking.connection import client_of, every, own_store
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -38,19 +33,10 @@ if TYPE_CHECKING:
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-FILE_STORE = {"MLFLOW_ALLOW_FILE_STORE": "true"}  # MLflow otherwise refuses a `file:` URI
 TRAINING_VIEW = "?workflowType=machine_learning"  # or MLflow opens its GenAI one
-LOADER = Path(__file__).parent / "serving/mlflow_model.py"
+LOADER = Path(__file__).parents[1] / "serving/mlflow_model.py"
 _OWN_TAG = "ubp_platform"  # on our runs: the user may log others to the same experiment
 _OLD_SCHEMA = "out-of-date database schema"
-_PATIENCE = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-}
 _USAGE = """Turns customers' events into their 512-dimension vectors. Load it where ubp-platform is installed.
 
 ```python
@@ -89,25 +75,12 @@ class Tracker:
     is_down: bool = False
 
     def uri(self) -> str:
-        """The tracking URI. The workspace's own database is created on first use."""
-        if self.settings.uri:
-            return self.settings.uri
-        database = plain_path(self.workspace.home) / "mlflow.db"
-        if not database.exists():
-            with replacing(database) as draft:  # a killed migration would leave it unusable
-                _client(f"sqlite:///{draft}").search_experiments()
-        try:
-            _client(f"sqlite:///{database}")
-        except Exception as error:
-            if _OLD_SCHEMA not in str(error):
-                raise
-            _upgrade(database)
-        return f"sqlite:///{database}"
+        return self.settings.uri or own_store(self.workspace)
 
     @_mirrored
     def start(self, name: str, params: dict[str, Any], data_set: tuple[str, str] | None = None) -> dict[str, str]:
         """Open a run, and return the metadata that leads to it. `data_set` is a name and a digest."""
-        client = _client(self.uri())
+        client = client_of(self.uri())
         from mlflow.entities import Dataset, DatasetInput, Param
 
         experiment = self._experiment(client)
@@ -120,7 +93,7 @@ class Tracker:
 
     @_mirrored
     def log_metrics(self, run_id: str, metrics: dict[str, float], step: int = 0) -> None:
-        client = _client(self.uri())
+        client = client_of(self.uri())
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
@@ -128,7 +101,7 @@ class Tracker:
 
     @_mirrored
     def end(self, run_id: str, status: str, artifacts: Path | None = None) -> None:
-        client = _client(self.uri())
+        client = client_of(self.uri())
         if artifacts:
             client.log_artifacts(run_id, str(artifacts))
         client.set_terminated(run_id, status)
@@ -136,13 +109,13 @@ class Tracker:
     @_mirrored
     def set_champion(self, version: Version) -> str:
         """Point the registry's `champion` at the version's model, and return a link that opens its report."""
-        client = _client(self.uri())
+        client = client_of(self.uri())
         name, wanted = self.settings.experiment, version.manifest["model_version"]
         usage = _USAGE.format(name=name, as_of=version.manifest["as_of"])
-        if all(each.name != name for each in _every(client.search_registered_models)):
+        if all(each.name != name for each in every(client.search_registered_models)):
             client.create_registered_model(name)
         client.update_registered_model(name, usage)
-        known = _every(client.search_model_versions, f"tags.model_version = '{wanted}'")
+        known = every(client.search_model_versions, f"tags.model_version = '{wanted}'")
         found = next((each for each in known if each.name == name and _is_loadable(client, each)), None)
         found = found or self._register(client, version, usage)
         client.set_registered_model_alias(name, "champion", found.version)
@@ -153,18 +126,18 @@ class Tracker:
     @_mirrored
     def prune(self, keep_days: int) -> None:
         """Delete our old runs, with their files and registered models, unless a kept version or an alias needs them."""
-        client, name = _client(self.uri()), self.settings.experiment
+        client, name = client_of(self.uri()), self.settings.experiment
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         before = int((time.time() - keep_days * SECONDS_PER_DAY) * 1000)
         wanted = f"tags.{_OWN_TAG} = 'true' and attributes.start_time < {before}"
-        if not (old := list(_every(client.search_runs, [self._experiment(client)], wanted))):
+        if not (old := list(every(client.search_runs, [self._experiment(client)], wanted))):
             return
         kept = [each.manifest for each in all_versions(self.workspace).values() if not each.damaged_files(MANIFEST)]
         needed = {run_id for manifest in kept for run_id in manifest["mlflow_run_ids"].values()}
         models, aliased = {manifest["model_version"] for manifest in kept}, client.get_registered_model(name).aliases
         for run in (run for run in old if run.info.run_id not in needed):
-            registered = list(_every(client.search_model_versions, f"run_id = '{run.info.run_id}'"))
+            registered = list(every(client.search_model_versions, f"run_id = '{run.info.run_id}'"))
             if any(
                 each.name != name
                 or each.tags.get("model_version") in models
@@ -190,7 +163,7 @@ class Tracker:
         run_id = (self.start("published_model", facts) or {})["mlflow_run_id"]
         self.log_metrics(run_id, {f"mean_auroc/{name}": mean["auroc"] for name, mean in means.items()})
         with tempfile.TemporaryDirectory() as folder:
-            _save_pyfunc(version, Path(folder))
+            _save_pyfunc(Version(plain_path(self.workspace.versions) / version.folder.name), Path(folder))
             self.end(run_id, "FINISHED", Path(folder))
         scores = "\n".join(f"| {name} | {mean['auroc']:.4f} |" for name, mean in means.items())
         return client.create_model_version(
@@ -218,24 +191,6 @@ class Tracker:
         return f"{self.page()}/#/experiments/{experiment}/runs/{run_id}{tab}{TRAINING_VIEW}"
 
 
-def _every(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
-    """A search gives one page at a time."""
-    yield from (page := search(*arguments))
-    while page.token:
-        yield from (page := search(*arguments, page_token=page.token))
-
-
-def _upgrade(database: Path) -> None:
-    """On a copy, which takes its place only if the migration succeeds."""
-    log.info("Upgrading the workspace's MLflow database.")
-    with replacing(database) as draft:
-        with closing(sqlite3.connect(database)) as old, closing(sqlite3.connect(draft)) as copy:
-            old.backup(copy)
-        command = [sys.executable, "-m", "mlflow", "db", "upgrade", f"sqlite:///{draft}"]
-        if subprocess.run(command, capture_output=True).returncode:
-            raise UbpError(f"{database.name} cannot be upgraded. If a newer MLflow wrote it, install that one.")
-
-
 def _is_loadable(client: "MlflowClient", registered: Any) -> bool:
     """Format 1 registered bare files, and a user may have deleted the run."""
     return any(file.path == "model/MLmodel" for file in client.list_artifacts(registered.run_id, "model"))
@@ -255,10 +210,3 @@ def _save_pyfunc(version: Version, folder: Path) -> None:
             signature=ModelSignature(params=ParamSchema([ParamSpec("as_of", "string", "")])),
             pip_requirements=[],  # the project is installed from its source, so its name would find another package
         )
-
-
-def _client(uri: str) -> "MlflowClient":
-    os.environ.update(_PATIENCE | FILE_STORE | dict(os.environ) | OFFLINE)
-    from mlflow import MlflowClient
-
-    return MlflowClient(uri, uri)
