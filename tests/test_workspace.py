@@ -38,7 +38,7 @@ def test_a_path_is_only_text(log, tmp_path, monkeypatch):
     for command in (["explain", client], ["recommend"], ["segments"], ["forget", client], ["refresh"], ["verify"]):
         assert "MLflow is" not in shop.ubp(*command).err
     with duckdb.connect(shop.workspace / "warehouse.duckdb", read_only=True) as connection:
-        assert connection.sql("select count(*) from final_embedding").fetchone()[0] == len(
+        assert connection.sql("select count(*) from final_embedding").fetchall()[0][0] == len(
             ubp_platform.open().vectors()
         )
     assert {each.name for each in tmp_path.iterdir()} == {folder.name, "cache"}

@@ -72,7 +72,7 @@ def digest(*values: Any) -> str:
 
 
 def plain_path(folder: Path) -> Path:
-    """The folder, or a link to it: Dagster, MLflow and DuckDB take `?`, `%` or `#` in a path for part of a URL."""
+    """The folder, or a link to it: Dagster and MLflow take `?`, `%` or `#` in a path for part of a URL."""
     if not set("?%#") & set(str(folder)):
         return folder
     link = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ubp", digest(str(folder)))
