@@ -101,6 +101,7 @@ def test_a_forgotten_customers_broken_lines_go_too_and_no_file_is_cleaned_again(
         rows.write_csv(f"orders_{number}.csv")
     with Path("orders_0.csv").open("a") as file:
         file.write(f"1,{'x' * 300},ZELDA.Q\n2,Zelda.Q,no date,P1,Thing,1,2\n3,Zelda.Queen\n4,only_broken\n")
+        file.write("5,2024-01-02,Zelda.Q,P1,Thing,1,2\n")  # two cells have changed places
     Path("ubp.toml").write_text(ORDERS.replace("0.5", "0"))
     assert "'4,only_broken'" in ubp("run", "--select", "data_quality", expect=1).err
 
@@ -142,7 +143,7 @@ def test_damaged_vectors_are_not_served_and_a_refresh_replaces_them(shop, publis
     reader.vectors([client])
     overwrite(shop.current / "embeddings.npy")
     for each in (reader, ubp_platform.open(shop.workspace)):
-        with pytest.raises(UbpError, match=r"embeddings\.npy is not as it was published"):
+        with pytest.raises(UbpError, match=r"embeddings\.npy has changed"):
             each.vectors([client])
     assert "embeddings.npy" in shop.ubp("forget", client, expect=1).err  # it would get a checksum of its own
     assert "embeddings.npy" in shop.ubp("refresh").err and same_vectors(shop.vectors(), published.vectors())
@@ -198,6 +199,28 @@ def test_a_version_of_release_0_1_is_checked_against_itself(tmp_path):
     assert "client_ids.npy" in said and "embeddings.npy" in said
     with pytest.raises(UbpError, match="is damaged"):
         ubp_platform.open(old.workspace).vectors()
+
+
+def test_a_lost_link_is_named_and_never_begins_a_new_space(two_versions, published):
+    shop = two_versions
+    shop.current.unlink()
+    for command in (["run"], ["verify"], ["rollback"], ["predict", "churn"]):
+        assert "ubp rollback VERSION" in shop.ubp(*command, expect=1).err
+    shop.ubp("rollback", "1")
+    assert same_vectors(shop.vectors(), published.vectors())
+
+
+def test_a_damaged_campaign_is_named_and_damaged_segments_are_fitted_again(shop):
+    profiles, clients = ubp_platform.open(shop.workspace), list(shop.vectors())
+    profiles.create_campaign("spring", clients)
+    (shop.workspace / "campaigns/spring/members.parquet").write_bytes(b"PAR1")
+    for command in (["campaign", "report", "spring"], ["forget", clients[0]]):
+        assert "spring/members.parquet is damaged" in shop.ubp(*command, expect=1).err
+    assert not (shop.workspace / "forgotten.json").exists()
+    before = profiles.segments(3).clients
+    overwrite(next(shop.workspace.glob("segments/**/*.npy")))
+    with pytest.warns(UserWarning, match="fitted again"):
+        assert profiles.segments(3).clients.equals(before)
 
 
 def test_an_id_past_the_limit_is_rejected_by_name(tmp_path):

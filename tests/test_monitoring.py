@@ -11,12 +11,15 @@ from sklearn.metrics import roc_auc_score
 from support import TINY, Shop, as_orders
 
 import ubp_platform
+from ubp_platform.config import Config
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import write_json
 from ubp_platform.schema import FINAL
 from ubp_platform.store import ledger, versions
 from ubp_platform.store.result_shifts import prediction_shifts, vector_shifts
+from ubp_platform.store.version_data import keep_data
+from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.workspace import Workspace
 
 SOURCE = """
@@ -129,8 +132,9 @@ def test_a_rollback_never_returns_to_a_version_that_was_rolled_back(tmp_path):
 
     def publish():
         current = versions.current_version(workspace)
-        with versions.publishing(workspace, keep=3) as (name, draft):
-            facts = {"format_version": 2, "version": name, "previous_version": current and current.name}
+        with versions.publishing(workspace, keep=3) as (version, draft):
+            keep_data(version, Warehouse(Config(), {}, {}, tmp_path), {})
+            facts = {"format_version": 2, "version": version.name, "previous_version": current and current.name}
             write_json(draft / "manifest.json", facts)
 
     for _ in range(3):

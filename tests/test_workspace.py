@@ -13,6 +13,7 @@ import pytest
 from support import LOG_END, TINY, Shop, as_orders, ubp
 
 import ubp_platform
+from ubp_platform.tracking.connection import client_of
 from ubp_platform.workspace import Workspace
 
 QUESTIONS = """
@@ -42,7 +43,9 @@ def test_a_path_is_only_text(log, tmp_path, monkeypatch):
             ubp_platform.open().vectors()
         )
     assert {each.name for each in tmp_path.iterdir()} == {folder.name, "cache"}
-    assert list(shop.workspace.glob("mlflow-artifacts/**/MLmodel"))
+    registry = client_of("sqlite:///workspace/mlflow.db")
+    run_id = registry.get_model_version_by_alias("ubp", "champion").run_id
+    assert Path(registry.download_artifacts(run_id, "model"), "MLmodel").exists()
 
 
 def test_reading_needs_no_right_to_write(shop):

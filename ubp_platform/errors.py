@@ -25,6 +25,17 @@ def explained() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def if_damaged(file: object, advice: str) -> Iterator[None]:
+    """For reading a stored file that has no checksum. Each library has its own errors for one that it cannot parse."""
+    try:
+        yield
+    except PermissionError:
+        raise
+    except Exception as error:
+        raise UbpError(f"{file} is damaged. {advice}") from error
+
+
 def choose_table(where: object, kind: str, names: list[str]) -> str:
     listed = ", ".join(names[:100]) or "none"
     return f'{where} has these {kind}: {listed}. Choose one with table = "NAME"; for `ubp init`, use --table.'

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ubp_platform.files import plain_path
+
 SCHEME = "ubp-workspace"
 FOLDER = "mlflow-artifacts"
 
@@ -19,4 +21,4 @@ def repository(artifact_uri: str, tracking_uri: str | None = None, registry_uri:
     if store.startswith("http"):  # `ubp ui` serves that folder
         return get_artifact_repository(f"mlflow-artifacts:/{path}", store)
     database = Path(store.removeprefix("sqlite:///")).absolute()
-    return get_artifact_repository((database.parent / FOLDER / path).as_uri())
+    return get_artifact_repository((plain_path(database.parent) / FOLDER / path).as_uri())

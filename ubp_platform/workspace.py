@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from ubp_platform.errors import UbpError
+from ubp_platform.errors import UbpError, if_damaged
 from ubp_platform.files import read_json
 from ubp_platform.progress import log
 
@@ -88,12 +88,8 @@ class Workspace:
         return self.root / ".running"
 
     def forgotten(self) -> list[str]:
-        try:
+        with if_damaged(self.forgotten_file, "It lists the customers to leave out, so restore it from a backup."):
             return read_json(self.forgotten_file) if self.forgotten_file.exists() else []
-        except ValueError:
-            raise UbpError(
-                f"{self.forgotten_file} is damaged. It lists the customers to leave out, so restore it from a backup."
-            ) from None
 
     @contextmanager
     def locked(self, wait_seconds: float = 0) -> Iterator[None]:

@@ -35,11 +35,7 @@ typed as (
             when written_in = {{ currency_code(currency | literal) }} then {{ rate }}
             {% endfor %}
             when written_in is null then null
-        end::double as rate,
-        -- A broken line has no cells, so any mention of the id counts.
-        case
-            when broken_line is not null then regexp_matches(broken_line, (select pattern from forgotten_mentions))
-        end as is_of_forgotten
+        end::double as rate
     from parsed
 ),
 
@@ -70,6 +66,23 @@ judged as (
         coalesce(unit_price, try_cast(line_amount / nullif(coalesce(units, 1), 0) as decimal(18, 4))) as each_price,
         coalesce(line_amount, try_cast(unit_price::double * coalesce(units, 1) as decimal(18, 4))) as total
     from typed
+),
+
+explained as (
+    select
+        *,
+        case reject_reason
+            when 'malformed_line' then broken_line
+            when 'unmatched_order' then unmatched
+            when 'long_id' then left(client_id::varchar, 40)
+            when 'bad_timestamp' then coalesce(timestamp, '(blank)')
+            when 'rounded_id' then rounded_id
+            when 'bad_number' then bad_number
+            when 'cancelled' then cancelled_as
+            when 'not_product' then coalesce(product_id::varchar, name)
+            when 'other_currency' then written_in
+        end as cause
+    from judged
 )
 
 {% macro converted(money) %}if(rate is null, {{ money }}, try_cast({{ money }} * rate as decimal(18, 4))){% endmacro %}
@@ -77,16 +90,11 @@ select
     source_file,
     source_row,
     reject_reason,
-    case reject_reason
-        when 'malformed_line' then if(is_of_forgotten, null, broken_line)
-        when 'unmatched_order' then unmatched
-        when 'long_id' then left(client_id::varchar, 40)
-        when 'bad_timestamp' then coalesce(timestamp, '(blank)')
-        when 'rounded_id' then rounded_id
-        when 'bad_number' then bad_number
-        when 'cancelled' then cancelled_as
-        when 'not_product' then coalesce(product_id::varchar, name)
-        when 'other_currency' then written_in
+    -- A malformed row may have its customer's id anywhere.
+    case
+        when reject_reason not in {{ schema.MALFORMED_REASONS }} or cause is null then cause
+        when regexp_matches(cause, (select pattern from forgotten_mentions)) then null
+        else cause
     end as reject_value,
     {% for column, value in {
         'client_id': 'client_id',
@@ -105,4 +113,4 @@ select
     }.items() %}
     if(reject_reason = 'forgotten', null, {{ value }}) as {{ column }},
     {% endfor %}
-from judged
+from explained

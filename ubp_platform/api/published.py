@@ -97,7 +97,7 @@ class Published:
         if not (copy := self._scratch / folder.name).exists() and folder.exists():
             for file in filter(Path.is_file, folder.glob("[!.]*/**/*")):
                 (target := copy / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, target)
+                shutil.copy2(file, target)
         return copy
 
     def _spelt(self, ids: Iterable[Id], rules: str = "client_ids") -> list[str]:

@@ -39,6 +39,7 @@ def versions(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) 
 @app.command()
 def verify(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
     """Check every file of every kept version against its checksum. It fails if any is damaged."""
+    from ubp_platform.store.version import advice_for
     from ubp_platform.store.versions import all_versions, require_current
 
     place = opened(workspace)
@@ -49,8 +50,13 @@ def verify(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) ->
         typer.echo(f"Version {name}{' (current)' * (version == current)} is {'damaged' if files else sound}.")
         damaged += files
     if damaged:
-        advice = "Restore them from a backup, `ubp rollback` to a sound version, or publish a new one with `ubp run`."
-        raise UbpError("\n".join(["These files are not as they were published:", *map(str, damaged), advice]))
+        own = current.damaged_files()
+        advice = (
+            advice_for(current, own)
+            if own
+            else "The current version is sound. Restore the others from a backup, or delete their folders."
+        )
+        raise UbpError("\n".join(["These files are missing or have changed:", *map(str, damaged), advice]))
 
 
 @app.command()
@@ -74,12 +80,13 @@ def rollback(
     """Make an earlier version current. Refreshes then use its model."""
     from ubp_platform.defs.launch import report_rollback
     from ubp_platform.store.forgetting import recover
-    from ubp_platform.store.versions import require_current, roll_back
+    from ubp_platform.store.versions import all_versions, require_current, roll_back
     from ubp_platform.store.warehouse_export import export_warehouse
     from ubp_platform.tracking import Tracker
 
     place, chosen = opened(workspace), settings(config)
-    require_current(place)
+    if not all_versions(place):
+        require_current(place)
     with place.locked(chosen.compute.lock_wait_seconds), progress_bars():
         recover(place, chosen)
         current = roll_back(place, version)
@@ -116,7 +123,11 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
         runs = forget_in_history(place, chosen, client.spellings)
         export_warehouse(place, chosen)
     typer.echo(
-        f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
+        (
+            f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
+            if any(had.values())
+            else f"No table or version holds {client_id} any more.\n"
+        )
         + f"Deleted {runs} runs from Dagster's history, whose messages quoted the id.\n" * bool(runs)
         + f"Later runs reject their rows, for which the id itself stays in {place.forgotten_file}.\n"
         "This cannot remove them from your source files, from mailing lists, exports and other copies, or from what\n"

@@ -11,7 +11,7 @@ from ubp_platform.config import Config
 from ubp_platform.progress import log
 from ubp_platform.store.cache import Cache
 from ubp_platform.store.version import MODEL_PARTS, Damage, Version
-from ubp_platform.store.versions import current_version, sound_predecessor
+from ubp_platform.store.versions import all_versions, require_current, sound_predecessor
 from ubp_platform.tracking import Tracker
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import load_models
@@ -61,7 +61,7 @@ class Run:
 
     def _published_model(self) -> Version | None:
         """A refresh never turns to another model by itself. A retrain does, or a damaged one would stay for ever."""
-        current = current_version(self.workspace)
+        current = require_current(self.workspace) if all_versions(self.workspace) else None
         if current and self.wants_refresh:
             current.verify(*MODEL_PARTS)
         found = sound_predecessor(self.workspace, self.settings.source, *MODEL_PARTS)

@@ -10,9 +10,10 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.files import digest, read_json, replacing, write_json
+from ubp_platform.files import digest, replacing, write_json
 from ubp_platform.schema import ORDER_EVENTS
 from ubp_platform.sources.quality import missing_days
+from ubp_platform.store.campaign_files import FACTS_FILE, MEMBERS_FILE, read_facts, read_members
 from ubp_platform.timeline import DAY, window_end
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.workspace import Workspace
@@ -20,7 +21,6 @@ from ubp_platform.workspace import Workspace
 MIN_GROUP = 10
 MIN_RATE = 0.01  # assumed where next to nobody is expected to buy
 RANKING_COLUMNS = ("probability", "value", "similarity", "score")
-FACTS_FILE, MEMBERS_FILE = "campaign.json", "members.parquet"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def record(workspace: Workspace, facts: dict[str, Any], members: pl.DataFrame, a
 
 
 def all_campaigns(workspace: Workspace) -> list[dict[str, Any]]:
-    found = map(read_json, workspace.campaigns.glob(f"[!.]*/{FACTS_FILE}"))
+    found = map(read_facts, workspace.campaigns.glob(f"[!.]*/{FACTS_FILE}"))
     return sorted(found, key=lambda facts: (facts["start"], facts["name"]))
 
 
@@ -130,7 +130,7 @@ def _read(workspace: Workspace, name: str) -> tuple[dict[str, Any], pl.DataFrame
     if not (folder := _folder(workspace, name)).exists():
         known = ", ".join(facts["name"] for facts in all_campaigns(workspace)) or "none yet"
         raise UbpError(f"There is no campaign {name}. The campaigns are: {known}.")
-    return read_json(folder / FACTS_FILE), pl.read_parquet((folder / MEMBERS_FILE).read_bytes())
+    return read_facts(folder / FACTS_FILE), read_members(folder / MEMBERS_FILE)
 
 
 def _folder(workspace: Workspace, name: str) -> Path:

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from ubp_platform.config.source import IdRules
+from ubp_platform.schema import MALFORMED_REASONS
 from ubp_platform.sources.ids import mention_pattern, respell
 
 # Of the staged rows and of `rejects`. Their rows are emptied, and not removed, so that every row stays accounted for.
@@ -37,7 +38,7 @@ class Client:
         rows = _scan(file)
         if "client_id" not in rows.collect_schema():
             return False
-        return not rows.filter(self.is_row | self._is_in_broken_line(rows)).head(1).collect().is_empty()
+        return not rows.filter(self.is_row | self._is_in_malformed(rows)).head(1).collect().is_empty()
 
     def write_without(self, file: Path, target: Path) -> None:
         rows = _scan(file)
@@ -47,15 +48,15 @@ class Client:
         value = _REASON_AND_VALUE[reason]
         rows.with_columns(
             pl.when(~self.is_row).then(pl.exclude(*_ROW_NUMBER, reason, value)).name.keep(),
-            pl.when(~self.is_row & ~self._is_in_broken_line(rows)).then(value).alias(value),
+            pl.when(~self.is_row & ~self._is_in_malformed(rows)).then(value).alias(value),
             pl.when(self.is_row).then(pl.lit("forgotten")).otherwise(reason).alias(reason),
         ).sink_parquet(target)
 
-    def _is_in_broken_line(self, rows: pl.LazyFrame) -> pl.Expr:
+    def _is_in_malformed(self, rows: pl.LazyFrame) -> pl.Expr:
         if not (reason := _reason_column(rows)):
             return pl.lit(False)
         mentions = pl.col(_REASON_AND_VALUE[reason]).str.contains(mention_pattern(self.spellings))
-        return ((pl.col(reason) == "malformed_line") & mentions).fill_null(False)
+        return (pl.col(reason).is_in(MALFORMED_REASONS) & mentions).fill_null(False)
 
 
 def _scan(file: Path) -> pl.LazyFrame:

@@ -11,6 +11,7 @@ from ubp_platform.progress import log
 from ubp_platform.sources.staging import part_suffix
 from ubp_platform.store import ledger
 from ubp_platform.store.cache import RECORD_FILE, Cache
+from ubp_platform.store.campaign_files import MEMBERS_FILE, read_members
 from ubp_platform.store.checksums import CHECKSUM_FILE, is_sealed, seal
 from ubp_platform.store.entries import ENTRY_FILES, VECTOR_TABLE, write_entry
 from ubp_platform.store.erasure import Client
@@ -27,13 +28,15 @@ _REBUILT_IN_FORMAT_1 = ("training_behaviour", "stack_inputs")
 
 def recover(workspace: Workspace, settings: Config) -> None:
     """What every writer does first, once it has the lock."""
+    if not current_version(workspace) and len(versions := all_versions(workspace)) == 1:
+        point_at(workspace, *versions.values())  # the first publish was killed just before it did so
     adopt_data(workspace, settings)
     if workspace.forgetting_file.exists():
         try:
             _remove(workspace, Client(read_json(workspace.forgetting_file)))
             log.warning("A `ubp forget` had been cut short, and is now finished.")
-        except Damage as damage:
-            log.warning(f"A `ubp forget` was cut short, and the next run finishes it. {damage.finding}")
+        except UbpError as damage:
+            log.warning(f"A `ubp forget` was cut short, and cannot be finished yet. {damage}")
 
 
 def forget(workspace: Workspace, client_id: str, settings: Config) -> tuple[Client, dict[str, int]]:
@@ -68,7 +71,10 @@ def _remove(workspace: Workspace, client: Client) -> dict[str, int]:
 
 
 def _records(workspace: Workspace) -> list[Path]:
-    return [*ledger.entries(workspace).values(), *workspace.campaigns.glob("[!.]*/[!.]*.parquet")]
+    campaigns = list(workspace.campaigns.glob(f"[!.]*/{MEMBERS_FILE}"))
+    for file in campaigns:
+        read_members(file)  # which names a damaged one
+    return [*ledger.entries(workspace).values(), *campaigns]
 
 
 def _tables(version: Version) -> list[Path]:

@@ -10,7 +10,7 @@ from typing import Any
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
 from ubp_platform.schema import FINAL, FORMAT_VERSION
-from ubp_platform.store.checksums import damaged_files, is_sealed
+from ubp_platform.store.checksums import CHECKSUM_FILE, damaged_files, is_sealed
 from ubp_platform.store.entries import inconsistent_files
 
 ACCEPTED = "Accepted: "
@@ -22,12 +22,22 @@ class Damage(UbpError):
     """A version's files are not as they were published."""
 
     def __init__(self, version: "Version", files: list[Path]) -> None:
-        more = f", nor are {len(files) - 1:,} more files" if files[1:] else ""
-        self.finding = f"Version {version.name} is damaged: {files[0]} is not as it was published{more}."
-        super().__init__(
-            f"{self.finding} Restore it from a backup, go to a sound version with `ubp rollback`, or publish a new "
-            "one with `ubp run`. `ubp verify` checks them all."
+        state, more = (
+            "has changed" if files[0].exists() else "is missing",
+            f", and {len(files) - 1:,} more" * bool(files[1:]),
         )
+        self.finding = f"Version {version.name} is damaged: {files[0]} {state}{more}."
+        super().__init__(f"{self.finding} {advice_for(version, files)}")
+
+
+def advice_for(version: "Version", damaged: list[Path]) -> str:
+    has_model = version.folder.exists() and not any(
+        file.is_relative_to(version.folder / part) for file in damaged for part in (*MODEL_PARTS, CHECKSUM_FILE)
+    )
+    return (
+        "Restore it from a backup, go to a sound version with `ubp rollback`, or publish a new one with "
+        f"`ubp {'refresh' if has_model else 'run'}`."
+    )
 
 
 @dataclass(frozen=True)

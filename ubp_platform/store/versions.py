@@ -24,6 +24,11 @@ def current_version(workspace: Workspace) -> Version | None:
 def require_current(workspace: Workspace) -> Version:
     if version := current_version(workspace):
         return version
+    if versions := all_versions(workspace):
+        raise UbpError(
+            f"The link {workspace.current} is missing. Choose among the versions {', '.join(versions)} with "
+            "`ubp rollback VERSION`."
+        )
     raise UbpError(f"Nothing is published in {workspace.root} yet. `ubp run` trains and publishes.")
 
 
@@ -70,10 +75,10 @@ def publishing(workspace: Workspace, keep: int) -> Iterator[tuple[Version, Path]
 
 def roll_back(workspace: Workspace, name: str | None) -> Version:
     """Make a kept version current: by default, the one that the current one took over from."""
-    current, versions = require_current(workspace), all_versions(workspace)
+    versions = all_versions(workspace)
     chosen = versions.get(name.zfill(6)) if name else next(iter(lineage(workspace)[1:]), None)
     if not chosen:
-        wanted = f"no version {name}" if name else f"no version before {current.name}"
+        wanted = f"no version {name}" if name else f"no version before {require_current(workspace).name}"
         raise UbpError(f"There is {wanted}. Kept: {', '.join(versions)}.")
     if damaged := chosen.damaged_files():
         finding = Damage(chosen, damaged).finding
