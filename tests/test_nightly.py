@@ -107,7 +107,7 @@ def test_a_forgotten_client_is_gone_and_stays_gone(shop, published, log):
 
 def test_a_newer_format_is_refused_by_name(shop):
     (shop.current / "manifest.json").write_text(json.dumps(shop.json("manifest") | {"format_version": 99}))
-    for command in ("versions", "refresh"):
+    for command in ("versions", "refresh", "run", "verify"):
         assert "format version 99" in shop.ubp(command, expect=1).err
 
 

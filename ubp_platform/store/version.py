@@ -1,6 +1,7 @@
 """A published version: a folder whose files never change, and are checked before they are used."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -56,6 +57,11 @@ class Version:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
+        manifest = self._unverified_manifest()
+        self.verify(MANIFEST)
+        return manifest
+
+    def _unverified_manifest(self) -> dict[str, Any]:
         try:
             manifest: dict[str, Any] = read_json(self.folder / MANIFEST)
             is_newer = manifest["format_version"] > FORMAT_VERSION
@@ -66,7 +72,6 @@ class Version:
                 f"{self.folder} has format version {manifest['format_version']}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade ubp-platform."
             )
-        self.verify(MANIFEST)
         return manifest
 
     @property
@@ -113,6 +118,9 @@ class Version:
     def damaged_files(self, *parts: str) -> list[Path]:
         """Among the named files and folders; by default, among all of them and its data."""
         found = (damaged_files if self.has_checksums else inconsistent_files)(self.folder, parts)
+        if found:
+            with suppress(Damage):  # a newer format can look like damage, and is refused as what it is
+                self._unverified_manifest()
         return found if parts else found + self.damaged_data()
 
     def damaged_data(self) -> list[Path]:
