@@ -6,18 +6,23 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.metrics import roc_auc_score
 from support import HOLDOUT_START, same_vectors
 
 import ubp_platform
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.defs.fits import BACKTEST
+from ubp_platform.features.purchases import purchase_counts
 from ubp_platform.files import read_json, remove
 from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.contrastive.relevance import client_weights
 from ubp_platform.models.names import EXTRA_METHODS, block_names
+from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.registry import ENCODERS
 from ubp_platform.models.training import Trainer
+from ubp_platform.serving.questions.launch import Launch
+from ubp_platform.serving.ranking import block_scorer
 from ubp_platform.sources.events import read_events
 
 WITH_EXTRAS = Config(stack={"extra_blocks": list(EXTRA_METHODS)})
@@ -50,7 +55,7 @@ def vectors(published, tmp_path_factory):
         published.build()
         .warehouse.read("clients")
         .filter("is_requested")
-        .sort("events", descending=True)["client_id"][:40]
+        .sort("events", descending=True)["client_id"][1:41]  # the twin's must be one that VELF's first stage saw
         .to_list()
     )
     odd = published.copy(tmp_path_factory.mktemp("odd") / "shop")
@@ -146,6 +151,40 @@ def test_the_extra_blocks_recommend_better_than_popularity(published):
     ndcg = dict(scores.select("method", "ndcg").rows())
     assert all(ndcg[name] > ndcg["popularity"] for name in EXTRA_METHODS), ndcg
     assert "has no model 'pizza'" in published.ubp("recommend", "--model", "pizza", expect=1).err
+
+
+@pytest.mark.parametrize("name", EXTRA_METHODS)
+def test_the_predictor_reads_an_extra_block_only_where_it_is_out_of_sample(published, name):
+    model = published.model()
+    data, predictor = model.dataset(published.build().warehouse), model.predictor
+    shop, rows = Shop(data, model.fitted_until), np.arange(20)
+    first = date.fromisoformat(model.blocks[f"{name}_embedding"].spec["labels_until"][0])
+    blind = shop.today - (model.fitted_until - first).days
+    early, late = (
+        predictor.networks.features(shop, cutoff, shop.sample, shop.labels("category"), rows, rows % 2)[f"{name}_score"]
+        for cutoff in (blind - 1, blind)
+    )
+    assert np.isnan(early).all() and late.std() > 0
+    assert f"{name}_score" in predictor.propensity.buyers.trees.feature_name()
+
+
+def test_the_text_model_tells_who_will_buy_a_product_that_never_sold(published):
+    model = published.model()
+    shop = Shop(model.dataset(published.build().warehouse), model.fitted_until)
+    assert Launch.fit(shop, model.predictor.networks).trees.trees.feature_name().count("jepa4rec_score") == 1
+    category = shop.data.items["category"].drop_nulls().mode().min()
+    profiles = ubp_platform.open(published.workspace, published.config)
+    assert profiles.launch_audience(category=category)["lift"].std() > 0
+
+
+def test_pisa_ranks_a_product_outside_its_vocabulary(published):
+    data, examples = BACKTEST.examples(published.build(pisa={"max_learned_ids": 3, "max_steps": 2}).run)
+    block, snapshots = ENCODERS["pisa"](), data.warehouse.read("snapshots").sort("client_index")
+    block.fit(data, examples, Trainer("test"))
+    clients, is_unknown = snapshots["client_index"].to_numpy(), data.is_product & (block.product_ids(data, 3) == 0)
+    scores = block_scorer(data, block, snapshots, repeats=True)(clients)[:, is_unknown]
+    had = purchase_counts(data, clients, snapshots["cutoff"][0], np.inf).toarray()[:, is_unknown] > 0
+    assert roc_auc_score(had.ravel(), scores.ravel()) > 0.8 and block.product_vectors(data)[is_unknown].std(0).all()
 
 
 def test_a_retrain_that_turns_blocks_on_or_off_stays_in_the_space(published, tmp_path):

@@ -2,30 +2,50 @@
 
 import math
 import shutil
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 import torch
 from scipy import sparse
-from support import built
+from support import Shop, built
 
+import ubp_platform
 from ubp_platform.defs.fits import BACKTEST
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.metrics import ranking_scores, repeat_scores
-from ubp_platform.features.purchases import Bought
-from ubp_platform.models.buhs.encoder import biased_sample
+from ubp_platform.features.purchases import Bought, log_popularity
+from ubp_platform.features.text import SentenceModel
+from ubp_platform.format1.extra_blocks import EXTRA_BLOCKS
+from ubp_platform.models.buhs.encoder import biased_sample, usual_temperature
 from ubp_platform.models.buhs.network import BuhsNetwork
 from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
-from ubp_platform.models.jepa4rec.network import Pretraining, SmallBody, TextEncoder, in_batch_loss, masked
+from ubp_platform.models.jepa4rec.network import Body, FineTuning, Pretraining, Text, TextEncoder, in_batch_loss, masked
 from ubp_platform.models.jepa4rec.sentences import NAME, VALUE, Sentences, hashed_tokens
+from ubp_platform.models.layers import TransformerLayer
 from ubp_platform.models.pisa import memory
-from ubp_platform.models.pisa.network import PisaNetwork
+from ubp_platform.models.pisa.network import UNKNOWN, PisaNetwork
+from ubp_platform.models.purchase_examples import BARRED, ChoiceSampler, PurchaseExamples
+from ubp_platform.models.signal_weights import Candidates, weights_for_the_top
 from ubp_platform.models.training import Trainer
 from ubp_platform.models.velf.encoder import VelfEncoder
 from ubp_platform.models.velf.network import GaussianIds, gaussian_kl
 
 DAY = 86_400
+
+
+def text_of(ids):
+    """Products of one token each."""
+    ids = torch.as_tensor(ids)
+    return Text(torch.stack([ids, torch.ones_like(ids)], -1)[:, :, None], torch.zeros(*ids.shape, 0))
+
+
+def pisa_inputs(sessions, base_level=0.0):
+    products = torch.tensor([sessions])
+    levels = torch.rand(products.shape) * base_level
+    return products, levels, torch.zeros(products.shape), products, levels
 
 
 def test_base_levels_come_from_earlier_sessions_only():
@@ -52,6 +72,72 @@ def test_a_sessions_weights_are_the_roots_of_its_activations():
     vectors = torch.tensor([[[[1.0, 0], [1, 1], [0, 0]]]])  # each matches the other by 1
     found = network.session_vectors(products, vectors, torch.tensor([[[0.0, 1, 0]]]), torch.tensor([[[-5.0, 2, 0]]]))
     assert found[0, 0].tolist() == pytest.approx([1, 2 / 3], abs=1e-4)  # r is 0.1 and 0.4, so the weights are 1 to 2
+
+
+def test_the_unknown_product_is_never_a_target():
+    torch.manual_seed(0)
+    network, is_target = PisaNetwork(5, 8, 2, [True] * 3), torch.ones(1, 2, dtype=torch.bool)
+
+    def losses(second_session):
+        torch.manual_seed(0)
+        return {
+            name: loss.item()
+            for name, loss in network.losses(is_target, *pisa_inputs([[2, 3], second_session])).items()
+        }
+
+    assert losses([UNKNOWN, UNKNOWN]) == {"ranking": 0, "session": 0}
+    assert losses([4, UNKNOWN])["ranking"] == pytest.approx(losses([4, 0])["ranking"]) and losses([4, 0])["ranking"] > 0
+
+
+@pytest.mark.parametrize("counts", [True, False])
+def test_without_the_base_level_neither_the_sessions_nor_the_long_term_read_it(counts):
+    torch.manual_seed(0)
+    network = PisaNetwork(5, 8, 2, [counts, True, True])
+    first, second = (network(*pisa_inputs([[2, 3], [3, 4]], base_level=1)) for _ in range(2))
+    assert torch.equal(first, second) != counts
+
+
+@pytest.mark.parametrize("scale", [1, 100])
+def test_the_usual_temperature_biases_the_draw_at_any_scale_of_sales(scale):
+    rng, counts = np.random.default_rng(0), scale * (2_000 // np.arange(1, 1_001))
+    history = rng.choice(counts, 50, p=counts / counts.sum())
+    drawn = np.concatenate([biased_sample(history, usual_temperature(counts), 15, rng) for _ in range(200)])
+    assert np.abs(np.bincount(drawn, minlength=50) / len(drawn) - 1 / 50).sum() / 2 > 0.25
+
+
+def test_the_offsets_undo_how_often_a_product_is_among_the_choices(published):
+    """So a sampled softmax's denominator is, on average, the whole catalogue's: here, its total popularity."""
+    data, drawn = BACKTEST.examples(published.build().run)
+    examples, rng = PurchaseExamples.of(data, drawn, 0, "test", new_only=False), np.random.default_rng(0)
+    cutoff = examples.snapshots["cutoff"].max()
+    rows = np.flatnonzero(examples.snapshots["cutoff"] == cutoff)
+    sampler = ChoiceSampler(data, examples, rows, with_popularity=True)
+    totals = [np.exp(sampler.draw(rng.choice(rows, 8), 1, 16, rng).offsets[0]).sum() for _ in range(400)]
+    assert np.mean(totals) == pytest.approx(np.exp(log_popularity(data, cutoff))[sampler.seen].sum(), rel=0.05)
+
+
+def test_a_product_that_could_not_be_a_target_is_no_negative(published):
+    data, drawn = BACKTEST.examples(published.build().run)
+    examples, batch = PurchaseExamples.of(data, drawn, 0, "test", new_only=True), np.arange(32)
+    items, targets, offsets = ChoiceSampler(data, examples, batch, True).draw(batch, 4, 99, np.random.default_rng(0))
+    had = np.array([np.isin(items, examples.purchases.past(row).items) for row in batch])
+    assert had.any() and np.array_equal(offsets < BARRED / 2, had) and not np.take_along_axis(had, targets, 1).any()
+
+
+def test_a_signal_that_says_nothing_at_the_very_top_still_ranks():
+    values = np.tile(-np.arange(100.0), (500, 1))[..., None]
+    gains = np.tile((np.arange(100) == 25) * 1.0, (500, 1))
+    assert weights_for_the_top(Candidates(values, gains >= 0, gains)) > 0
+
+
+def test_buhs_trains_where_customers_only_ever_reorder(tmp_path):
+    clients, weeks = np.indices((200, 30)).reshape(2, -1)
+    days = np.datetime64("2024-01-01") + 7 * weeks + clients % 7
+    pl.DataFrame({"client_id": clients, "timestamp": days, "product_id": clients % 5}).write_csv("orders.csv")
+    columns = "client_id = 'client_id', timestamp = 'timestamp', product_id = 'product_id'"
+    source = f"source.events = [{{path = 'orders.csv', {columns}}}]"
+    build = built(tmp_path, f"{source}\nstack.extra_blocks = ['buhs']\nbuhs.max_steps = 4", "backtest_buhs_model")
+    assert build.record("backtest_buhs_model").metadata["steps"] == 4
 
 
 def test_the_sample_favours_rare_products_by_the_softmax():
@@ -98,7 +184,8 @@ def test_velf_reads_only_the_named_columns_of_the_clients_table(log, tmp_path):
 
 def test_a_product_is_a_sentence_of_names_and_values():
     items = pl.DataFrame({"text": [None, "Red mug"], "category": [None, "Cups"], "price": [None, None]})
-    nothing, mug = Sentences(items, hashed_tokens, 22).of(np.array([0, 1]))
+    nothing, mug = Sentences(items, 22).of(np.array([0, 1])).tokens
+    mug = mug[mug[:, 1] > 0]
     assert mug[:, 0].tolist() == hashed_tokens("title red mug category cups") and not nothing.any()
     assert mug[:, 1].tolist() == [NAME, VALUE, VALUE, NAME, VALUE]
 
@@ -106,7 +193,7 @@ def test_a_product_is_a_sentence_of_names_and_values():
 def test_masking_is_80_10_10_and_spares_the_padding():
     torch.manual_seed(0)
     text = torch.tensor([[7, 1], [0, 0]]).expand(20_000, 1, 2, 2)
-    hidden, selected = masked(text, 0.5, mask_token=1_000, tokens=1_000)
+    (hidden, _), selected = masked(Text(text, torch.zeros(20_000, 1, 0)), 0.5, mask_token=1_000)
     ids = hidden[..., 0][selected]
     assert not selected[..., 1].any() and torch.equal(hidden[~selected], text[~selected])
     shares = [len(ids) / 20_000, (ids == 1_000).float().mean(), (ids == 7).float().mean()]
@@ -121,31 +208,74 @@ def test_the_same_sentence_is_no_negative():
 
 
 def test_the_target_encoder_is_a_moving_average_with_no_gradient():
-    task, text = Pretraining(TextEncoder(SmallBody(9, 3, 8, 1), 2), 100, True), torch.ones(4, 2, 3, 2).long()
+    task, text = Pretraining(TextEncoder(Body(9, 3, 8, 1), 2), 100, True), text_of(np.ones((4, 2), int))
     before = task.target.kinds.weight.clone()
     task.context.kinds.weight.data += 1
-    sum(task.losses(text, text[:, :1]).values()).backward()
+    sum(task.losses(text, text_of(np.ones((4, 1), int))).values()).backward()
     assert torch.allclose(task.target.kinds.weight, before + 0.01, atol=1e-6)
     assert task.context.kinds.weight.grad.any() and all(weight.grad is None for weight in task.target.parameters())
 
 
-def test_a_pretrained_encoder_is_kept_whole_with_the_model(published, tmp_path):
+def test_fine_tuning_trains_the_products_side_too():
+    task = FineTuning(TextEncoder(Body(9, 3, 8, 1), 2))
+    task.losses(text_of([[1, 2]]), text_of([[3], [4]]), torch.tensor([[0]]), torch.zeros(2))["next"].backward()
+    assert task.context.body.words.weight.grad.any(1).nonzero().ravel().tolist() == [1, 2, 3, 4]
+
+
+def test_without_fine_tuning_both_stages_pretrain(published):
+    data, examples = BACKTEST.examples(published.build(jepa4rec={"fine_tune": False, "pretraining_steps": 5}).run)
+    Jepa4RecEncoder().fit(data, examples, trainer := Trainer("test"))
+    assert trainer.curve[-1]["step"] == 5 and {"words", "mapping"} < set(trainer.curve[0])
+
+
+def test_the_first_token_alone_is_as_in_the_whole_layer():
+    torch.manual_seed(0)
+    layer, x, real = TransformerLayer(8, 2, 8), torch.randn(3, 5, 8), torch.arange(5) < torch.tensor([[1], [3], [5]])
+    assert torch.allclose(layer.first(x, real), layer(x, real[:, None, None])[:, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("bert", "float16"), ("albert", "float32"), ("roberta", "bfloat16")])
+def test_a_pretrained_encoder_is_kept_whole_and_reads_a_product_once(published, tmp_path, monkeypatch, kind, precision):
     import transformers
 
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "title", "category", "price", *map(str, range(256))]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(256))]
     shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-    source = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **shape))
-    source.save_pretrained("bert")
-    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained("bert")
-    settings = {"model": "bert", "pretraining_steps": 2, "max_steps": 2, "learning_rate": 1e-5}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(words), **shape)
+    transformers.AutoModel.from_config(config).to(getattr(torch, precision)).save_pretrained("encoder")
+    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained("encoder")
+    settings = {"model": "encoder", "pretraining_steps": 2, "max_steps": 2}
     data, examples = BACKTEST.examples(published.build(jepa4rec=settings).run)
     fitted, loaded = Jepa4RecEncoder(), Jepa4RecEncoder()
     fitted.fit(data, examples, Trainer("test"))
     fitted.save(tmp_path)
-    (tmp_path / "bert").rename("gone")
+    (tmp_path / "encoder").rename("gone")
     loaded.load(tmp_path)
-    assert torch.allclose(loaded.network.body.words.weight, source.get_input_embeddings().weight, atol=1e-3)
-    assert len(np.unique(loaded.product_vectors(data), axis=0)) > 50
+
+    read, encode = [], SentenceModel.encode
+    monkeypatch.setattr(SentenceModel, "encode", lambda model, texts: read.extend(texts) or encode(model, texts))
+    searches = data.items.filter(~data.is_product)["text"].drop_nulls()
+    assert len(searches) and not searches.is_in(loaded.meanings.known["sentence"].implode()).any()
+    items = data.items.filter(data.is_product)
+    items = items.vstack(items.tail(1).with_columns(text=pl.lit("7 8 9"), category=pl.lit(None, pl.String)))
+    vectors = loaded.described(items, torch.device("cpu"))
+    assert read == ["7 8 9"] and len(np.unique(vectors, axis=0)) > 50
+    np.testing.assert_allclose(vectors, fitted.described(items, torch.device("cpu")), atol=1e-4)
+
+
+def test_the_extra_blocks_of_format_1_recommend_as_they_did(tmp_path):
+    with tarfile.open(Path(__file__).with_name("released") / "format-1-extra-blocks.tar.xz") as packed:
+        packed.extractall(tmp_path, filter="data")
+    old = Shop(tmp_path)
+    old.ubp("refresh")
+    profiles = ubp_platform.open(old.workspace, old.config)
+    for (name,), then in pl.read_parquet("recommendations.parquet").partition_by("model", as_dict=True).items():
+        np.testing.assert_allclose(profiles.recommend(1, model=name)["score"], then["score"], atol=1e-4)
+
+    block, data = EXTRA_BLOCKS["jepa4rec_embedding"](), old.model().dataset(old.build().warehouse)
+    block.load(tmp_path / "pretrained_jepa4rec_model")
+    scores = block.embed(data, data.warehouse.read("snapshots").sort("client_id")) @ block.product_vectors(data).T
+    then = pl.read_parquet("pretrained_recommendations.parquet").join(data.products, "product_id").sort("client_id")
+    np.testing.assert_allclose(scores[np.arange(len(then)), then["item_index"]], then["score"], atol=1e-4)
 
 
 def test_the_divergence_of_two_gaussians():

@@ -133,6 +133,8 @@ def vote(vectors, labels):
 
 @pytest.mark.parametrize("kind", ENCODERS.values())
 def test_a_block_beats_its_untrained_self(fit, kind):
+    if issubclass(kind, Ranker):  # its network is scored alone, so popularity must not have been left to a signal
+        fit = fit.changed(**{kind.section: {"popularity": False}})
     untrained = UNTRAINED | ({"pretraining_steps": 0} if kind.section == "jepa4rec" else {})
     assert skill(fit, fit.block(kind)) > skill(fit, fit.changed(**{kind.section: untrained}).block(kind)) + 0.01
 

@@ -15,7 +15,7 @@ from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.predictor import shop as sampling
 from ubp_platform.models.predictor.calendar import EPOCH, Calendar
-from ubp_platform.models.predictor.network_scores import Network
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.predictor import Predictor
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.splits import Examples
@@ -94,7 +94,7 @@ def few_cutoffs():
 @pytest.fixture(scope="module")
 def steady(tmp_path_factory):
     case = Case.of(steady_orders(), tmp_path_factory.mktemp("steady"))
-    return case, Predictor.fit(case.data, TODAY, None)
+    return case, Predictor.fit(case.data, TODAY, Networks())
 
 
 def test_it_finds_who_will_buy_a_product_that_they_never_had(steady):
@@ -109,8 +109,8 @@ def test_it_finds_who_will_buy_a_product_that_they_never_had(steady):
 def test_nothing_from_the_cutoff_on_is_read_and_the_shards_do_not_matter(steady, tmp_path):
     case, predictor = steady
     later = Case.of(case.orders.reverse(), tmp_path / "later", shown=DAYS + HORIZON, compute={"shards": 3})
-    Predictor.fit(later.data, TODAY, None).save(tmp_path)
-    loaded = Predictor.load(tmp_path, None)
+    Predictor.fit(later.data, TODAY, Networks()).save(tmp_path)
+    loaded = Predictor.load(tmp_path, Networks())
     for task in ("churn", "propensity_sku"):
         parts = [loaded.predict(later.data, part, task) for part in later.snapshots.iter_slices(300)]
         assert pl.concat(parts).equals(predictor.predict(case.data, case.snapshots, task))
@@ -121,16 +121,16 @@ def test_the_network_is_read_only_where_it_is_out_of_sample(tmp_path):
     encoder, shop = ContrastiveEncoder(), Shop(case.data, TODAY)
     encoder.fit(case.data, Examples.draw(case.data, TODAY), Trainer("contrastive", 0))
     latest, oldest = (
-        Network(encoder).purchase(shop, cutoff, shop.sample) for cutoff in shop.calendar.cutoffs(HORIZON, 3)[::2]
+        Networks(encoder).purchase(shop, cutoff, shop.sample) for cutoff in shop.calendar.cutoffs(HORIZON, 3)[::2]
     )
     assert np.isfinite(latest).all() and np.isnan(oldest).all()
-    assert "network_label" in Predictor.fit(case.data, TODAY, encoder).propensity.buyers.trees.feature_name()
+    assert "network_label" in Predictor.fit(case.data, TODAY, Networks(encoder)).propensity.buyers.trees.feature_name()
 
 
 def test_clients_outside_the_sample_are_predicted_as_well(steady, monkeypatch):
     case, _ = steady
     monkeypatch.setattr(sampling, "MAX_CLIENTS", 400)
-    rows = case.scored(Predictor.fit(case.data, TODAY, None), "propensity_sku")
+    rows = case.scored(Predictor.fit(case.data, TODAY, Networks()), "propensity_sku")
     rows = rows.join(Shop(case.data, TODAY).sample, "client_id", "anti")
     assert auroc(rows["probability"].to_numpy()[:, None], rows["happened"].to_numpy()[:, None]) > 0.88
 
@@ -146,7 +146,11 @@ def test_clients_outside_the_sample_are_predicted_as_well(steady, monkeypatch):
 )
 def test_the_level_is_the_shops_current_one(daily_pace, note, tmp_path):
     case = Case.of(steady_orders(daily_pace, clients=1200), tmp_path)
-    predictor, shop, spend = Predictor.fit(case.data, TODAY, None), Shop(case.data, TODAY), OwnTask(measure="amount")
+    predictor, shop, spend = (
+        Predictor.fit(case.data, TODAY, Networks()),
+        Shop(case.data, TODAY),
+        OwnTask(measure="amount"),
+    )
     churn, products = (case.scored(predictor, task) for task in ("churn", "propensity_sku"))
     assert churn["probability"].mean() == pytest.approx(churn["happened"].mean(), abs=0.05)
     assert products["probability"].sum() == pytest.approx(products["happened"].sum(), rel=0.2)
@@ -178,7 +182,7 @@ def test_subscribers_churn_unless_they_are_due(tmp_path):
     who, number = np.nonzero(renewals)
     days = rng.integers(60, size=len(subscribers))[who] + 30 * number
     case = Case.of(orders_of(who, days, who % 3).filter(pl.col("day") < DAYS + HORIZON), tmp_path)
-    predictor = Predictor.fit(case.data, TODAY, None)
+    predictor = Predictor.fit(case.data, TODAY, Networks())
     due = case.orders.filter(pl.col("day").is_between(DAYS - 30, DAYS + HORIZON - 30, "left"))["client_id"]
     churn = case.scored(predictor, "churn").with_columns(is_due=pl.col("client_id").is_in(due.implode()))
     assert churn.filter("is_due")["probability"].mean() == pytest.approx(0.05, abs=0.03)
@@ -192,7 +196,7 @@ def test_products_on_sale_are_scored_and_withdrawn_ones_are_not(tmp_path):
     days = steady["day"].to_numpy()
     products = (days // 7 + rng.integers(3, size=len(days))) * 4 + rng.integers(4, size=len(days))
     case = Case.of(orders_of(steady["client_id"].str.slice(1), days, products), tmp_path, fitted_until)
-    rows = case.scored(Predictor.fit(case.data, fitted_until, None), "propensity_sku")
+    rows = case.scored(Predictor.fit(case.data, fitted_until, Networks()), "propensity_sku")
     sales = rows.group_by("label").agg(pl.col("probability", "happened").sum())
     on_sale, withdrawn = sales.filter(pl.col("happened") > 0), sales.filter(happened=0)
     assert len(on_sale) == 8 and on_sale["probability"].sum() == pytest.approx(on_sale["happened"].sum(), rel=0.3)

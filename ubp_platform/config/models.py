@@ -71,43 +71,48 @@ class Propensity(Training):
     learning_rate: PositiveFloat = 1e-2
 
 
-class Pisa(Training):
+class Ranking(Training):
+    popularity: bool = True
+
+
+class Pisa(Ranking):
     epochs: PositiveInt = 3
-    max_steps: PositiveInt = 48
+    max_steps: PositiveInt = 300
     batch_size: PositiveInt = 48
-    learning_rate: PositiveFloat = 1e-3
-    width: Annotated[int, Field(gt=0, multiple_of=8)] = 256
+    learning_rate: PositiveFloat = 3e-3
+    width: Annotated[int, Field(gt=0, multiple_of=8)] = 128
     sessions: PositiveInt = 10
     max_session_products: PositiveInt = 16
     max_learned_ids: PositiveInt = 10_000
     negatives: Literal["uniform", "popular"] = "popular"
+    activations: bool = True
     components: list[Literal["base_level", "spreading", "matching"]] = ["base_level", "spreading", "matching"]
 
 
-class Buhs(Training):
-    epochs: PositiveInt = 20
-    max_steps: PositiveInt = 600
+class Buhs(Ranking):
+    epochs: PositiveInt = 50
+    max_steps: PositiveInt = 800
     batch_size: PositiveInt = 256
-    learning_rate: PositiveFloat = 3e-3
+    learning_rate: PositiveFloat = 5e-3
     width: PositiveInt = 64
     max_learned_ids: PositiveInt = 10_000
     sampling: Literal["biased", "uniform"] = "biased"
-    temperature: PositiveFloat = 0.3
+    temperature: PositiveFloat | None = None
     sample_size: PositiveInt = 15
     pooling: Literal["mean", "attention", "gru"] = "mean"
 
 
-class Jepa4Rec(Training):
+class Jepa4Rec(Ranking):
     epochs: PositiveInt = 10
-    max_steps: PositiveInt = 200
+    max_steps: PositiveInt = 600
     batch_size: PositiveInt = 64
-    learning_rate: PositiveFloat = 7e-4
+    learning_rate: PositiveFloat = 5e-3
     model: str | None = None
     width: Annotated[int, Field(gt=0, multiple_of=8)] = 64
     layers: PositiveInt = 1
     products: PositiveInt = 12
     max_product_tokens: PositiveInt = 22
-    pretraining_steps: Annotated[int, Field(ge=0)] = 300
+    pretraining_steps: Annotated[int, Field(ge=0)] = 150
     mapping_loss: bool = True
     fine_tune: bool = True
 
@@ -118,7 +123,7 @@ class Jepa4Rec(Training):
         return self
 
 
-class Velf(Training):
+class Velf(Ranking):
     epochs: PositiveInt = 20
     max_steps: PositiveInt = 600
     batch_size: PositiveInt = 256

@@ -74,14 +74,16 @@ class Fit:
         data.config, data.precomputed = self.settings(run), examples.precomputed()
         return data, examples
 
-    def blocks(self, run: Run, only: str | None = None) -> dict[str, "Block"]:
-        """The blocks, with the trained weights of all the methods or of `only` one."""
+    def blocks(self, run: Run, only: list[str] | None = None) -> dict[str, "Block"]:
+        """The trained blocks: all of them, or `only` those of some methods."""
         from ubp_platform.models.block import Encoder
         from ubp_platform.models.model import blocks_of
 
         blocks = blocks_of(run.settings, self.vocabulary(run))
+        if only:
+            blocks = {f"{method}_embedding": blocks[f"{method}_embedding"] for method in only}
         for block in blocks.values():
-            if isinstance(block, Encoder) and only in (None, block.section):
+            if isinstance(block, Encoder):
                 block.load(self.folder(run, block.model_name))
         return blocks
 

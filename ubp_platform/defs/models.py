@@ -13,7 +13,7 @@ from ubp_platform.defs.model_checks import COMPARISON_FILE, compatible
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError
 from ubp_platform.files import write_json
-from ubp_platform.models.names import block_names, methods
+from ubp_platform.models.names import EXTRA_METHODS, block_names, methods
 from ubp_platform.progress import log
 from ubp_platform.sources.quality import require_trainable
 from ubp_platform.store.cache import Metadata, copy_output
@@ -68,7 +68,9 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
         return {"examples": len(drawn.snapshots), "cutoffs": drawn.snapshots["cutoff"].n_unique()}
 
     def encoder(method: str, description: str) -> Asset:
-        @asset(name=f"{method}_model", description=f"{description}.", settings=(method,), kind="pytorch", **step)
+        named: dict[str, Any] = {"name": f"{method}_model", "description": f"{description}.", "settings": (method,)}
+
+        @asset(kind="pytorch", code_version="2" if method in EXTRA_METHODS else "1", **named, **step)
         def network(run: Run, out: Path, examples: Path) -> Metadata:
             def train(trainer: "Trainer") -> Saves:
                 from ubp_platform.models.registry import ENCODERS
@@ -94,14 +96,17 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
 
         return train_network(run, fit, "stack_model", "stack", out, train)
 
-    @asset(kind="lightgbm", **step)
-    def predictor(run: Run, out: Path, contrastive_model: Path) -> Metadata:
+    scoring = ["contrastive", *(name for name in methods(settings) if name in EXTRA_METHODS)]
+
+    @asset(reads=tuple(f"{name}_model" for name in scoring), kind="lightgbm", **step)
+    def predictor(run: Run, out: Path) -> Metadata:
         """Trees that predict, for any client and label, a purchase in the next horizon."""
-        from ubp_platform.models.model import network_of
+        from ubp_platform.models.predictor.network_scores import Networks
         from ubp_platform.models.predictor.predictor import Predictor
 
         with tracked_training(run, fit, "predictor", (), out) as link:
-            fitted = Predictor.fit(fit.dataset(run), fit.until(run), network_of(fit.blocks(run, only="contrastive")))
+            networks = Networks.of(fit.blocks(run, only=scoring).values())
+            fitted = Predictor.fit(fit.dataset(run), fit.until(run), networks)
             fitted.save(out)
         for note in () if fit.is_backtest else fitted.notes:
             log.warning(note)

@@ -1,15 +1,21 @@
 """Each snapshot's purchases of products, one client at a time: what the product-ranking blocks read."""
 
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.history import seconds_of
-from ubp_platform.timeline import SECONDS_PER_DAY
+from ubp_platform.timeline import SECONDS_PER_DAY, window_end
 
 MAX_EVENTS = 5_000  # that are looked through for one client
+MAX_KNOWN_CLIENTS = 100_000
+POPULARITY_HALF_LIFE_DAYS, USUAL_HALF_LIFE_DAYS = 7, 60
+MIN_POPULARITY = 0.1  # of a product that nobody has bought lately
+PRIOR_BUYERS = 5
 
 
 class Bought(NamedTuple):
@@ -61,3 +67,51 @@ def padded(lists: list[np.ndarray]) -> np.ndarray:
     for row, each in enumerate(lists):
         stacked[row][tuple(map(slice, each.shape))] = each
     return stacked
+
+
+def purchase_counts(
+    data: Dataset, clients: np.ndarray, cutoff: date, half_life_days: float, kind: str = "purchase"
+) -> sparse.csr_array:
+    """Clients by items, decayed."""
+    counts = data.history.decayed_counts(
+        clients, seconds_of(pl.Series([cutoff]))[0], half_life_days, len(data.items), kind
+    )
+    counts.sum_duplicates()
+    counts.eliminate_zeros()
+    return counts
+
+
+def bought_next(data: Dataset, clients: np.ndarray, cutoff: date, horizon_days: int) -> sparse.csr_array:
+    """Clients by items: 1 for a product bought in the horizon from the cut-off."""
+    before, after = (purchase_counts(data, clients, day, np.inf) for day in (cutoff, window_end(cutoff, horizon_days)))
+    return sparse.csr_array((after - before).sign().multiply(data.is_product))
+
+
+def known_buyers(data: Dataset, cutoff: date) -> pl.DataFrame:
+    """A sorted sample of those who had bought by the cut-off."""
+    known = data.clients.filter(pl.col("first_purchase_at") < cutoff)
+    return known.gather_every(len(known) // MAX_KNOWN_CLIENTS + 1).sort("client_index")
+
+
+def popularity(data: Dataset, cutoff: date, half_life_days: float = POPULARITY_HALF_LIFE_DAYS) -> np.ndarray:
+    """For each item: about how many bought it lately."""
+    buyers = known_buyers(data, cutoff)["client_index"].to_numpy()
+    return np.asarray(purchase_counts(data, buyers, cutoff, half_life_days).log1p().sum(0))
+
+
+def log_popularity(data: Dataset, cutoff: date) -> np.ndarray:
+    return np.log(popularity(data, cutoff) + MIN_POPULARITY, dtype=np.float32)
+
+
+def sales_signals(data: Dataset, cutoff: date) -> list[np.ndarray]:
+    """Logarithms of each item's popularity lately and usually, and their difference: high if it has begun to sell."""
+    lately, usually = log_popularity(data, cutoff), np.log1p(popularity(data, cutoff, USUAL_HALF_LIFE_DAYS))
+    return [each[None].astype(np.float32) for each in (lately, usually, lately - usually)]
+
+
+def repeat_rates(data: Dataset, cutoff: date) -> np.ndarray:
+    """For each item: the share of its buyers who bought it again, drawn towards the shop's."""
+    counts = purchase_counts(data, known_buyers(data, cutoff)["client_index"].to_numpy(), cutoff, np.inf)
+    buyers, repeaters = (counts > 0).sum(0), (counts > 1).sum(0)
+    usual = (repeaters.sum() + 1) / (buyers.sum() + 1)
+    return np.asarray((repeaters + PRIOR_BUYERS * usual) / (buyers + PRIOR_BUYERS), np.float32)

@@ -33,17 +33,18 @@ class SentenceModel:
     """A sentence-transformers model, loaded on first use from a folder or by its name."""
 
     source: str
+    setting: str = "features.text_model"
 
     @cached_property
     def network(self) -> Any:
         try:
             from sentence_transformers import SentenceTransformer
         except ImportError as error:
-            raise UbpError('features.text_model needs the text extra: pip install ".[text]"') from error
+            raise UbpError(f'{self.setting} needs the text extra: pip install ".[text]"') from error
         try:
-            return SentenceTransformer(self.source)
-        except OSError as error:
-            raise UbpError(f"Cannot load features.text_model '{self.source}': {error}") from error
+            return SentenceTransformer(self.source).float()
+        except (OSError, ValueError) as error:
+            raise UbpError(f"Cannot load {self.setting} '{self.source}': {error}") from error
 
     def encode(self, texts: list[str]) -> np.ndarray:
         return np.asarray(self.network.encode(texts, normalize_embeddings=True))

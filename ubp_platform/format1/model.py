@@ -12,9 +12,10 @@ from ubp_platform.features.items import ItemVectors
 from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.files import read_json
 from ubp_platform.format1.blocks import ContrastiveBlock, MultitaskBlock, PropensityBlock, Stack
+from ubp_platform.format1.extra_blocks import EXTRA_BLOCKS
 from ubp_platform.format1.predictor import PropensityPredictor
 from ubp_platform.models.alignment import Alignment
-from ubp_platform.models.block import Block, Encoder
+from ubp_platform.models.block import Block
 from ubp_platform.models.model import Model
 from ubp_platform.models.registry import all_blocks
 from ubp_platform.warehouse.models import load_models
@@ -27,9 +28,9 @@ def load_format1(folder: Path, settings: Config) -> Model:
     propensity = PropensityBlock(folder / "propensity_model")
     frozen = [ContrastiveBlock(folder / "contrastive_model"), MultitaskBlock(folder / "multitask_model"), propensity]
     blocks: dict[str, Block] = all_blocks(settings, sql) | {block.name: block for block in frozen}
-    for block in blocks.values():
-        if isinstance(block, Encoder):
-            block.load(folder / block.model_name)
+    for name in EXTRA_BLOCKS.keys() & blocks.keys():
+        blocks[name] = extra = EXTRA_BLOCKS[name]()
+        extra.load(folder / extra.model_name)
 
     def table(name: str) -> pl.DataFrame:
         return pl.read_parquet((folder / name / TABLE_FILE).read_bytes())

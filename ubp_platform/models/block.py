@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -75,7 +75,7 @@ class Encoder(Block):
     @abstractmethod
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None: ...
 
-    def before(self, cutoff: date) -> "Encoder":
+    def before(self, cutoff: date) -> Self:
         """The encoder with weights that saw no label from this cut-off on, for any of the stack's cut-offs."""
         return self
 

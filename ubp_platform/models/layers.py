@@ -1,6 +1,7 @@
 """Layers that several networks share. B sequences, T tokens in all, L padded length, D width."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -75,6 +76,16 @@ class TransformerLayer(nn.Module):
         query, key, value = self.query_key_value(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         attended = F.scaled_dot_product_attention(query, key, value, attn_mask=visible)
         x = x + self.merge(attended.transpose(1, 2).flatten(2))
+        return x + self.feed_forward(x)
+
+    def first(self, x: Tensor, real: Tensor) -> Tensor:
+        """The first token's output alone. One query can be turned to meet the tokens, so that none is projected."""
+        norm, linear = cast(tuple[nn.LayerNorm, nn.Linear], self.query_key_value)
+        (query, key, value), bias = linear.weight.unflatten(0, (3, self.heads, -1)), linear.bias.view(3, self.heads, -1)
+        tokens = norm(x)
+        turned = torch.einsum("bhe,hed->bhd", torch.einsum("bd,hed->bhe", tokens[:, 0], query) + bias[0], key)
+        weights = (turned @ tokens.mT / key.shape[1] ** 0.5).masked_fill(~real[:, None], -torch.inf).softmax(2)
+        x = x[:, 0] + self.merge((torch.einsum("bhd,hed->bhe", weights @ tokens, value) + bias[2]).flatten(1))
         return x + self.feed_forward(x)
 
 
@@ -180,3 +191,8 @@ def label_losses(logits: Tensor, targets: Tensor, base_logits: Tensor) -> Tensor
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1e-6)
+
+
+def choice_loss(scores: Tensor, targets: Tensor, offsets: Tensor) -> Tensor:
+    """The cross-entropy of each client's targets, which are columns of `scores`."""
+    return -(scores + offsets).log_softmax(1).gather(1, targets).mean()

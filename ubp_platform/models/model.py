@@ -16,8 +16,8 @@ from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.files import read_json, write_json
 from ubp_platform.models.alignment import Alignment
 from ubp_platform.models.block import Block, Encoder
-from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.loading import choose_device
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.predictor import Predictor
 from ubp_platform.models.registry import all_blocks
 from ubp_platform.models.splits import Examples
@@ -97,7 +97,7 @@ class Model:
             if isinstance(block, Encoder):
                 block.load(folder_of(block.model_name))
         stack = Stack(blocks).load(folder_of("stack_model"))
-        predictor = Predictor.load(folder_of("predictor"), network_of(blocks))
+        predictor = Predictor.load(folder_of("predictor"), Networks.of(blocks.values()))
         return cls(settings, until, vocabulary, blocks, stack, predictor, alignment)
 
 
@@ -114,7 +114,7 @@ def fit(events: Warehouse, until: date, settings: Config) -> Model:
             block.fit(data, examples, Trainer(block.model_name, settings.seed, device))
     stack = Stack(blocks)
     stack.fit(data, examples, Trainer("stack_model", settings.seed, device))
-    return Model(settings, until, vocabulary, blocks, stack, Predictor.fit(data, until, network_of(blocks)))
+    return Model(settings, until, vocabulary, blocks, stack, Predictor.fit(data, until, Networks.of(blocks.values())))
 
 
 def describe(settings: Config, fitted_until: date, folder: Path) -> None:
@@ -127,12 +127,6 @@ def describe(settings: Config, fitted_until: date, folder: Path) -> None:
 def blocks_of(settings: Config, vocabulary: Vocabulary) -> dict[str, Block]:
     """The untrained blocks."""
     return all_blocks(settings, vocabulary.sql(settings))
-
-
-def network_of(blocks: dict[str, Block]) -> ContrastiveEncoder | None:
-    """The block that scores (client, label) pairs for the predictor. A model of format 1 has none."""
-    block = blocks[ContrastiveEncoder.name]
-    return block if isinstance(block, ContrastiveEncoder) else None
 
 
 def _snapshots(events: Warehouse, as_of: AsOf) -> pl.DataFrame:

@@ -1,73 +1,119 @@
 """Blocks that also have a vector for each product, and so can recommend."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from datetime import date
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 import torch
 
-from ubp_platform.config.models import Training
-from ubp_platform.errors import UbpError
+from ubp_platform.config.models import Ranking
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.purchases import Purchases
+from ubp_platform.features.purchases import sales_signals
 from ubp_platform.models.block import Encoder, budget
 from ubp_platform.models.loading import Load, choose_device, in_batches
-from ubp_platform.models.splits import Examples, validation_window
-from ubp_platform.models.training import Trainer
-
-
-@dataclass(frozen=True)
-class PurchaseExamples:
-    """The encoders' snapshots. The rows are those whose client had bought a product, and bought one in the horizon."""
-
-    snapshots: pl.DataFrame
-    purchases: Purchases
-    rows: np.ndarray
-    validation_rows: np.ndarray
-    latest_rows: np.ndarray  # the last of each training client's rows
-    seed: int
-
-    def generator(self, batch: np.ndarray) -> np.random.Generator:
-        """Fresh draws for every batch, and the same ones when training is repeated or resumed."""
-        return np.random.default_rng([self.seed, *batch])
-
-    def targets(self, batch: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Rows by `count` items bought in the horizon."""
-        bought = (self.purchases.future(row).items for row in batch)
-        return np.array([items[rng.integers(0, len(items), count)] for items in bought])
+from ubp_platform.models.purchase_examples import PurchaseExamples
+from ubp_platform.models.signal_weights import Signals, fit_weights
+from ubp_platform.models.splits import Examples
+from ubp_platform.models.training import Budget, Trainer
 
 
 class Ranker(Encoder):
-    """A product's score for a client is the dot product of their vectors."""
+    """It trains in the two stages of `walk_forward`. The stack reads the earlier weights, and ranking the later.
+
+    A product's score is a weighted sum of *signals*. The first is the dot product of its vector and the client's.
+    """
+
+    learns_repeats = True  # whether a product that the client has had is a target
+    weight_decay = 0.0
+    earlier: Any = None  # itself, as it was after the first stage
+
+    @property
+    @abstractmethod
+    def settings(self) -> Ranking:
+        """Those that it was trained with."""
+
+    @abstractmethod
+    def describe(self, data: Dataset, examples: PurchaseExamples) -> None:
+        """Fill in `spec`, so that `build` works."""
+
+    @abstractmethod
+    def loader(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> Load:
+        """Fit to these rows whatever is not fitted by gradients, and give what loads the arguments of `losses`."""
+
+    @abstractmethod
+    def client_vectors(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray: ...
 
     @abstractmethod
     def product_vectors(self, data: Dataset) -> np.ndarray:
         """A row for each item."""
 
-    def examples(self, data: Dataset, drawn: Examples, seed: int) -> PurchaseExamples:
-        """The training examples. How often their clients bought each product is kept with the model."""
-        snapshots = drawn.of("encoder")
-        both = validation_window(snapshots, data.config.time.horizon_days)
-        purchases = Purchases(data, snapshots)
-        rows, validation_rows = (
-            np.array([row for row in part if len(purchases.future(row).items) and len(purchases.past(row).items)], int)
-            for part in both
+    def begin(self, data: Dataset, examples: PurchaseExamples, trainer: Trainer) -> Any:
+        """Give the new network its starting weights. It returns the module that has the `losses`."""
+        return self.network
+
+    def budget(self, device: torch.device) -> Budget:
+        return budget(self.settings, device)
+
+    def optimizer(self, task: torch.nn.Module) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            task.parameters(), self.settings.learning_rate, weight_decay=self.weight_decay, fused=True
         )
-        if not len(rows) or not len(validation_rows):
-            raise UbpError(
-                f"{self.section} needs clients who bought products more than once, and this log has too few."
-            )
-        latest = rows[::-1][
-            np.unique(snapshots["client_id"].rank("dense").to_numpy()[rows[::-1]], return_index=True)[1]
-        ]
-        places = data.item_places["product"][np.concatenate([purchases.past_and_future(row).items for row in latest])]
-        self.tables = {
-            "counts": np.bincount(places[places >= 0], minlength=len(data.item_vectors.vocabularies["product"]))
-        }
-        return PurchaseExamples(snapshots, purchases, rows, validation_rows, latest, seed)
+
+    def finish(self, data: Dataset) -> None:
+        """After each stage."""
+
+    def fit(self, data: Dataset, drawn: Examples, trainer: Trainer) -> None:
+        examples = PurchaseExamples.of(data, drawn, trainer.seed, self.section, new_only=not self.learns_repeats)
+        stages, loaders = examples.stages, []
+        self.spec = {"settings": getattr(data.config, self.section).model_dump()}
+        self.spec["labels_until"] = [str(drawn.stack_start), str(drawn.until)]
+        self._count(data, examples, stages.first)
+        self.describe(data, examples)
+        self.network = trainer.create(self.build)
+        loaders.append(self.loader(data, examples, stages.first))
+        task = self.begin(data, examples, trainer)
+
+        def between() -> None:
+            self.finish(data)
+            self.tables["weights"] = fit_weights(data, drawn, self.signals, self.client_vectors)
+            self.earlier = self._copy()
+            self._count(data, examples, every := np.arange(len(examples.snapshots)))
+            loaders.append(self.loader(data, examples, every))
+
+        steps = self.budget(trainer.device)
+        stages.train(trainer, task, lambda: self.optimizer(task), lambda rows: loaders[-1](rows), steps, between)
+        self.finish(data)
+
+    def before(self, cutoff: date) -> Self:
+        return self.earlier if self.earlier and cutoff < date.fromisoformat(self.spec["labels_until"][1]) else self
+
+    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+        return (self.earlier or self).client_vectors(data, snapshots)
+
+    def signals(self, data: Dataset, cutoff: date) -> Signals:
+        products, sales = self.product_vectors(data), sales_signals(data, cutoff) if self.settings.popularity else []
+        return lambda snapshots, vectors: [vectors @ products.T, *sales]
+
+    def scorer(self, data: Dataset, cutoff: date, repeats: bool) -> Callable[[pl.DataFrame, np.ndarray], np.ndarray]:
+        """From snapshots at the cut-off, and their `client_vectors`, to their scores for every item."""
+        signals, weights = self.signals(data, cutoff), self.tables["weights"][int(repeats)]
+        return lambda *clients: np.asarray(sum(w * each for w, each in zip(weights, signals(*clients), strict=True)))
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        if self.earlier:
+            (folder / "earlier").mkdir()
+            Encoder.save(self.earlier, folder / "earlier")
+
+    def load(self, folder: Path) -> None:
+        super().load(folder)
+        self.earlier = earlier = copy.copy(self)
+        Encoder.load(earlier, folder / "earlier")
 
     def training_counts(self, data: Dataset) -> np.ndarray:
         """For each item; 0 for one that training never saw."""
@@ -83,10 +129,14 @@ class Ranker(Encoder):
         self.network.to(device)
         return in_batches(method, load, len(data.items), device)
 
+    def _copy(self) -> Self:
+        other = copy.copy(self)
+        other.network, other.tables = copy.deepcopy(self.network), dict(self.tables)
+        return other
 
-def fit_with_adam(
-    trainer: Trainer, network: Any, load: Load, rows: np.ndarray, validation_rows: np.ndarray, settings: Training
-) -> None:
-    weights = [weight for weight in network.parameters() if weight.requires_grad]
-    optimizer = torch.optim.Adam(weights, lr=settings.learning_rate, fused=True)
-    trainer.fit(network, optimizer, load, network.losses, rows, validation_rows, budget(settings, trainer.device))
+    def _count(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> None:
+        bought = np.concatenate([examples.purchases.past_and_future(row).items for row in examples.latest(rows)])
+        places = data.item_places["product"][bought]
+        self.tables["counts"] = np.bincount(
+            places[places >= 0], minlength=len(data.item_vectors.vocabularies["product"])
+        )

@@ -7,6 +7,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.backtest import backtest_task
 from ubp_platform.evaluation.intervals import interval
 from ubp_platform.models.model import Model
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.predictor import Predictor
 from ubp_platform.warehouse.engine import Warehouse
 
@@ -16,7 +17,7 @@ def backtest_built_in(model: Model, events: Warehouse, task: str) -> dict[str, A
     outcomes = backtest_task(model, events, task)
     if not (found := outcomes.scores()):
         raise UbpError(f"{task} cannot be scored: it has no label that some customers had and others did not.")
-    blind = replace(model, predictor=Predictor.fit(model.dataset(events), model.fitted_until, None))
+    blind = replace(model, predictor=Predictor.fit(model.dataset(events), model.fitted_until, Networks()))
     ours, without = outcomes.matrix(outcomes.predicted), outcomes.matrix(backtest_task(blind, events, task).predicted)
     aurocs = {
         "profile": found["auroc"],

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.purchases import purchase_counts
 from ubp_platform.models.model import Predicts
-from ubp_platform.serving.ranking import purchases
 
 ATTRIBUTES = {"propensity_sku": "product", "propensity_category": "category", "propensity_price": "price"}
 TOP_LABELS, TOP_FEATURES, RECENT_EVENTS = 3, 6, 10
@@ -30,7 +30,7 @@ def explain(
     predictions: dict[str, pl.DataFrame],
     reasons: pl.DataFrame,
 ) -> Explanation:
-    counts = purchases(data, snapshot["client_index"].to_numpy(), snapshot["cutoff"][0], float("inf"))
+    counts = purchase_counts(data, snapshot["client_index"].to_numpy(), snapshot["cutoff"][0], float("inf"))
     bought = data.items[counts.indices].with_columns(times_bought=counts.data.astype(int))
 
     def likeliest(task: str, rows: pl.DataFrame) -> pl.DataFrame:

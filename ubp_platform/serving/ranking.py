@@ -6,35 +6,15 @@ from functools import lru_cache
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.history import seconds_of
+from ubp_platform.features.purchases import purchase_counts
 from ubp_platform.models.ranker import Ranker
-from ubp_platform.timeline import window_end
 
 EMBEDDED_AT_ONCE = 25_000
 CELLS_PER_CHUNK = 8_000_000
 
 Scorer = Callable[[np.ndarray], np.ndarray]  # from clients to their scores for every item
-
-
-def purchases(
-    data: Dataset, clients: np.ndarray, cutoff: date, half_life_days: float, kind: str = "purchase"
-) -> sparse.csr_array:
-    """Clients by items, decayed."""
-    counts = data.history.decayed_counts(
-        clients, seconds_of(pl.Series([cutoff]))[0], half_life_days, len(data.items), kind
-    )
-    counts.sum_duplicates()
-    counts.eliminate_zeros()
-    return counts
-
-
-def bought_next(data: Dataset, clients: np.ndarray, cutoff: date, horizon_days: int) -> sparse.csr_array:
-    """Clients by items: 1 for a product bought in the horizon from the cut-off."""
-    before, after = (purchases(data, clients, day, np.inf) for day in (cutoff, window_end(cutoff, horizon_days)))
-    return sparse.csr_array((after - before).sign().multiply(data.is_product))
 
 
 def chunks(clients: np.ndarray, items: int) -> Iterator[np.ndarray]:
@@ -48,18 +28,19 @@ def top_columns(scores: np.ndarray, count: int) -> np.ndarray:
     return np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1, kind="stable"), 1)
 
 
-def block_scorer(data: Dataset, block: Ranker, snapshots: pl.DataFrame) -> Scorer:
+def block_scorer(data: Dataset, block: Ranker, snapshots: pl.DataFrame, repeats: bool) -> Scorer:
     """Clients are embedded a part at a time, so ask for them in order."""
     snapshots = snapshots.sort("client_index")
-    known, products = snapshots["client_index"].to_numpy(), block.product_vectors(data)
+    known, scores = snapshots["client_index"].to_numpy(), block.scorer(data, snapshots["cutoff"][0], repeats)
 
     @lru_cache(1)
     def vectors(part: int) -> np.ndarray:
-        return block.embed(data, snapshots.slice(part * EMBEDDED_AT_ONCE, EMBEDDED_AT_ONCE))
+        return block.client_vectors(data, snapshots.slice(part * EMBEDDED_AT_ONCE, EMBEDDED_AT_ONCE))
 
     def score(chunk: np.ndarray) -> np.ndarray:
-        places = zip(*np.divmod(np.searchsorted(known, chunk), EMBEDDED_AT_ONCE), strict=True)
-        return np.asarray(np.stack([vectors(part)[row] for part, row in places]) @ products.T)
+        rows = np.searchsorted(known, chunk)
+        places = zip(*np.divmod(rows, EMBEDDED_AT_ONCE), strict=True)
+        return scores(snapshots[rows], np.stack([vectors(part)[row] for part, row in places]))
 
     return score
 
@@ -70,7 +51,7 @@ def top_products(
     """`client_index`, `rank`, `item_index` and `score`. Ties fall without regard to what is then bought."""
     parts = []
     for chunk in chunks(np.sort(clients), len(allowed)):
-        barred = ~allowed if repeats else ~allowed | (purchases(data, chunk, cutoff, np.inf) > 0).toarray()
+        barred = ~allowed if repeats else ~allowed | (purchase_counts(data, chunk, cutoff, np.inf) > 0).toarray()
         scores = np.where(barred, -np.inf, scorer(chunk))
         items = top_columns(scores, k)
         rows, ranks = np.indices(items.shape).reshape(2, -1)

@@ -9,19 +9,19 @@ from scipy import sparse
 
 from ubp_platform.evaluation.metrics import ranking_scores
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.purchases import bought_next, known_buyers, popularity, purchase_counts
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.ranker import Ranker
-from ubp_platform.serving.ranking import Scorer, as_lists, block_scorer, bought_next, purchases, top_products
+from ubp_platform.serving.ranking import Scorer, as_lists, block_scorer, top_products
 from ubp_platform.serving.recommender import Recommender, Shelf
 
 K = 10
-MAX_KNOWN_CLIENTS, MAX_SCORED_CLIENTS = 100_000, 5_000
+MAX_SCORED_CLIENTS = 5_000
 
 
 def next_buyers(data: Dataset, cutoff: date, horizon_days: int) -> tuple[np.ndarray, pl.DataFrame]:
     """A sorted sample of those who had bought by the cut-off; and snapshots of some who bought again in the horizon."""
-    known = data.clients.filter(pl.col("first_purchase_at") < cutoff)
-    known = known.gather_every(len(known) // MAX_KNOWN_CLIENTS + 1).sort("client_index")
+    known = known_buyers(data, cutoff)
     buyers = known.filter(bought_next(data, known["client_index"].to_numpy(), cutoff, horizon_days).sum(1) > 0)
     return known["client_index"].to_numpy(), data.snapshots_at(
         buyers.gather_every(len(buyers) // MAX_SCORED_CLIENTS + 1), cutoff
@@ -32,21 +32,24 @@ def score_recommender(data: Dataset, blocks: dict[str, Ranker], cutoff: date, ho
     """Fit before the cut-off, and score from it. For `new` products, what a client had bought is left out."""
     shop, (known, snapshots) = Shop(data, cutoff), next_buyers(data, cutoff, horizon_days)
     recommender, shelf = Recommender.fit(shop, horizon_days), Shelf(shop, shop.today, horizon_days)
-    clients, popularity = snapshots["client_index"].to_numpy(), purchases(data, known, cutoff, 7).log1p().sum(0)
-    had, bought = purchases(data, clients, cutoff, np.inf).sign(), bought_next(data, clients, cutoff, horizon_days)
-    tie_break, allowed = popularity / (popularity.max() + 1), np.isin(np.arange(len(popularity)), shelf.items)
+    clients, sales = snapshots["client_index"].to_numpy(), popularity(data, cutoff)
+    had, bought = (
+        purchase_counts(data, clients, cutoff, np.inf).sign(),
+        bought_next(data, clients, cutoff, horizon_days),
+    )
+    tie_break, allowed = sales / (sales.max() + 1), np.isin(np.arange(len(sales)), shelf.items)
     scorers: dict[str, Scorer] = {
-        "popularity": lambda chunk: np.broadcast_to(popularity, (len(chunk), len(tie_break))),
-        "own_most_bought": lambda chunk: purchases(data, chunk, cutoff, np.inf).toarray() + tie_break,
+        "popularity": lambda chunk: np.broadcast_to(sales, (len(chunk), len(tie_break))),
+        "own_most_bought": lambda chunk: purchase_counts(data, chunk, cutoff, np.inf).toarray() + tie_break,
     }
     if find_spec("implicit"):
-        client_factors, item_factors = fit_als(purchases(data, known, cutoff, 112), data.config.seed)
+        client_factors, item_factors = fit_als(purchase_counts(data, known, cutoff, 112), data.config.seed)
         scorers["als"] = lambda chunk: client_factors[np.searchsorted(known, chunk)] @ item_factors.T
-    scorers |= {name: block_scorer(data, block, snapshots) for name, block in blocks.items()}
 
     rows = []
     for products, repeats, targets in (("all", True, bought), ("new", False, bought - bought.multiply(had))):
         ranked = {"ubp": recommender.recommend(shop, shelf, snapshots, repeats, K)}
+        scorers |= {name: block_scorer(data, block, snapshots, repeats) for name, block in blocks.items()}
         for name, scorer in scorers.items():
             ranked[name] = top_products(data, scorer, clients, cutoff, allowed, repeats, K)
         for name, top in ranked.items():

@@ -19,6 +19,7 @@ from ubp_platform.models.model import Model
 from ubp_platform.models.names import EXTRA_METHODS
 from ubp_platform.models.predictor.forecast import Forecast
 from ubp_platform.models.predictor.learner import Learner
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.predictor import Predictor
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.ranker import Ranker
@@ -51,6 +52,10 @@ class Server:
     def shop(self) -> Shop:
         return Shop(self.data, self.as_of)
 
+    @cached_property
+    def networks(self) -> Networks:
+        return Networks.of(self.model.blocks.values())
+
     def snapshots(self, client_ids: pl.Series) -> pl.DataFrame:
         clients = self.data.warehouse.read("clients").select("client_id", "client_index")
         if clients["client_id"].dtype != client_ids.dtype or not client_ids.is_in(clients["client_id"].implode()).all():
@@ -69,8 +74,8 @@ class Server:
         """A model of format 1 has no trees of its own, so it gets some."""
         if isinstance(self.model.predictor, Predictor):
             return self.model.predictor.at(self.data, self.as_of)
-        folder = self.kept("_predictor", [], lambda folder: Predictor.fit(self.data, self.as_of, None).save(folder))
-        return Predictor.load(folder, None).at(self.data, self.as_of)
+        folder = self.kept("_predictor", [], lambda out: Predictor.fit(self.data, self.as_of, self.networks).save(out))
+        return Predictor.load(folder, self.networks).at(self.data, self.as_of)
 
     def head(self, name: str, task: OwnTask, compare_vectors: bool = False) -> Head:
         """A declared task reads no vector, so to compare it with one that does is extra work, and is kept apart."""
@@ -121,7 +126,7 @@ class Server:
             shelf = Shelf(self.shop, self.shop.today, recommender.horizon_days, allowed)
             ranked = recommender.recommend(self.shop, shelf, snapshots, repeats, k)
         elif block := _rankers(self.model).get(model):
-            scorer = block_scorer(self.data, block, snapshots)
+            scorer = block_scorer(self.data, block, snapshots, repeats)
             ranked = top_products(self.data, scorer, clients, self.as_of, allowed, repeats, k)
         else:
             raise UbpError(

@@ -11,14 +11,15 @@ from ubp_platform.config.models import Buhs
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases
 from ubp_platform.models.buhs.network import BuhsNetwork
+from ubp_platform.models.loading import Load
 from ubp_platform.models.named import activity_vectors
-from ubp_platform.models.ranker import Ranker, fit_with_adam
-from ubp_platform.models.splits import Examples
+from ubp_platform.models.purchase_examples import ChoiceSampler, PurchaseExamples
+from ubp_platform.models.ranker import Ranker
 from ubp_platform.models.tokens import learned_ids
 from ubp_platform.models.training import Trainer
 
 MAX_HISTORY = 200
-UNIFORM_NEGATIVES = 256
+TARGETS, UNIFORM_NEGATIVES = 8, 256
 
 
 def biased_sample(counts: np.ndarray, temperature: float, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -30,40 +31,58 @@ def biased_sample(counts: np.ndarray, temperature: float, size: int, rng: np.ran
     return np.sort(np.argpartition(-logits - rng.gumbel(size=len(counts)), size - 1)[:size])
 
 
+def usual_temperature(counts: np.ndarray) -> float:
+    """The softmax of 1 / count is all but uniform unless it is scaled. With this, a quarter of all purchases are of
+    products that are at least e times as likely to be drawn as a best seller."""
+    return 1 / float(np.quantile(counts, 0.25, weights=counts, method="inverted_cdf"))
+
+
 class BuhsEncoder(Ranker):
     name, model_name, section = "buhs_embedding", "buhs_model", "buhs"
+    learns_repeats = False  # so a target is never in the sample
+    weight_decay = 0.3
     network: BuhsNetwork
+
+    @property
+    def settings(self) -> Buhs:
+        return Buhs(**self.spec["settings"])
 
     def build(self) -> BuhsNetwork:
         return BuhsNetwork(**self.spec["shape"])
 
-    def fit(self, data: Dataset, drawn: Examples, trainer: Trainer) -> None:
-        settings, examples = data.config.buhs, self.examples(data, drawn, trainer.seed)
-        self.spec = {"settings": settings.model_dump(), "seed": trainer.seed}
-        reader, features = _Reader(self, data), activity_vectors(data, examples.snapshots)
-        self.spec["shape"] = {
-            "ids": reader.id_count,
+    def describe(self, data: Dataset, examples: PurchaseExamples) -> None:
+        settings, self.spec["seed"] = data.config.buhs, examples.seed
+        self.spec["shape"] = settings.model_dump(include={"width", "pooling"}) | {
+            "ids": learned_ids(data, settings.max_learned_ids)[1],
             "content_width": data.item_content.shape[1],
-            "features": features.shape[1],
+            "features": activity_vectors(data, examples.snapshots.head(1)).shape[1],
         }
-        self.spec["shape"] |= settings.model_dump(include={"width", "pooling"})
-        self.network = trainer.create(self.build)
-        self.network.standardise.fit(torch.from_numpy(features[examples.rows]))
-        seen = np.flatnonzero(reader.counts)
+
+    def begin(self, data: Dataset, examples: PurchaseExamples, trainer: Trainer) -> BuhsNetwork:
+        self.network.standardise.fit(
+            torch.from_numpy(activity_vectors(data, examples.snapshots[examples.stages.first]))
+        )
+        return self.network
+
+    def loader(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> Load:
+        reader, features = _Reader(self, data), activity_vectors(data, examples.snapshots)
+        sampler = ChoiceSampler(data, examples, rows, reader.settings.popularity)
 
         def load(batch: np.ndarray) -> tuple[Any, ...]:
             rng = examples.generator(batch)
-            targets = examples.targets(batch, 1, rng)[:, 0]
-            histories = (examples.purchases.past(row).latest(MAX_HISTORY) for row in batch)
-            samples = [
-                reader.sample(items[items != target], rng) for items, target in zip(histories, targets, strict=True)
-            ]
-            items = np.r_[targets, rng.choice(seen, UNIFORM_NEGATIVES)]
-            return items, reader.products(items), *reader.clients(features[batch], samples)
+            items, *choice = sampler.draw(batch, TARGETS, UNIFORM_NEGATIVES, rng)
+            histories = [examples.purchases.past(row).latest(MAX_HISTORY) for row in batch]
+            held = np.array([rng.choice(history) for history in histories])
+            rests = [history[history != out] for history, out in zip(histories, held, strict=True)]
+            whole, rest = (
+                reader.clients(features[batch], [reader.sample(each, rng) for each in part])
+                for part in (histories, rests)
+            )
+            return whole, reader.products(items), *choice, rest, reader.products(held)
 
-        fit_with_adam(trainer, self.network, load, examples.rows, examples.validation_rows, settings)
+        return load
 
-    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+    def client_vectors(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         reader, features, purchases = _Reader(self, data), activity_vectors(data, snapshots), Purchases(data, snapshots)
 
         def sample(row: int) -> np.ndarray:
@@ -81,16 +100,17 @@ class BuhsEncoder(Ranker):
 
 class _Reader:
     def __init__(self, encoder: BuhsEncoder, data: Dataset) -> None:
-        self.settings = Buhs(**encoder.spec["settings"])
+        self.settings = encoder.settings
         self.counts, self.content = encoder.training_counts(data), data.item_content
-        self.ids, self.id_count = learned_ids(data, self.settings.max_learned_ids)
+        self.ids = learned_ids(data, self.settings.max_learned_ids)[0]
         self.ids[self.counts == 0, 0] = -1  # its own vector was never trained
+        self.temperature = self.settings.temperature or usual_temperature(encoder.tables["counts"])
 
     def sample(self, newest_first: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         settings, history = self.settings, newest_first[::-1]
         if not len(history):
             return np.zeros(settings.sample_size, int)
-        temperature = settings.temperature if settings.sampling == "biased" else np.inf
+        temperature = self.temperature if settings.sampling == "biased" else np.inf
         return history[biased_sample(self.counts[history], temperature, settings.sample_size, rng)]
 
     def products(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,9 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ubp_platform.models.layers import ProductEmbedding, Standardise, perceptron, weighted_mean
+from ubp_platform.models.layers import ProductEmbedding, Standardise, choice_loss, perceptron, weighted_mean
+
+TEMPERATURE = 0.2
+PAST_LOSS_WEIGHT = 3
 
 Products = tuple[Tensor, Tensor]  # learned ids, and content
+Client = tuple[Tensor, Products, Tensor]  # features, a sample of the history, and whether there is one
 
 
 class BuhsNetwork(nn.Module):
@@ -22,7 +26,7 @@ class BuhsNetwork(nn.Module):
     def forward(self, features: Tensor, sample: Products, has_history: Tensor) -> Tensor:
         client = self.features(self.standardise(features))
         pooled = self.pooled(client, self.embedding(*sample)) * has_history[:, None]
-        return self.client_tower(torch.cat([client, pooled], 1))
+        return F.normalize(pooled + self.client_tower(torch.cat([client, pooled], 1)))
 
     def pooled(self, client: Tensor, sample: Tensor) -> Tensor:
         """`sample` is B x N x width, oldest first."""
@@ -33,14 +37,17 @@ class BuhsNetwork(nn.Module):
         return sample.mean(1)
 
     def product_vectors(self, products: Products) -> Tensor:
-        return self.product_tower(self.embedding(*products))
+        vectors = self.embedding(*products)
+        return F.normalize(vectors + self.product_tower(vectors))
 
-    def losses(self, items: Tensor, products: Products, *client: Tensor) -> dict[str, Tensor]:
-        """The first B `items` are the clients' targets, and so each other's negatives. The rest are uniform draws."""
-        scores = self(*client) @ self.product_vectors(products).T
-        count = len(scores)
-        hinge, is_other = F.relu(1 - scores.diagonal()[:, None] + scores), items[:count, None] != items
-        return {
-            "in_batch": weighted_mean(hinge[:, :count], is_other[:, :count]),
-            "uniform": weighted_mean(hinge[:, count:], is_other[:, count:]),
-        }
+    def losses(
+        self, client: Client, choices: Products, targets: Tensor, offsets: Tensor, rest: Client, held_out: Products
+    ) -> dict[str, Tensor]:
+        """`rest` is each client without one `held_out` product. The other clients' are its negatives, and since they
+        are drawn by popularity, the network learns what popularity does not tell."""
+        scores = self(*client) @ self.product_vectors(choices).T / TEMPERATURE
+        losses = {"future": choice_loss(scores, targets, offsets)}
+        if self.training:  # a validation row's past has been trained on
+            chances = (self(*rest) @ self.product_vectors(held_out).T / TEMPERATURE).log_softmax(1).diagonal()
+            losses["past"] = -PAST_LOSS_WEIGHT * weighted_mean(chances, rest[2])
+        return losses

@@ -1,104 +1,139 @@
 """JEPA4Rec, for new products: it knows a product by its text alone."""
 
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import torch
+from schedulefree import RAdamScheduleFree
 
 from ubp_platform.config.models import Jepa4Rec
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases, padded
-from ubp_platform.models.jepa4rec import pretrained
-from ubp_platform.models.jepa4rec.network import FineTuning, Pretraining, SmallBody, TextEncoder
-from ubp_platform.models.jepa4rec.sentences import HASHED_TOKENS, Sentences, hashed_tokens
-from ubp_platform.models.ranker import Ranker, fit_with_adam
-from ubp_platform.models.splits import Examples
-from ubp_platform.models.training import Trainer
+from ubp_platform.models.jepa4rec.meanings import Meanings
+from ubp_platform.models.jepa4rec.network import Body, FineTuning, Pretraining, Text, TextEncoder
+from ubp_platform.models.jepa4rec.sentences import HASHED_TOKENS, Sentences
+from ubp_platform.models.loading import Load, choose_device, in_batches
+from ubp_platform.models.purchase_examples import ChoiceSampler, PurchaseExamples
+from ubp_platform.models.ranker import Ranker
+from ubp_platform.models.training import Budget, Trainer
 
-TARGETS = 8
-
-Pairs = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # from rows to their histories, and some next items
+TARGETS, UNIFORM_NEGATIVES = 8, 128
 
 
 class Jepa4RecEncoder(Ranker):
     name, model_name, section = "jepa4rec_embedding", "jepa4rec_model", "jepa4rec"
     network: TextEncoder
+    meanings: Meanings | None = None
+    _latest: tuple[Dataset, Sentences] | None = None
 
     @property
     def settings(self) -> Jepa4Rec:
         return Jepa4Rec(**self.spec["settings"])
 
     def build(self) -> TextEncoder:
-        settings, described = self.settings, self.spec["pretrained"]
-        small = (HASHED_TOKENS, settings.max_product_tokens, settings.width, settings.layers)
-        body: Any = pretrained.PretrainedBody(described) if described else SmallBody(*small)
-        return TextEncoder(body, settings.products)
+        settings = self.settings
+        body = Body(HASHED_TOKENS, settings.max_product_tokens, settings.width, settings.layers)
+        return TextEncoder(body, settings.products, self.spec.get("meaning_width", 0))
 
-    def fit(self, data: Dataset, drawn: Examples, trainer: Trainer) -> None:
+    def describe(self, data: Dataset, examples: PurchaseExamples) -> None:
         if not any(data.items.filter(data.is_product).select("text", "category").count().row(0)):
             raise UbpError("jepa4rec knows products by their names and categories, and this log has neither.")
-        examples, settings = self.examples(data, drawn, trainer.seed), data.config.jepa4rec
+        self.download()
 
-        def pairs(batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            histories = padded([examples.purchases.past(row).latest(settings.products) for row in batch])
-            return histories, examples.targets(batch, TARGETS, examples.generator(batch))
+    def download(self) -> None:
+        if name := self.settings.model:
+            self.meanings = Meanings.download(name)
+            self.spec["meaning_width"] = self.meanings.width
 
-        bought = np.concatenate(
-            [examples.purchases.future(row).items for row in np.r_[examples.rows, examples.validation_rows]]
-        )
-        self.learn(settings, data.items, trainer, pairs, np.unique(bought), examples.rows, examples.validation_rows)
+    def begin(self, data: Dataset, examples: PurchaseExamples, trainer: Trainer) -> FineTuning | Pretraining:
+        if not self.settings.fine_tune:  # so both stages pre-train
+            return self._pretraining(trainer)
+        self.pretrain(trainer, self._pairs(data, examples), examples.stages.first, examples.stages.validation)
+        return FineTuning(self.network)
 
-    def learn(
-        self,
-        settings: Jepa4Rec,
-        items: pl.DataFrame,
-        trainer: Trainer,
-        pairs: Pairs,
-        catalogue: np.ndarray,
-        rows: np.ndarray,
-        validation_rows: np.ndarray,
-    ) -> None:
-        """Pre-train, then fine-tune. `catalogue` is the sorted items that `pairs` can give as next."""
-        described, weights = pretrained.download(settings.model) if settings.model else (None, None)
-        self.spec = {"settings": settings.model_dump(), "pretrained": described}
-        self.network, sentences = trainer.create(self.build), self.sentences(items)
-        if weights:
-            self.network.get_submodule("body.model").load_state_dict(weights)
-
-        def load_texts(batch: np.ndarray) -> tuple[np.ndarray, ...]:
-            histories, following = pairs(batch)
-            return sentences.of(histories), sentences.of(following[:, :1])
-
-        def load_targets(batch: np.ndarray) -> tuple[np.ndarray, ...]:
-            histories, following = pairs(batch)
-            return sentences.of(histories), sentence_of[np.searchsorted(catalogue, following)]
-
-        if steps := settings.pretraining_steps:
-            stage = trainer.apart("pretraining") if settings.fine_tune else trainer
-            task = trainer.create(lambda: Pretraining(self.network, steps, settings.mapping_loss))
-            fit_with_adam(
-                stage, task, load_texts, rows, validation_rows, settings.model_copy(update={"max_steps": steps})
+    def pretrain(self, trainer: Trainer, pairs: Load, rows: np.ndarray, validation_rows: np.ndarray) -> None:
+        """`pairs` loads each row's history, and a product that followed it."""
+        if self.settings.pretraining_steps:
+            task, steps = self._pretraining(trainer), self._pretraining_budget(trainer.device)
+            trainer.apart("pretraining").fit(
+                task, self.optimizer(task), pairs, task.losses, rows, validation_rows, steps
             )
-        if settings.fine_tune:
-            texts, sentence_of = np.unique(sentences.of(catalogue[:, None]), axis=0, return_inverse=True)
-            tuning = trainer.create(lambda: FineTuning(self.network, torch.from_numpy(texts)))
-            fit_with_adam(trainer, tuning, load_targets, rows, validation_rows, settings)
 
-    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        purchases, sentences, count = Purchases(data, snapshots), self.sentences(data.items), self.settings.products
+    def optimizer(self, task: torch.nn.Module) -> torch.optim.Optimizer:
+        weights = [weight for weight in task.parameters() if weight.requires_grad]
+        return RAdamScheduleFree(weights, self.settings.learning_rate, betas=(0.9, 0.98))
 
-        def load(rows: np.ndarray) -> tuple[np.ndarray]:
-            return (sentences.of(padded([purchases.past(row).latest(count) for row in rows])),)
+    def budget(self, device: torch.device) -> Budget:
+        return super().budget(device) if self.settings.fine_tune else self._pretraining_budget(device)
 
-        return self.apply(data, load, len(snapshots), size=128)
+    def loader(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> Load:
+        if not self.settings.fine_tune:
+            return self._pairs(data, examples)
+        sentences, sampler = (
+            self._catalogue(data),
+            ChoiceSampler(data, examples, rows, self.settings.popularity),
+        )
+
+        def load(batch: np.ndarray) -> tuple[Text | np.ndarray, ...]:
+            items, *choice = sampler.draw(batch, TARGETS, UNIFORM_NEGATIVES, examples.generator(batch))
+            return sentences.of(self._histories(examples.purchases, batch)), sentences.of(items[:, None]), *choice
+
+        return load
+
+    def client_vectors(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+        purchases, sentences = Purchases(data, snapshots), self._catalogue(data)
+        return self.apply(data, lambda rows: (sentences.of(self._histories(purchases, rows)),), len(snapshots))
 
     def product_vectors(self, data: Dataset) -> np.ndarray:
-        sentences = self.sentences(data.items)
-        return self.for_every_item(data, self.network, lambda items: (sentences.of(items[:, None]),))
+        return self.described(_products(data), choose_device(data.config.compute.device))
+
+    def described(self, items: pl.DataFrame, device: torch.device) -> np.ndarray:
+        """The vectors of any products, sold or not, from their `text`, `category` and `price`. Row 0 is no product."""
+        sentences = self.sentences(items)
+        return in_batches(self.network.to(device), lambda rows: (sentences.of(rows[:, None]),), len(items), device)
 
     def sentences(self, items: pl.DataFrame) -> Sentences:
-        tokenize = pretrained.tokenizer_of(self.spec["pretrained"]) if self.spec["pretrained"] else hashed_tokens
-        return Sentences(items, tokenize, self.settings.max_product_tokens)
+        return Sentences(items, self.settings.max_product_tokens, self.meanings.of(items) if self.meanings else None)
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        if self.meanings:
+            self.meanings.save(folder)
+
+    def load(self, folder: Path) -> None:
+        self.meanings = Meanings.load(folder) if (folder / "meanings.parquet").exists() else None
+        super().load(folder)
+
+    def _catalogue(self, data: Dataset) -> Sentences:
+        """It is kept for the next call, which is often for the next shard."""
+        if not self._latest or self._latest[0] is not data:
+            self._latest = data, self.sentences(_products(data))
+        return self._latest[1]
+
+    def _histories(self, purchases: Purchases, rows: np.ndarray) -> np.ndarray:
+        count = self.settings.products
+        return padded([purchases.past(row).latest(count) for row in rows])
+
+    def _pairs(self, data: Dataset, examples: PurchaseExamples) -> Load:
+        sentences = self._catalogue(data)
+
+        def load(batch: np.ndarray) -> tuple[Text, Text]:
+            following = examples.draw_targets(batch, 1, examples.generator(batch))
+            return sentences.of(self._histories(examples.purchases, batch)), sentences.of(following)
+
+        return load
+
+    def _pretraining(self, trainer: Trainer) -> Pretraining:
+        settings = self.settings
+        return trainer.create(lambda: Pretraining(self.network, settings.pretraining_steps, settings.mapping_loss))
+
+    def _pretraining_budget(self, device: torch.device) -> Budget:
+        return replace(super().budget(device), max_steps=self.settings.pretraining_steps)
+
+
+def _products(data: Dataset) -> pl.DataFrame:
+    """A search is an item too, but its text is a customer's own, and must not be kept with the model."""
+    return data.items.with_columns(text=pl.when(pl.Series(data.is_product)).then("text"))

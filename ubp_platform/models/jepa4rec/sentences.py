@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Callable
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
+import torch
 
-from ubp_platform.features.purchases import padded
 from ubp_platform.features.text import tokens
+from ubp_platform.models.jepa4rec.network import Text
 
 HASHED_TOKENS = 8_192
 NAME, VALUE = 1, 2  # the kinds of token; padding is 0
@@ -20,21 +20,30 @@ def hashed_tokens(text: str) -> list[int]:
 
 
 class Sentences:
-    def __init__(self, items: pl.DataFrame, tokenize: Callable[[str], list[int]], max_tokens: int) -> None:
+    """An item's sentence is written when it is first asked for."""
+
+    def __init__(
+        self,
+        items: pl.DataFrame,
+        max_tokens: int,
+        meanings: np.ndarray | None = None,
+        tokenize: Callable[[str], list[int]] = hashed_tokens,
+    ) -> None:
         self.attributes = items.select("text", "category", "price").cast(pl.String).to_numpy()
-        self.tokenize, self.max_tokens = tokenize, max_tokens
-        self._sentence = lru_cache(100_000)(self._written)
+        self.meanings = np.zeros((len(items), 0), np.float16) if meanings is None else meanings
+        self.tokens, self.tokenize = np.zeros((len(items), max_tokens, 2), np.int32), tokenize
 
-    def of(self, items: np.ndarray) -> np.ndarray:
-        """The shape of `items`, by tokens, by the token's id and kind. Item 0 has no token."""
-        distinct, place = np.unique(items, return_inverse=True)
-        sentences = padded([self._sentence(values) for values in map(tuple, self.attributes[distinct])])
-        return (sentences * (distinct > 0)[:, None, None])[place]
+    def of(self, items: np.ndarray) -> Text:
+        """`items` is clients by products. Item 0 has no token."""
+        for item in np.unique(items[(items > 0) & (self.tokens[items, 0, 1] == 0)]):
+            sentence = self._written(self.attributes[item])[: self.tokens.shape[1]]
+            self.tokens[item, : len(sentence)] = sentence
+        return Text(torch.from_numpy(self.tokens[items]).long(), torch.from_numpy(self.meanings[items]))
 
-    def _written(self, values: tuple[str | None, ...]) -> np.ndarray:
+    def _written(self, values: np.ndarray) -> list[tuple[int, int]]:
         sentence = []
         for name, value in zip(("title", "category", "price"), values, strict=True):
             if value or name == "title":  # so that a product of which nothing is known still leaves a trace
                 sentence += [(token, NAME) for token in self.tokenize(name)]
                 sentence += [(token, VALUE) for token in self.tokenize(value or "")]
-        return np.array(sentence[: self.max_tokens])
+        return sentence

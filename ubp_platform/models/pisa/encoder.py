@@ -1,25 +1,29 @@
 """PISA, for repeat purchases."""
 
+from datetime import date
 from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
 from scipy import sparse
+from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from ubp_platform.config.models import Pisa
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import indicator, principal_axes
-from ubp_platform.features.purchases import Bought, Purchases, padded
+from ubp_platform.features.purchases import Bought, Purchases, padded, repeat_rates
+from ubp_platform.models.loading import Load
 from ubp_platform.models.pisa import memory
-from ubp_platform.models.pisa.network import PisaNetwork
-from ubp_platform.models.ranker import PurchaseExamples, Ranker, fit_with_adam
-from ubp_platform.models.splits import Examples
+from ubp_platform.models.pisa.network import UNKNOWN, PisaNetwork
+from ubp_platform.models.purchase_examples import PurchaseExamples
+from ubp_platform.models.ranker import Ranker
+from ubp_platform.models.signal_weights import Signals
 from ubp_platform.models.training import Trainer
 
 COMPONENTS = ("base_level", "spreading", "matching")
-UNKNOWN = 1  # the id of all rare and new products; 0 is padding
+FAINT_LEVEL = 0.2  # the base level of one purchase, 25 days ago
 MAX_COUNTED_SESSION = 64
 
 
@@ -35,24 +39,27 @@ class PisaEncoder(Ranker):
         counted = [name in self.settings.components for name in COMPONENTS]
         return PisaNetwork(self.spec["products"], self.settings.width, self.settings.sessions + 1, counted)
 
-    def fit(self, data: Dataset, drawn: Examples, trainer: Trainer) -> None:
-        settings, examples = data.config.pisa, self.examples(data, drawn, trainer.seed)
-        size = min(len(self.tables["counts"]), settings.max_learned_ids) + 2
-        self.spec = {"settings": settings.model_dump(), "products": size}
-        ids = self._ids(data)
-        by_session, by_client = _held(examples, ids, size)
+    def describe(self, data: Dataset, examples: PurchaseExamples) -> None:
+        self.spec["products"] = min(len(self.tables["counts"]), self.settings.max_learned_ids) + 2
+
+    @torch.no_grad()
+    def begin(self, data: Dataset, examples: PurchaseExamples, trainer: Trainer) -> PisaNetwork:
+        by_client = _held(examples, examples.stages.first, self._ids(data), self.spec["products"])[1]
+        factors = normalize(principal_axes(normalize(by_client.log1p()), self.settings.width, trainer.seed))
+        # Half of each vector is random, or a product could not be told from those that sell beside it.
+        vectors = normalize(factors + normalize(self.network.products.weight.numpy(force=True)))
+        vectors[UNKNOWN] = 1e-3
+        self.network.products.weight.copy_(torch.from_numpy(vectors))
+        return self.network
+
+    def loader(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> Load:
+        settings, ids = self.settings, self._ids(data)
+        by_session = _held(examples, rows, ids, self.spec["products"])[0]
         associated = memory.associations(by_session)
         self.tables |= {"strengths": associated.data, "partners": associated.indices, "starts": associated.indptr}
-        self.network = network = trainer.create(self.build)
-        with torch.no_grad():
-            factors = normalize(principal_axes(normalize(by_client.log1p()), settings.width, trainer.seed))
-            # Half of each vector is random, or a product could not be told from those that sell beside it.
-            vectors = normalize(factors + normalize(network.products.weight.numpy(force=True)))
-            vectors[UNKNOWN] = 1e-3
-            network.products.weight.copy_(torch.from_numpy(vectors))
-            counts = torch.from_numpy(by_session.sum(0))
-            network.negative_weights.copy_(counts.sqrt() if settings.negatives == "popular" else counts.sign())
-        is_held = np.isin(np.arange(len(examples.snapshots)), examples.validation_rows)
+        counts = torch.from_numpy(by_session.sum(0))
+        self.network.negative_weights.copy_(counts.sqrt() if settings.negatives == "popular" else counts.sign())
+        is_held = ~np.isin(np.arange(len(examples.snapshots)), rows)
 
         def load(batch: np.ndarray) -> tuple[Any, ...]:
             bought = [examples.purchases.past_and_future(row) for row in batch]
@@ -60,9 +67,42 @@ class PisaEncoder(Ranker):
             # In the validation window, only the sessions that training has not seen count.
             return seconds >= np.where(is_held[batch], examples.purchases.cutoff[batch], 1)[:, None], *inputs
 
-        fit_with_adam(trainer, network, load, examples.rows, examples.validation_rows, settings)
+        return load
 
-    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+    def finish(self, data: Dataset) -> None:
+        """A product with no vector of its own gets the one that its content predicts."""
+        ids, content = self._ids(data), _content(data)
+        known = np.flatnonzero(ids > UNKNOWN)
+        known, vectors = known[np.argsort(ids[known])], self.network.products.weight.numpy(force=True)
+        from_content = Ridge(fit_intercept=False).fit(content[known], vectors[ids[known]]).coef_.T
+        self.tables["from_content"] = np.ascontiguousarray(from_content, np.float32)
+
+    def signals(self, data: Dataset, cutoff: date) -> Signals:
+        """One vector cannot hold a client's hundreds of products exactly, so their activations are signals too."""
+        network_signals, settings = super().signals(data, cutoff), self.settings
+        ids, associated = self._ids(data), self._associated()
+        to_ids = indicator(np.where(ids > UNKNOWN, ids, -1), self.spec["products"])
+        repeated = np.log(repeat_rates(data, cutoff))
+
+        def signals(snapshots: pl.DataFrame, vectors: np.ndarray) -> list[np.ndarray]:
+            purchases, found = Purchases(data, snapshots), network_signals(snapshots, vectors)
+            levels, counts = np.zeros((2, len(snapshots), len(ids)), np.float32)
+            for row in range(len(snapshots)):
+                items, levels[row, items], counts[row, items] = memory.recall(
+                    *purchases.past(row), purchases.cutoff[row]
+                )
+            if settings.activations and "base_level" in settings.components:
+                found += [np.log1p(levels / FAINT_LEVEL), np.log1p(counts), np.sign(counts), np.sign(counts) * repeated]
+            if settings.activations and "spreading" in settings.components:
+                sources = normalize(
+                    sparse.csr_array(levels if "base_level" in settings.components else counts > 0), "l1"
+                )
+                found.append(np.sqrt((sources @ to_ids @ associated @ to_ids.T).toarray()))
+            return found
+
+        return signals
+
+    def client_vectors(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         purchases, ids, count = Purchases(data, snapshots), self._ids(data), self.settings.sessions
         return self.apply(
             data, lambda rows: self._inputs(list(map(purchases.past, rows)), ids, count)[1], len(snapshots)
@@ -70,31 +110,38 @@ class PisaEncoder(Ranker):
 
     def product_vectors(self, data: Dataset) -> np.ndarray:
         ids = self._ids(data)
-        return self.network.products.weight.numpy(force=True)[np.where(ids == UNKNOWN, 0, ids)]
+        learned = self.network.products.weight.numpy(force=True)[ids]
+        return np.where((ids == UNKNOWN)[:, None], _content(data) @ self.tables["from_content"], learned)
 
     def _ids(self, data: Dataset) -> np.ndarray:
         return self.product_ids(data, self.settings.max_learned_ids) + UNKNOWN
 
     def _inputs(self, clients: list[Bought], ids: np.ndarray, count: int) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
         """Each session's time, and the network's arguments."""
-        size, tables = self.settings.max_session_products, self.tables
-        each = [memory.sessions(ids[bought.items], bought.seconds, count, size) for bought in clients]
+        each = [self._sessions(bought, ids, count) for bought in clients]
         seconds, products, base_levels, remembered, levels = (padded(list(part)) for part in zip(*each, strict=True))
-        associated = sparse.csr_array(
-            (tables["strengths"], tables["partners"], tables["starts"]), (self.spec["products"],) * 2
-        )
-        return seconds, (
-            products,
-            base_levels,
-            memory.spreading(products, associated),
-            remembered,
-            levels * (remembered != UNKNOWN),
-        )
+        spreading = memory.spreading(products, self._associated())
+        return seconds, (products, base_levels, spreading, remembered, levels * (remembered != UNKNOWN))
+
+    def _sessions(self, bought: Bought, ids: np.ndarray, count: int) -> memory.Sessions:
+        """Products that share the unknown id each keep their own base level."""
+        found = memory.sessions(*bought, count, self.settings.max_session_products)
+        return found._replace(products=ids[found.products] * (found.products > 0), remembered=ids[found.remembered])
+
+    def _associated(self) -> sparse.csr_array:
+        arrays = self.tables["strengths"], self.tables["partners"], self.tables["starts"]
+        return sparse.csr_array(arrays, (self.spec["products"],) * 2)
 
 
-def _held(examples: PurchaseExamples, ids: np.ndarray, size: int) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _content(data: Dataset) -> np.ndarray:
+    return np.column_stack([data.item_content, data.is_product])
+
+
+def _held(
+    examples: PurchaseExamples, rows: np.ndarray, ids: np.ndarray, size: int
+) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Training sessions by the known products that they hold; and clients by how many of their sessions hold each."""
-    bought = [examples.purchases.past_and_future(row) for row in examples.latest_rows]
+    bought = [examples.purchases.past_and_future(row) for row in examples.latest(rows)]
     numbers = [memory.session_numbers(each.seconds) for each in bought]
     counts = np.array([each[-1] + 1 for each in numbers])
     session = np.concatenate([each + first for each, first in zip(numbers, counts.cumsum() - counts, strict=True)])

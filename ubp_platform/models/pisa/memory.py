@@ -64,6 +64,14 @@ def sessions(products: np.ndarray, seconds: np.ndarray, count: int, size: int) -
     )
 
 
+def recall(products: np.ndarray, seconds: np.ndarray, at: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A client's distinct products; the base level of each at a later time, in days; and the sessions that held it."""
+    own, column = np.unique(products, return_inverse=True)
+    once = np.unique(session_numbers(seconds) * len(own) + column, return_index=True)[1]
+    days = np.maximum((at - seconds[once]) / SECONDS_PER_DAY, 0) + USUAL_WAIT_SECONDS / SECONDS_PER_DAY
+    return own, np.bincount(column[once], days**-DECAY), np.bincount(column[once])
+
+
 def associations(held: sparse.csr_array) -> sparse.csr_array:
     """D^-1/2 F D^-1/2, where F counts the sessions that hold both of two products. Chance pairs are then dropped."""
     shared = (held.T @ held).tocoo()

@@ -7,7 +7,9 @@ from torch.nn import functional as F
 from ubp_platform.models.layers import TransformerLayer, weighted_mean
 
 RANKING_SHARE = 0.9
-NEGATIVES = 32
+NEGATIVES = 64
+TEMPERATURE = 0.1  # between unit vectors, a lead is too small for the loss to tell a good one from a poor one
+UNKNOWN = 1  # the id of all rare and new products; 0 is padding
 
 
 class PisaNetwork(nn.Module):
@@ -17,6 +19,7 @@ class PisaNetwork(nn.Module):
         self.products = nn.Embedding(products, width, padding_idx=0)
         self.strengths = nn.Parameter(torch.full((3,), 0.1))
         self.components = nn.Buffer(torch.tensor(components), persistent=False)
+        self.has_long_term = components[0]  # it is the products with the highest base level
         self.positions = nn.Parameter(0.02 * torch.randn(sessions, width))
         self.layers = nn.ModuleList(TransformerLayer(width, 2, width) for _ in range(2))
         self.gate = nn.Linear(2 * width, 2)
@@ -57,21 +60,23 @@ class PisaNetwork(nn.Module):
             padding_idx=0,
         )
         long, short = F.normalize(weighted.view_as(short), dim=2), F.normalize(short, dim=2)
+        long = long * self.has_long_term
         gates = self.gate(torch.cat([long, short], 2)).softmax(2)
         return F.normalize(gates[..., :1] * long + gates[..., 1:] * short + session, dim=2), session
 
     def losses(self, is_target: Tensor, products: Tensor, *activations: Tensor) -> dict[str, Tensor]:
         """Each session that `is_target` is predicted from those before it."""
         vectors = self.products(products)
-        users, session = self.users(products, vectors, *activations)
-        users, is_target = users[:, :-1], is_target[:, 1:]
-        wanted = (products[:, 1:] > 0) & is_target[..., None]
+        users, wanted = self.users(products, vectors, *activations)[0][:, :-1], products[:, 1:] > UNKNOWN
+        following = self.session_vectors(products * (products > UNKNOWN), vectors, *activations[:2])[:, 1:]
+        is_target = is_target[:, 1:] & wanted.any(2)
+        wanted = wanted & is_target[..., None]
         negatives = self.products(torch.multinomial(self.negative_weights, NEGATIVES, replacement=True))
         leads = (users[:, :, None] * vectors[:, 1:]).sum(3)[wanted][:, None] - (users @ negatives.T)[
             wanted.nonzero(as_tuple=True)[:2]
         ]
-        distance = 1 - (users * F.normalize(session[:, 1:], dim=2)).sum(2)
+        distance = 1 - (users * F.normalize(following, dim=2)).sum(2)
         return {
-            "ranking": RANKING_SHARE * F.softplus(-leads).sum() / max(leads.numel(), 1),
+            "ranking": RANKING_SHARE * F.softplus(-leads / TEMPERATURE).sum() / max(leads.numel(), 1),
             "session": (1 - RANKING_SHARE) * weighted_mean(distance, is_target),
         }

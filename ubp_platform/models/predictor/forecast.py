@@ -13,7 +13,7 @@ from ubp_platform.features.linear import indicator
 from ubp_platform.models.predictor.churn import churn_examples
 from ubp_platform.models.predictor.learner import Learner, logit_shift, taken
 from ubp_platform.models.predictor.market import LabelFacts, Market
-from ubp_platform.models.predictor.network_scores import Network
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.propensity import Propensity
@@ -37,7 +37,7 @@ class Forecast:
     horizon_days: int
     churn_trees: Learner
     propensity: Propensity | None
-    network: Network
+    networks: Networks
     _usual_gaps: dict[int, float] = field(default_factory=dict)
     _candidates: dict[str, tuple[pl.Series, Labels] | None] = field(default_factory=dict)
 
@@ -102,7 +102,7 @@ class Forecast:
         return np.asarray(scores + CHURN_BLEND * gap.clip(-MAX_CHURN_PULL, MAX_CHURN_PULL))
 
     def _network_gap(self, clients: pl.DataFrame, scores: np.ndarray, market: Market) -> np.ndarray:
-        return np.asarray(np.nan_to_num(-self.network.purchase(self.shop, market.past.cutoff, clients) - scores))
+        return np.asarray(np.nan_to_num(-self.networks.purchase(self.shop, market.past.cutoff, clients) - scores))
 
     def _usual_gap(self, market: Market) -> float:
         """The network saw buyers more often than they occur, so all its logits are off by about this much."""
@@ -119,6 +119,6 @@ class Forecast:
     ) -> np.ndarray:
         assert self.propensity
         features = pair_features(self.market, labels, past, rows, columns)
-        features |= self.network.features(self.shop, past.cutoff, clients, labels.members, rows, columns)
+        features |= self.networks.features(self.shop, past.cutoff, clients, labels.members, rows, columns)
         scores = self.propensity.buyers.score(features)
         return np.asarray(scores + PAIR_BLEND * np.nan_to_num(features["network_label"] - scores))

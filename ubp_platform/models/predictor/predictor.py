@@ -10,11 +10,10 @@ import polars as pl
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.files import read_json, write_json
-from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.predictor.churn import churn_examples, churn_sample, cycle_note, fit_churn
 from ubp_platform.models.predictor.forecast import Forecast
 from ubp_platform.models.predictor.learner import Learner
-from ubp_platform.models.predictor.network_scores import Network
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.past import Features
 from ubp_platform.models.predictor.propensity import LABELS_PER_CUTOFF, Propensity, pair_examples
 from ubp_platform.models.predictor.shop import Shop
@@ -29,11 +28,11 @@ class Predictor:
     churn: Learner
     propensity: Propensity | None  # none where the purchases name no product, or only one
     notes: list[str]
-    network: Network
+    networks: Networks
     _latest: Forecast | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def fit(cls, data: Dataset, until: date, network: ContrastiveEncoder | None) -> "Predictor":
+    def fit(cls, data: Dataset, until: date, networks: Networks) -> "Predictor":
         shop, horizon_days = Shop(data, until), data.config.time.horizon_days
         families = {attribute: shop.labels(attribute) for attribute in LABELS_PER_CUTOFF}
         cutoffs, rng = shop.calendar.cutoffs(horizon_days, CHURN_CUTOFFS), np.random.default_rng(data.config.seed)
@@ -44,7 +43,7 @@ class Predictor:
         for cutoff in track(cutoffs, "predictor", len(cutoffs)):
             market = shop.market(cutoff, horizon_days)
             clients.append(churn_sample(shop, market, rng))
-            if len(pairs) < pair_cutoffs and (found := pair_examples(shop, market, Network(network), families, rng)):
+            if len(pairs) < pair_cutoffs and (found := pair_examples(shop, market, networks, families, rng)):
                 pairs.append(found)
         if not sum(len(part["age"]) for part in clients):
             raise UbpError(f"There is nothing to learn churn from: nobody bought {horizon_days} days before {until}.")
@@ -52,12 +51,12 @@ class Predictor:
         if cycle := shop.visits.cycle_days():
             notes.append(cycle_note(cycle, horizon_days))
         propensity = Propensity.fit(shop, pairs, horizon_days) if pairs else None
-        return cls(horizon_days, fit_churn(clients, data.config.seed), propensity, notes, Network(network))
+        return cls(horizon_days, fit_churn(clients, data.config.seed), propensity, notes, networks)
 
     def at(self, data: Dataset, as_of: date) -> Forecast:
         """The shop-wide facts are kept for the next call, which is often for the next shard."""
         if self._latest is None or self._latest.shop.data is not data or self._latest.shop.as_of != as_of:
-            self._latest = Forecast(Shop(data, as_of), self.horizon_days, self.churn, self.propensity, self.network)
+            self._latest = Forecast(Shop(data, as_of), self.horizon_days, self.churn, self.propensity, self.networks)
         return self._latest
 
     def predict(self, data: Dataset, snapshots: pl.DataFrame, task: str) -> pl.DataFrame:
@@ -92,7 +91,7 @@ class Predictor:
             self.propensity.save(folder)
 
     @classmethod
-    def load(cls, folder: Path, network: ContrastiveEncoder | None) -> "Predictor":
+    def load(cls, folder: Path, networks: Networks) -> "Predictor":
         propensity = Propensity.load(folder) if (folder / "buyers.json").exists() else None
         facts = read_json(folder / "predictor.json")
-        return cls(churn=Learner.load(folder / "churn.json"), propensity=propensity, network=Network(network), **facts)
+        return cls(churn=Learner.load(folder / "churn.json"), propensity=propensity, networks=networks, **facts)

@@ -13,7 +13,7 @@ from scipy import sparse
 from ubp_platform.models.predictor.demand import Demand, draw
 from ubp_platform.models.predictor.learner import Learner, joined
 from ubp_platform.models.predictor.market import Market
-from ubp_platform.models.predictor.network_scores import Network
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features
 from ubp_platform.models.predictor.shop import Shop
@@ -54,7 +54,7 @@ class Propensity:
 
 
 def pair_examples(
-    shop: Shop, market: Market, network: Network, families: dict[str, sparse.csr_array], rng: np.random.Generator
+    shop: Shop, market: Market, networks: Networks, families: dict[str, sparse.csr_array], rng: np.random.Generator
 ) -> Features:
     """For some labels that sold in the market's window: a sample of their buyers, and of everyone else."""
     past, cutoff = shop.past(market, shop.learners[1]), market.past.cutoff
@@ -79,7 +79,7 @@ def pair_examples(
     chance = np.where(bought, np.float32(kept / buyers), np.float32(in_pool * drawn / pooled))
     columns, rows = np.nonzero((rng.random(bought.shape, np.float32) < chance).T)
     features = pair_features(market, market.describe(members), past, known[rows], columns)
-    features |= network.features(shop, cutoff, shop.learners[0], members, known[rows], columns)
+    features |= networks.features(shop, cutoff, shop.learners[0], members, known[rows], columns)
     # The logit of the label's rate, plus the logarithm of how much likelier a buyer was to be drawn.
     offsets = np.log((kept / (len(known) - buyers + 1))[columns] / drawn[rows, 0])
     return features | {"bought": bought[rows, columns], "offset": offsets}

@@ -13,15 +13,15 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import FIELDS, positions
 from ubp_platform.features.linear import indicator
 from ubp_platform.features.purchases import Purchases
-from ubp_platform.models.ranker import Ranker, fit_with_adam
-from ubp_platform.models.splits import Examples
+from ubp_platform.models.loading import Load
+from ubp_platform.models.purchase_examples import ChoiceSampler, PurchaseExamples
+from ubp_platform.models.ranker import Ranker
 from ubp_platform.models.tokens import learned_ids
-from ubp_platform.models.training import Trainer
 from ubp_platform.models.velf.network import VelfNetwork
 from ubp_platform.timeline import SECONDS_PER_DAY
 
 FIRST_PURCHASES = 20
-PAIRS = 8  # bought products for each example, and as many others
+TARGETS, UNIFORM_NEGATIVES = 8, 256
 MIN_CLIENTS_PER_VALUE, MAX_VALUES = 10, 50  # of a column of the clients table
 ATTRIBUTES = [FIELDS.index("category"), FIELDS.index("price")]
 
@@ -32,42 +32,43 @@ class VelfEncoder(Ranker):
     name, model_name, section = "velf_embedding", "velf_model", "velf"
     network: VelfNetwork
 
+    @property
+    def settings(self) -> Velf:
+        return Velf(**self.spec["settings"])
+
     def build(self) -> VelfNetwork:
-        settings = Velf(**self.spec["settings"]).model_dump(include={"width", "prior", "trust_after", "alpha"})
+        settings = self.settings.model_dump(include={"width", "prior", "trust_after", "alpha"})
         return VelfNetwork(**self.spec["shape"], **settings)
 
-    def fit(self, data: Dataset, drawn: Examples, trainer: Trainer) -> None:
-        settings, examples = data.config.velf, self.examples(data, drawn, trainer.seed)
-        trained = examples.snapshots[examples.latest_rows]
-        self.tables["clients"] = np.unique(_digests(trained["client_id"]))
-        listed = _listed(data, trained, settings.attributes)
-        self.spec = {"settings": settings.model_dump(), "values": _common_values(listed)}
-        clients, products = self._clients(data, examples.snapshots, examples.purchases), self._products(data)
+    def describe(self, data: Dataset, examples: PurchaseExamples) -> None:
+        settings, first = data.config.velf, examples.snapshots[examples.latest(examples.stages.first)]
+        self.tables["clients"] = np.unique(_digests(examples.snapshots["client_id"].unique()))
+        self.spec["values"] = _common_values(_listed(data, first, settings.attributes))
         self.spec["shape"] = {
             "clients": len(self.tables["clients"]) + 1,
             "products": min(len(self.tables["counts"]), settings.max_learned_ids) + 1,
-            "traits": clients[1].shape[1],
+            "traits": data.item_content.shape[1] + sum(map(len, self.spec["values"].values())),
             "ids": learned_ids(data, settings.max_learned_ids)[1],
-            "text_width": products[2].shape[1],
+            "text_width": data.item_vectors.text.table.shape[1],
         }
-        self.network = network = trainer.create(self.build)
-        bought = [examples.purchases.future(row).items for row in examples.rows]
-        for side, ids in (
-            (network.clients, clients[0][examples.rows]),
-            (network.products, products[0][np.concatenate(bought)]),
-        ):
+
+    def loader(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> Load:
+        clients, products = self._clients(data, examples.snapshots, examples.purchases), self._products(data)
+        sides = {
+            self.network.clients: clients[0][rows],
+            self.network.products: products[0][examples.targets[rows].indices],
+        }
+        for side, ids in sides.items():
             side.counts.copy_(torch.from_numpy(np.bincount(ids[ids > 0], minlength=len(side.counts))))
-        seen = np.unique(np.concatenate(bought))
+        sampler = ChoiceSampler(data, examples, rows, data.config.velf.popularity)
 
         def load(batch: np.ndarray) -> tuple[Any, ...]:
-            rng = examples.generator(batch)
-            items = np.hstack([examples.targets(batch, PAIRS, rng), rng.choice(seen, (len(batch), PAIRS))])
-            is_bought = np.tile(np.arange(2 * PAIRS) < PAIRS, (len(batch), 1))
-            return [each[batch] for each in clients], [each[items] for each in products], is_bought
+            items, *choice = sampler.draw(batch, TARGETS, UNIFORM_NEGATIVES, examples.generator(batch))
+            return [each[batch] for each in clients], [each[items] for each in products], *choice
 
-        fit_with_adam(trainer, network, load, examples.rows, examples.validation_rows, settings)
+        return load
 
-    def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+    def client_vectors(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         clients = self._clients(data, snapshots, Purchases(data, snapshots))
         return self.apply(data, lambda rows: tuple(each[rows] for each in clients), len(snapshots))
 
@@ -104,7 +105,7 @@ class VelfEncoder(Ranker):
 
     def _products(self, data: Dataset) -> list[np.ndarray]:
         """Ids; the learned ids of their category and price; and their text vectors."""
-        limit = self.spec["settings"]["max_learned_ids"]
+        limit = self.settings.max_learned_ids
         text = data.item_content[:, -data.item_vectors.text.table.shape[1] :]
         return [self.product_ids(data, limit), learned_ids(data, limit)[0][:, ATTRIBUTES], text]
 
@@ -119,7 +120,8 @@ def _listed(data: Dataset, snapshots: pl.DataFrame, columns: list[str]) -> pl.Da
     table, ids = data.warehouse.scan("stg_clients"), snapshots.lazy().select("client_id")
     if missing := [name for name in columns if name not in table.collect_schema()]:
         raise UbpError(f"velf.attributes names '{missing[0]}', but [source.clients] has no such column.")
-    table = table.select("client_id", *columns).unique("client_id", keep="last", maintain_order=True)
+    table = table.select("client_id", *columns).join(ids, "client_id", "semi", maintain_order="left")
+    table = table.unique("client_id", keep="last", maintain_order=True)
     return ids.join(table, "client_id", "left", maintain_order="left").collect()
 
 

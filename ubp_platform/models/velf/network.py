@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from ubp_platform.models.layers import ProductEmbedding, perceptron
+from ubp_platform.models.layers import ProductEmbedding, choice_loss, perceptron
 
 START_LOG_SIGMA = -2.0
 
@@ -35,7 +34,7 @@ class GaussianIds(nn.Module):
     def sampled(self, ids: Tensor, attributes: Tensor) -> tuple[Tensor, Tensor]:
         """One draw for each id, and the mean divergence."""
         (mu_q, log_sigma_q), (mu_p, log_sigma_p) = self._gaussians(ids, attributes)
-        is_known, zero = ids > 0, torch.zeros((), device=ids.device)
+        is_known, zero = self.counts[ids] > 0, torch.zeros((), device=ids.device)
         if self.kind == "none":
             return mu_q * is_known[..., None], zero
         divergence = gaussian_kl(mu_q, log_sigma_q, mu_p, log_sigma_p) * is_known
@@ -82,8 +81,9 @@ class VelfNetwork(nn.Module):
         attributes = self.product_attributes(*described)
         return self._product(self.products(ids, attributes), attributes)
 
-    def losses(self, client: list[Tensor], product: list[Tensor], bought: Tensor) -> dict[str, Tensor]:
-        """`product` holds some products for each client, and `bought` says which of them they bought."""
+    def losses(
+        self, client: list[Tensor], product: list[Tensor], targets: Tensor, offsets: Tensor
+    ) -> dict[str, Tensor]:
         traits, attributes = self.client_attributes(client[1]), self.product_attributes(*product[1:])
         if self.training:
             own, own_divergence = self.clients.sampled(client[0], traits)
@@ -91,9 +91,9 @@ class VelfNetwork(nn.Module):
             divergence = self.alpha * (own_divergence + their_divergence)
         else:  # training stops by how well the vectors that will be used predict
             own, their = self.clients(client[0], traits), self.products(product[0], attributes)
-            divergence = torch.zeros((), device=bought.device)
-        logits = (self._client(own, traits, client[2])[:, None] * self._product(their, attributes)).sum(2)
-        return {"purchases": F.binary_cross_entropy_with_logits(logits, bought.float()), "divergence": divergence}
+            divergence = torch.zeros((), device=targets.device)
+        scores = self._client(own, traits, client[2]) @ self._product(their, attributes).T
+        return {"choice": choice_loss(scores, targets, offsets), "divergence": divergence}
 
     def _client(self, z: Tensor, attributes: Tensor, context: Tensor) -> Tensor:
         fields = torch.cat([z, attributes, self.context(context)], -1)

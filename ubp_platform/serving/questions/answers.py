@@ -14,6 +14,7 @@ from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.features.text import tokens
 from ubp_platform.files import read_json, write_json
 from ubp_platform.models.predictor.learner import Learner
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.predictor import Predictor
 from ubp_platform.serving.declared import named_items
 from ubp_platform.serving.questions.baskets import Baskets, backtest_baskets
@@ -76,8 +77,9 @@ class Answers:
         new = pl.DataFrame(
             [[name], [category], [bucket]], {"text": pl.String, "category": pl.String, "price": pl.Int64}, orient="col"
         )
-        kept = self._kept("launch", lambda folder: Launch.fit(server.shop).trees.save(folder / "trees.json"))
-        scores = Launch(Learner.load(kept / "trees.json")).scores(server.shop, server.snapshots(client_ids), new)
+        shop, networks = server.shop, server.networks
+        kept = self._kept("launch", lambda folder: Launch.fit(shop, networks).trees.save(folder / "trees.json"))
+        scores = Launch(Learner.load(kept / "trees.json")).scores(shop, networks, server.snapshots(client_ids), new)
         odds = np.exp(scores[:, 0])
         return pl.DataFrame({"client_id": client_ids, "lift": odds / odds.mean()})
 
@@ -106,7 +108,11 @@ class Answers:
             data = model.dataset(server.events)
             if isinstance(model.predictor, Predictor):
                 return backtest_buyers(data, model.predictor, attribute) | {"uses_vectors": True}
-            return backtest_buyers(data, Predictor.fit(data, model.fitted_until, None), attribute)
+            return backtest_buyers(data, Predictor.fit(data, model.fitted_until, Networks()), attribute)
+
+        def of_launches() -> dict[str, Any]:
+            model = server.blind_model()
+            return backtest_launch(model.dataset(server.events), Networks.of(model.blocks.values()))
 
         tests: dict[str, Callable[[], dict[str, Any]]] = {
             "net_spend": lambda: backtest_value(server.data, horizon_days),
@@ -114,7 +120,7 @@ class Answers:
             "next_order_of_product": lambda: backtest_timing(server.data, by_product=True),
             "product_buyers": lambda: of_buyers("product"),
             "category_buyers": lambda: of_buyers("category"),
-            "launch": lambda: backtest_launch(server.blind_model().dataset(server.events)),
+            "launch": of_launches,
             "bought_together": lambda: backtest_baskets(server.data),
         }
         if question == "net_spend":

@@ -8,12 +8,12 @@ from scipy import sparse
 
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.purchases import bought_next
 from ubp_platform.models.predictor.demand import draw
 from ubp_platform.models.predictor.forecast import Forecast
 from ubp_platform.models.predictor.predictor import Predictor
 from ubp_platform.models.predictor.visits import PURCHASE
 from ubp_platform.serving.questions.facts import audience_facts
-from ubp_platform.serving.ranking import bought_next
 
 TESTED_LABELS, TESTED_CLIENTS, PUBLISHED_LABELS = 200, 3_000, 100
 

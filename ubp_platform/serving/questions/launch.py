@@ -16,13 +16,14 @@ from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
+from ubp_platform.features.purchases import bought_next
 from ubp_platform.features.text import tokens
 from ubp_platform.models.predictor.learner import Learner, joined
+from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.predictor.similarity import unit_rows
 from ubp_platform.serving.questions.facts import audience_facts
-from ubp_platform.serving.ranking import bought_next
 
 WINDOW_DAYS, CUTOFFS = 28, 8
 LAUNCHES_PER_CUTOFF, BUYERS_PER_LAUNCH, OTHERS_PER_LAUNCH = 200, 20, 80
@@ -98,7 +99,7 @@ class Launch:
     trees: Learner
 
     @classmethod
-    def fit(cls, shop: Shop) -> "Launch":
+    def fit(cls, shop: Shop, networks: Networks) -> "Launch":
         rng, visits, parts = np.random.default_rng(shop.data.config.seed), shop.learners[1], []
         window = max(1, min(WINDOW_DAYS, shop.today // 3))
         for cutoff in shop.calendar.cutoffs(window, CUTOFFS, step_days=max(1, window // 2)):
@@ -118,6 +119,7 @@ class Launch:
             rows, columns = np.nonzero(is_open & (rng.random(bought.shape) < chance))
             new = shop.data.items[items]
             features = sold.features(past, new, sold.likeness(new, items), known[rows], columns)
+            features |= networks.by_text(shop, cutoff, shop.learners[0], new, known[rows], columns)
             # Told each launch's rate, the trees learn only who its buyers are.
             parts.append(
                 features | {"bought": bought[rows, columns], "offset": np.log(kept / OTHERS_PER_LAUNCH)[columns]}
@@ -128,17 +130,19 @@ class Launch:
         bought, offsets = examples.pop("bought"), examples.pop("offset")
         return cls(Learner.fit(examples, bought, shop.data.config.seed, offsets=offsets, **TREES))
 
-    def scores(self, shop: Shop, clients: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
+    def scores(self, shop: Shop, networks: Networks, clients: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
         """Clients by new products: the logarithm of each one's odds, up to a constant for the product."""
         sold, parts = Range(shop, shop.today), []
         likeness = sold.likeness(new)
         for chunk, past in shop.chunks(sold.market, clients, len(new)):
             rows, columns = np.indices((len(chunk), len(new))).reshape(2, -1)
-            parts.append(self.trees.score(sold.features(past, new, likeness, rows, columns)).reshape(len(chunk), -1))
+            features = sold.features(past, new, likeness, rows, columns)
+            features |= networks.by_text(shop, shop.today, chunk, new, rows, columns)
+            parts.append(self.trees.score(features).reshape(len(chunk), -1))
         return np.vstack(parts)
 
 
-def backtest_launch(data: Dataset) -> dict[str, Any]:
+def backtest_launch(data: Dataset, networks: Networks) -> dict[str, Any]:
     """On the products whose first event is in the hold-out."""
     start, days = data.timeline.holdout_start, (data.timeline.holdout_end - data.timeline.holdout_start).days
     shop = Shop(data, start)
@@ -155,7 +159,7 @@ def backtest_launch(data: Dataset) -> dict[str, Any]:
     activity = np.log1p(past.activity["purchase_events_decayed_100d"])[:, None] + np.zeros(len(items))
     in_category = (past.long @ Range(shop, shop.today).likeness(new)["category"]).toarray()
     scores = {
-        "profile": Launch.fit(shop).scores(shop, clients, new),
+        "profile": Launch.fit(shop, networks).scores(shop, networks, clients, new),
         "past_buyers_of_the_category": in_category + 1e-3 * activity,
         "most_active": activity,
     }
