@@ -24,18 +24,20 @@ PLAN = {
     scale.features: ["generated"],
     scale.whole_run: ["generated"],
     training_speed.training_speed: ["generated", "complete_journey"],
-    extra_blocks.pisa: ["complete_journey"],
-    extra_blocks.buhs: ["online_retail"],
+    extra_blocks.budgets: REAL,
+    extra_blocks.pisa: REAL,
+    extra_blocks.pisa_ablations: ["online_retail"],
+    extra_blocks.buhs: ["online_retail", "amazon_beauty"],
     extra_blocks.jepa4rec: ["online_retail"],
-    extra_blocks.zero_shot: ["online_retail"],
-    next_product.leave_one_out: ["online_retail"],
+    next_product.leave_one_out: list(next_product.SETTINGS),
     extra_blocks.velf: REAL,
+    extra_blocks.predictor_gains: REAL,
     extra_blocks.stack_gains: REAL,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in PLAN])
-parser.add_argument("--logs", nargs="+", choices=[*REAL, *PREPARED, "simulated", "generated"])
+parser.add_argument("--logs", nargs="+", choices=[*REAL, *PREPARED, "amazon_scientific", "simulated", "generated"])
 parser.add_argument("--data", type=Path, help="a folder of logs, each as NAME.parquet")
 parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
 options = parser.parse_args()

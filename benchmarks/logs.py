@@ -96,10 +96,10 @@ def prepare(name: str, work: Path, data: Path | None) -> Log:
         (log.folder / "ubp.toml").write_text(COMPLETE_JOURNEY)
     elif name == "online_retail":
         log.run("ubp", "init", data.resolve() / f"{name}.parquet" if data else _download(log.folder))
-    elif name in PREPARED:
+    elif name in (*PREPARED, "amazon_scientific"):  # which has no dates, and is never run
         if not data:
             raise SystemExit(f"{name} is read from the folder that --data names.")
-        as_of = f"[time]\nas_of = {PREPARED[name]}\n" if PREPARED[name] else ""
+        as_of = f"[time]\nas_of = {PREPARED[name]}\n" if PREPARED.get(name) else ""
         (log.folder / "ubp.toml").write_text(as_of + PREPARED_SOURCE.format(file=data.resolve() / f"{name}.parquet"))
     elif name == "generated":
         (log.folder / "ubp.toml").write_text("[checks]\nmetric_floors = false  # its events are random\n")

@@ -1,5 +1,7 @@
-"""JEPA4Rec under its paper's protocol: Online Retail's 5-core, with the last product of each sequence left out."""
+"""JEPA4Rec under its paper's protocol: a 5-core, with the last product of each sequence left out."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,52 +10,118 @@ import torch
 
 from benchmarks.logs import Log
 from benchmarks.window import SEEDS, Figures, over_seeds
+from ubp_platform.config.loader import load_config
 from ubp_platform.config.models import Jepa4Rec
-from ubp_platform.features.purchases import padded
 from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
+from ubp_platform.models.jepa4rec.network import FineTuning
 from ubp_platform.models.loading import in_batches
+from ubp_platform.models.purchase_examples import BARRED
 from ubp_platform.models.training import Trainer
 
-CORE, K = 5, 10
+CORE, K, UNIFORM_NEGATIVES = 5, 10, 512
+CPU = torch.device("cpu")
+SHARED = {"model": "sentence-transformers/all-MiniLM-L6-v2", "epochs": 10, "pretraining_steps": 50}
+SETTINGS = {  # chosen on the validation rows
+    "online_retail": Jepa4Rec(
+        max_steps=1_000, batch_size=512, learning_rate=0.01, width=128, products=4, max_product_tokens=10, **SHARED
+    ),
+    "amazon_scientific": Jepa4Rec(
+        max_steps=500, batch_size=256, learning_rate=0.004, width=256, products=5, max_product_tokens=20, **SHARED
+    ),
+}
 
 
 def leave_one_out(log: Log) -> dict[str, Any]:
-    """A sequence is an invoice's lines, in the order of the file: they share one time."""
-    file = log.backtest().events.config.source.events[0].path
-    lines = pl.read_parquet(file) if file.suffix == ".parquet" else pl.read_excel(file, infer_schema_length=None)
-    lines = _core(lines.drop_nulls("Description")).with_columns(item=pl.col("StockCode").rank("dense").cast(int))
-    names = lines.group_by("item").agg(text=pl.col("Description").first()).sort("item")
-    items = pl.concat([names.clear(1), names]).select("text", category=None, price=None)
-    sequences = lines.group_by("InvoiceNo", maintain_order=True).agg("item")["item"]
-    flat, ends = sequences.explode().to_numpy(), sequences.list.len().cast(int).cum_sum().to_numpy()
-    starts = np.repeat(np.r_[0, ends[:-1]], np.diff(ends, prepend=0))
-    runs = [_trained_and_scored(items, flat, starts, ends - 1, seed) for seed in SEEDS]
-    return {"sequences": len(ends), "products": len(names), "lines": len(flat)} | over_seeds(runs)
+    """Where the other shop's file lies beside this one's, the network is also scored on that, as it is: zero-shot."""
+    file = load_config(log.folder / "ubp.toml").source.events[0].path
+    others = [file.with_name(f"{name}.parquet") for name in SETTINGS if name != log.folder.name]
+    own, other = Sequences.read(file), next((Sequences.read(each) for each in others if each.exists()), None)
+    block, runs = Jepa4RecEncoder(), []
+    block.spec = {"settings": SETTINGS[log.folder.name].model_dump()}
+    block.download()
+    for seed in SEEDS:
+        trainer = Trainer("jepa4rec", seed)
+        block.network = trainer.create(block.build).eval()
+        before = {"zero_shot_untrained": scored(block, other)["ndcg"]} if other else {}
+        before["untrained"] = scored(block, own)["ndcg"]
+        train(block, own, trainer)
+        runs.append(scored(block, own) | before | ({"zero_shot": scored(block, other)["ndcg"]} if other else {}))
+    return {"sequences": len(own.last), "products": len(own.items) - 1, "lines": len(own.flat)} | over_seeds(runs)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """A row is a place in `flat`, and is predicted from its sequence's earlier ones."""
+
+    items: pl.DataFrame
+    flat: np.ndarray
+    starts: np.ndarray  # of each row's sequence
+    last: np.ndarray  # the rows that are scored. Those just before them validate
+
+    @classmethod
+    def read(cls, file: Path) -> "Sequences":
+        lines = pl.read_parquet(file) if file.suffix == ".parquet" else pl.read_excel(file, infer_schema_length=None)
+        if "InvoiceNo" in lines:  # a sequence is an invoice's lines, in the order of the file: they share one time
+            lines = _core(lines.select(client_id="InvoiceNo", item="StockCode", name="Description").drop_nulls())
+        else:
+            lines = lines.sort("client_id", "position")
+        lines = lines.with_columns(pl.col("item").rank("dense").cast(int))
+        names = lines.group_by("item").agg(text=pl.col("name").first()).sort("item")
+        items = pl.concat([names.clear(1), names]).select("text", category=None, price=None)
+        sequences = lines.group_by("client_id", maintain_order=True).agg("item")["item"]
+        flat, ends = sequences.explode().to_numpy(), sequences.list.len().cast(int).cum_sum().to_numpy()
+        return cls(items, flat, np.repeat(np.r_[0, ends[:-1]], np.diff(ends, prepend=0)), ends - 1)
+
+    @property
+    def training(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.flat)), np.r_[self.starts, self.last, self.last - 1])
+
+    def histories(self, rows: np.ndarray, count: int) -> np.ndarray:
+        places = rows[:, None] - 1 - np.arange(count)
+        return self.flat[places] * (places >= self.starts[rows, None])
+
+    def had(self, rows: np.ndarray) -> np.ndarray:
+        """Rows by items."""
+        had = np.zeros((len(rows), len(self.items)), bool)
+        np.put_along_axis(had, self.histories(rows, (rows - self.starts[rows]).max()), True, 1)
+        return had
 
 
 def _core(lines: pl.DataFrame) -> pl.DataFrame:
-    kept = lines.filter(pl.len().over("InvoiceNo") >= CORE, pl.len().over("StockCode") >= CORE)
+    kept = lines.filter(pl.len().over("client_id") >= CORE, pl.len().over("item") >= CORE)
     return kept if len(kept) == len(lines) else _core(kept)
 
 
-def _trained_and_scored(
-    items: pl.DataFrame, flat: np.ndarray, starts: np.ndarray, tested: np.ndarray, seed: int
-) -> Figures:
-    """A row is a place in `flat`, and is predicted from its sequence's earlier ones. The last but one validates."""
-    settings, block, cpu = Jepa4Rec(), Jepa4RecEncoder(), torch.device("cpu")
+def train(block: Jepa4RecEncoder, data: Sequences, trainer: Trainer) -> None:
+    sentences, rows, count = block.sentences(data.items), data.training, block.settings.products
+    shares = np.bincount(data.flat[rows], minlength=len(data.items)) / len(rows)
 
-    def pairs(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return padded([flat[starts[row] : row][::-1][: settings.products] for row in rows]), flat[rows, None]
+    def pairs(batch: np.ndarray) -> tuple[Any, ...]:
+        return sentences.of(data.histories(batch, count)), sentences.of(data.flat[batch, None])
 
-    rows = np.setdiff1d(np.arange(len(flat)), np.r_[starts, tested, tested - 1])
-    block.learn(settings, items, Trainer("jepa4rec", seed), pairs, np.arange(1, len(items)), rows, tested - 1)
-    sentences = block.sentences(items)
-    users = in_batches(block.network, lambda rows: (sentences.of(pairs(tested[rows])[0]),), len(tested), cpu)
-    products = in_batches(block.network, lambda rows: (sentences.of(rows[:, None] + 1),), len(items) - 1, cpu)
-    scores = users @ products.T
-    ranks = (scores >= scores[np.arange(len(tested)), flat[tested] - 1, None]).sum(1)  # a tie counts against it
-    return {
-        "ndcg": np.mean((ranks <= K) / np.log2(ranks + 1)),
-        "recall": np.mean(ranks <= K),
-        "mrr": np.mean(1 / ranks),
-    }
+    def choices(batch: np.ndarray) -> tuple[Any, ...]:
+        others = np.random.default_rng([trainer.seed, *batch]).integers(1, len(shares), UNIFORM_NEGATIVES)
+        items, places = np.unique(np.r_[data.flat[batch], others], return_inverse=True)
+        offsets = -np.log(-np.expm1(-len(batch) * shares[items] - len(others) / len(shares))).astype(np.float32)
+        is_had = data.had(batch)[:, items] & (items != data.flat[batch, None])
+        return (
+            pairs(batch)[0],
+            sentences.of(items[:, None]),
+            places[: len(batch), None],
+            offsets + np.float32(BARRED) * is_had,
+        )
+
+    block.pretrain(trainer, pairs, rows, data.last - 1)
+    task = FineTuning(block.network)
+    trainer.fit(task, block.optimizer(task), choices, task.losses, rows, data.last - 1, block.budget(CPU))
+
+
+def scored(block: Jepa4RecEncoder, data: Sequences) -> Figures:
+    """Over the whole catalogue. `_new` puts the sequence's own products last, so that a repeat is a miss."""
+    sentences, count, rows = block.sentences(data.items), block.settings.products, data.last
+    users = in_batches(block.network, lambda some: (sentences.of(data.histories(rows[some], count)),), len(rows), CPU)
+    scores, figures = users @ block.described(data.items, CPU).T, {}
+    for suffix, values in {"": scores, "_new": np.where(data.had(rows), -np.inf, scores)}.items():
+        ranks = (values[:, 1:] >= values[np.arange(len(rows)), data.flat[rows], None]).sum(1)  # a tie counts against it
+        figures |= {f"ndcg{suffix}": np.mean((ranks <= K) / np.log2(ranks + 1)), f"recall{suffix}": np.mean(ranks <= K)}
+    return figures

@@ -1,21 +1,21 @@
 """The first hold-out window, on which the extra blocks are scored with three seeds."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from benchmarks.logs import Backtest
+from benchmarks.logs import Backtest, Log
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.purchases import Purchases
+from ubp_platform.features.purchases import Purchases, bought_next, popularity, purchase_counts
+from ubp_platform.models.loading import choose_device
 from ubp_platform.models.pisa import memory
 from ubp_platform.models.registry import ENCODERS
 from ubp_platform.models.training import Trainer
-from ubp_platform.serving.ranking import Scorer, as_lists, bought_next, purchases, top_products
+from ubp_platform.serving.ranking import Scorer, as_lists, block_scorer, top_products
 from ubp_platform.serving.recommender_scores import K, next_buyers
 
 SEEDS = (0, 1, 2)
@@ -28,14 +28,23 @@ class Window:
 
     backtest: Backtest
 
+    @staticmethod
+    @cache
+    def of(log: Log) -> "Window":
+        return Window(log.backtest())
+
     def __post_init__(self) -> None:
         self.data: Dataset = self.backtest.data
         self.cutoff, horizon_days = self.data.timeline.holdout_start, self.data.config.time.horizon_days
         self.snapshots = next_buyers(self.data, self.cutoff, horizon_days)[1]
         self.clients, self.purchases = self.snapshots["client_index"].to_numpy(), Purchases(self.data, self.snapshots)
-        self.had = purchases(self.data, self.clients, self.cutoff, np.inf).sign()
+        self.had = purchase_counts(self.data, self.clients, self.cutoff, np.inf).sign()
         self.bought = bought_next(self.data, self.clients, self.cutoff, horizon_days)
         self.novel = sparse.csr_array(self.bought - self.bought.multiply(self.had))
+        sales, self.popularity = (popularity(self.data, self.cutoff, *ever) for ever in ([np.inf], []))
+        self.is_sold, self.tie_break = self.data.is_product & (sales > 0), self.popularity / (self.popularity.max() + 1)
+        self.is_tail = self.is_sold & (sales < np.quantile(sales[self.is_sold], 0.8))
+        self._defaults: dict[tuple[str, int], Any] = {}
 
     @cached_property
     def next_baskets(self) -> sparse.csr_array:
@@ -45,26 +54,39 @@ class Window:
         return sparse.csr_array((np.ones(starts[-1]), np.concatenate(baskets), starts), self.bought.shape)
 
     def lists(self, scorer: Scorer, repeats: bool, allowed: np.ndarray | None = None) -> np.ndarray:
-        allowed = self.data.is_product if allowed is None else allowed
+        allowed = self.is_sold if allowed is None else allowed
         return as_lists(
             top_products(self.data, scorer, self.clients, self.cutoff, allowed, repeats, K), self.clients, K
         )
 
+    def by_popularity(self, chunk: np.ndarray) -> np.ndarray:
+        return np.tile(self.popularity, (len(chunk), 1))
+
+    def scorer(self, block: Any, repeats: bool) -> Scorer:
+        return block_scorer(self.data, block, self.snapshots, repeats)
+
+    def dot_product(self, block: Any) -> Scorer:
+        """The network alone, with none of the block's other signals."""
+        clients, products = block.client_vectors(self.data, self.snapshots), block.product_vectors(self.data)
+        return lambda chunk: clients[np.searchsorted(self.clients, chunk)] @ products.T
+
     def fitted(self, name: str, seed: int, **settings: Any) -> Any:
+        """A block with the default settings is fitted once for all the measures."""
+        if not settings and (name, seed) in self._defaults:
+            return self._defaults[name, seed]
         block, model = ENCODERS[name](), self.backtest.model
-        data = model.vocabulary.dataset(self.backtest.events, model.settings.changed(**{name: settings}))
-        block.fit(data, self.backtest.examples, Trainer(name, seed))
-        return block
+        data = model.vocabulary.dataset(self.backtest.events, self.backtest.events.config.changed(**{name: settings}))
+        data.precomputed = self.backtest.examples.precomputed()
+        block.fit(data, self.backtest.examples, Trainer(name, seed, choose_device(data.config.compute.device)))
+        return block if settings else self._defaults.setdefault((name, seed), block)
 
     def compare(
         self, name: str, variants: dict[str, dict[str, Any]], score: Callable[["Window", Any], Figures]
     ) -> dict[str, Any]:
-        def once(seed: int, settings: dict[str, Any]) -> Figures:
-            started = time.monotonic()
-            block = self.fitted(name, seed, **settings)
-            return {"seconds": time.monotonic() - started} | score(self, block)
-
-        return {variant: over_seeds([once(seed, settings) for seed in SEEDS]) for variant, settings in variants.items()}
+        return {
+            variant: over_seeds([score(self, self.fitted(name, seed, **settings)) for seed in SEEDS])
+            for variant, settings in variants.items()
+        }
 
 
 def over_seeds(runs: list[Figures]) -> dict[str, str]:
