@@ -1,17 +1,17 @@
 """The four extra blocks, each against its own controls, on the first hold-out window and with three seeds."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 import torch
 from scipy import sparse
 
 from benchmarks.logs import Log
 from benchmarks.window import SEEDS, Figures, Window, over_seeds
+from ubp_platform.evaluation.backtest import backtest_task
 from ubp_platform.evaluation.metrics import auroc, ranking_scores, repeat_scores
-from ubp_platform.evaluation.predictions import Outcomes
 from ubp_platform.evaluation.probes import quick_protocol
 from ubp_platform.evaluation.tasks import Holdout, Vectors
 from ubp_platform.features.purchases import purchase_counts
@@ -170,21 +170,23 @@ def stack_gains(log: Log) -> dict[str, Any]:
 
 
 def predictor_gains(log: Log) -> dict[str, Any]:
-    """What all the extra blocks' scores add to the predictions' AUROC, and JEPA4Rec's to that of launches."""
-    window, runs = Window.of(log), []
-    events, core = window.backtest.events, Networks.of(window.backtest.model.blocks.values())
-    snapshots = events.read("snapshots").with_columns(cutoff=pl.lit(window.cutoff))
+    """What each extra block's scores add to the predictions' AUROC, and JEPA4Rec's to that of launches."""
+    window = Window.of(log)
+    core = Networks.of(window.backtest.model.blocks.values())
 
     def aurocs(networks: Networks) -> Figures:
         predictor, scores = Predictor.fit(window.data, window.cutoff, networks), {}
+        model = replace(window.backtest.model, predictor=predictor)
         for task in ("propensity_sku", "propensity_category"):
-            if len(rows := predictor.predict(window.data, snapshots, task)):
-                outcomes = Outcomes(events, rows, task, window.cutoff, predictor.horizon_days)
-                scores[task] = outcomes.auroc(outcomes.matrix(rows))
-        return scores | {"launch": backtest_launch(window.data, networks)["scores"]["profile"]["auroc"]}
+            if len((outcomes := backtest_task(model, window.backtest.events, task)).predicted):
+                scores[task] = outcomes.auroc(outcomes.matrix(outcomes.predicted))
+        if all(each.section == "jepa4rec" for each in networks.rankers):
+            scores["launch"] = backtest_launch(window.data, networks)["scores"]["profile"]["auroc"]
+        return scores
+
+    def gains(name: str, seed: int) -> Figures:
+        found = aurocs(Networks(core.contrastive, (window.fitted(name, seed),)))
+        return {task: found[task] - without[task] for task in found}
 
     without = aurocs(core)
-    for seed in SEEDS:
-        found = aurocs(Networks(core.contrastive, tuple(window.fitted(name, seed) for name in EXTRA_METHODS)))
-        runs.append({task: found[task] - without[task] for task in without})
-    return {"without": without, "gain": over_seeds(runs)}
+    return {"without": without} | {name: over_seeds([gains(name, seed) for seed in SEEDS]) for name in EXTRA_METHODS}
