@@ -4,7 +4,17 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import extra_blocks, measures, next_product, quality, questions, scale, stability, training_speed
+from benchmarks import (
+    conversations,
+    extra_blocks,
+    measures,
+    next_product,
+    quality,
+    questions,
+    scale,
+    stability,
+    training_speed,
+)
 from benchmarks.logs import PREPARED, prepare
 from ubp_platform.files import write_json
 
@@ -33,11 +43,16 @@ PLAN = {
     extra_blocks.velf: REAL,
     extra_blocks.predictor_gains: REAL,
     extra_blocks.stack_gains: REAL,
+    conversations.emotions: ["redial"],
+    conversations.ecr_mentions: ["redial"],
+    conversations.ecr_cost: ["redial"],
+    conversations.ecr: ["redial"],
+    conversations.ecr_block: ["simulated_chats"],
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=[measure.__name__ for measure in PLAN])
-parser.add_argument("--logs", nargs="+", choices=[*REAL, *PREPARED, "amazon_scientific", "simulated", "generated"])
+parser.add_argument("--logs", nargs="+", choices=sorted({name for names in PLAN.values() for name in names}))
 parser.add_argument("--data", type=Path, help="a folder of logs, each as NAME.parquet")
 parser.add_argument("--work", type=Path, default=Path(__file__).with_name("work"))
 options = parser.parse_args()

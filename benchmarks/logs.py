@@ -40,6 +40,34 @@ category = "category"
 price = "price"
 name = "name"
 """
+REDIAL = """
+[source.conversations]
+path = '{folder}/turns.parquet'
+conversation_id = "conversation_id"
+client_id = "client_id"
+speaker = "speaker"
+text = "text"
+turn = "turn"
+products = "items"
+
+[source.feedback]
+path = '{folder}/feedback.parquet'
+conversation_id = "conversation_id"
+product_id = "item"
+feedback = "feedback"
+
+[source.knowledge]
+path = '{folder}/triples.parquet'
+head = "head"
+relation = "relation"
+tail = "tail"
+
+[source.products]
+path = '{folder}/items.parquet'
+product_id = "item"
+name = "name"
+entity = "entity"
+"""
 
 
 class Backtest:
@@ -101,6 +129,12 @@ def prepare(name: str, work: Path, data: Path | None) -> Log:
             raise SystemExit(f"{name} is read from the folder that --data names.")
         as_of = f"[time]\nas_of = {PREPARED[name]}\n" if PREPARED.get(name) else ""
         (log.folder / "ubp.toml").write_text(as_of + PREPARED_SOURCE.format(file=data.resolve() / f"{name}.parquet"))
+    elif name == "redial":
+        if not data:
+            raise SystemExit(f"{name} is read from the folder that --data names.")
+        (log.folder / "ubp.toml").write_text(REDIAL.format(folder=data.resolve() / "conversations"))
+    elif name == "simulated_chats":
+        log.run("ubp", "simulate", ".", "--chats")
     elif name == "generated":
         (log.folder / "ubp.toml").write_text("[checks]\nmetric_floors = false  # its events are random\n")
     else:

@@ -223,3 +223,16 @@ def validated():
     return {key: found[key] for key in ("orders", "buyers", "products", "revenue")} | {
         "lines": found["events"]["purchase"]
     }
+
+
+def save_encoder(folder, words, kind="bert", precision="float32"):
+    """A tiny untrained text model, which stands in for a download."""
+    import torch
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(words), **shape)
+    transformers.AutoModel.from_config(config).to(getattr(torch, precision)).save_pretrained(folder)
+    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
+    return folder

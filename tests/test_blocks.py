@@ -17,7 +17,7 @@ from ubp_platform.features.purchases import purchase_counts
 from ubp_platform.files import read_json, remove
 from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.contrastive.relevance import client_weights
-from ubp_platform.models.names import EXTRA_METHODS, block_names
+from ubp_platform.models.names import EXTRA_METHODS, block_names, methods
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.registry import ENCODERS
 from ubp_platform.models.training import Trainer
@@ -107,7 +107,7 @@ class TestEveryBlock:
         assert published.json("scores")[name]["propensity_category"]["auroc"] > 0.62
 
 
-@pytest.mark.parametrize("method", ENCODERS)
+@pytest.mark.parametrize("method", methods(WITH_EXTRAS))
 def test_a_saved_encoder_loads_as_it_was(published, method, tmp_path):
     data, examples = BACKTEST.examples(published.build(**{method: {"max_steps": 3}}).run)
     fitted, loaded = ENCODERS[method](), ENCODERS[method]()

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import torch
 from scipy import sparse
-from support import Shop, built
+from support import Shop, built, save_encoder
 
 import ubp_platform
 from ubp_platform.defs.fits import BACKTEST
@@ -236,13 +236,7 @@ def test_the_first_token_alone_is_as_in_the_whole_layer():
 
 @pytest.mark.parametrize(("kind", "precision"), [("bert", "float16"), ("albert", "float32"), ("roberta", "bfloat16")])
 def test_a_pretrained_encoder_is_kept_whole_and_reads_a_product_once(published, tmp_path, monkeypatch, kind, precision):
-    import transformers
-
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(256))]
-    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-    config = transformers.AutoConfig.for_model(kind, vocab_size=len(words), **shape)
-    transformers.AutoModel.from_config(config).to(getattr(torch, precision)).save_pretrained("encoder")
-    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained("encoder")
+    save_encoder("encoder", map(str, range(256)), kind, precision)
     settings = {"model": "encoder", "pretraining_steps": 2, "max_steps": 2}
     data, examples = BACKTEST.examples(published.build(jepa4rec=settings).run)
     fitted, loaded = Jepa4RecEncoder(), Jepa4RecEncoder()

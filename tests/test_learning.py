@@ -24,6 +24,7 @@ from ubp_platform.features.label_history import label_matrix
 from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.named import BehaviourFeatures
+from ubp_platform.models.names import CORE_METHODS, EXTRA_METHODS
 from ubp_platform.models.ranker import Ranker
 from ubp_platform.models.reader import HistoryReader
 from ubp_platform.models.registry import ENCODERS
@@ -131,7 +132,7 @@ def vote(vectors, labels):
     return mean_auroc(labels, scores)
 
 
-@pytest.mark.parametrize("kind", ENCODERS.values())
+@pytest.mark.parametrize("kind", [ENCODERS[name] for name in CORE_METHODS | EXTRA_METHODS])
 def test_a_block_beats_its_untrained_self(fit, kind):
     if issubclass(kind, Ranker):  # its network is scored alone, so popularity must not have been left to a signal
         fit = fit.changed(**{kind.section: {"popularity": False}})

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from support import as_dict, same_vectors
+from support import as_dict, same_vectors, save_encoder
 
 from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError
@@ -39,12 +39,7 @@ def test_a_model_keeps_its_own_price_buckets_top_lists_and_sql(published):
 
 
 def test_a_model_keeps_its_own_copy_of_the_text_model(published):
-    import transformers
-
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "blue", "mug", "sock"]
-    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **shape)).save_pretrained("bert")
-    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained("bert")
+    save_encoder("bert", ["red", "blue", "mug", "sock"])
     texts = pl.Series(["red mug", "blue mug", "red sock"])
     fitted = replace(published.model().vocabulary.item_vectors, text=TextEncoder.fit(texts, 3, "bert", seed=0))
     Path("saved").mkdir()

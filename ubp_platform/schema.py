@@ -46,6 +46,22 @@ MALFORMED_REASONS = (
     "stray_date",
 )
 
+EMOTIONS = ("like", "curious", "happy", "grateful", "negative", "neutral", "nostalgia", "agreement", "surprise")
+MAX_MESSAGE_LENGTH = 2_000  # characters. The rest of a longer one is not read
+CONVERSATION_TABLES = ("conversations", "feedback", "knowledge")
+# What shops call the speakers and the feedback, in lower case and without separators.
+_SPEAKER_SYNONYMS = {
+    "customer": "customer client user enduser visitor shopper buyer seeker human",
+    "agent": "agent assistant bot chatbot operator support admin staff recommender",
+}
+_FEEDBACK_SYNONYMS = {
+    "like": "like liked positive thumbsup yes true",
+    "dislike": "dislike disliked negative thumbsdown no false",
+    "not_said": "notsaid neutral unknown",
+}
+SPEAKER_NAMES = {name: speaker for speaker, names in _SPEAKER_SYNONYMS.items() for name in names.split()}
+FEEDBACK_NAMES = {name: feedback for feedback, names in _FEEDBACK_SYNONYMS.items() for name in names.split()}
+
 PROPENSITY_TASKS = ("propensity_category", "propensity_sku", "propensity_new_sku", "propensity_price")
 TASKS = ("churn", "conversion", *PROPENSITY_TASKS)
 PREDICTED_TASKS = {

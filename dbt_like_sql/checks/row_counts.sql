@@ -3,5 +3,9 @@ select 'read' as outcome, 'rows' as kind, count(*) as rows from {{ ref('stg_even
 union all
 select 'kept', event_type, sum(events)::bigint from {{ ref('event_counts') }} group by all
 union all
-select 'rejected', reason, count(*) from {{ ref('rejects') }} group by all
+select 'rejected', reason, count(*) from {{ ref('rejects') }}
+{% if config.source.conversations %}
+where source_table = 'events'
+{% endif %}
+group by all
 order by all

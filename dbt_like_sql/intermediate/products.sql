@@ -1,4 +1,9 @@
 -- One row for each product. An attribute comes from the products table, or else from the earliest event that has it.
+{% if config.source.has_only_conversations %}
+select product_id, min(category) as category, min(name) as name, min(price) as price, null::timestamp as first_seen_at
+from {{ ref('stg_products') }}
+group by product_id
+{% else %}
 with sold as (
     select
         event.*,
@@ -36,4 +41,5 @@ select
     described.first_seen_at
 from described
 full join listed using (product_id)
+{% endif %}
 order by product_id

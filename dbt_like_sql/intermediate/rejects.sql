@@ -1,11 +1,28 @@
--- One row for each source row that is not an event: its file, its row and the reason.
+-- One row for each source row that is left out: its file, its row and the reason.
 {% from 'macros/verdicts.sql' import verdicts %}
+{% set union = joiner('union all') %}
+{% if not config.source.has_only_conversations %}
+{{ union() }}
 select
     source_file,
     source_row,
     reject_reason as reason,
     if(reject_reason = 'stray_date', occurred_at::varchar, reject_value) as value,
-    client_id
+    client_id,
+    'events' as source_table
 from ({{ verdicts(ref('stg_events'), ref('timeline'), config.source.duplicates) }})
 where reject_reason is not null
+{% endif %}
+{% for table in schema.CONVERSATION_TABLES if config.source[table] %}
+{{ union() }}
+select
+    source_file,
+    source_row,
+    reject_reason as reason,
+    reject_value as value,
+    {{ 'null' if table == 'knowledge' else 'client_id' }} as client_id,
+    '{{ table }}' as source_table
+from {{ ref('stg_' ~ table) }}
+where reject_reason is not null
+{% endfor %}
 order by all

@@ -89,3 +89,20 @@ end
 {% set times = [' %H:%M', ' %H:%M:%S', '', ' %H:%M:%S.%f', ' %I:%M %p', ' %I:%M:%S %p', ' %I:%M%p', ' %I:%M:%S%p'] %}
 [{% for day in days %}{% for time in times %}'{{ day }}{{ time }}', {% endfor %}{% endfor %}]
 {% endmacro %}
+
+{# A number from 0 to 1, with either decimal mark. #}
+{% macro probability(text) %}
+{% call let('share', 'try_cast(replace(' ~ text ~ ", ',', '.') as float)") %}if(share between 0 and 1, share, null){% endcall %}
+{% endmacro %}
+
+{# Our name for the user's, whatever its letter case and separators. Their `own` names come before the `usual` ones. #}
+{% macro named(text, usual, own={}) %}
+{% set plain = "regexp_replace(lower(%s), '[\\s_.-]', '', 'g')" %}
+case {{ plain | format(text) }}
+    {% for names in [own, usual] %}
+    {% for name, ours in names.items() %}
+    when {{ plain | format(name | literal) }} then '{{ ours }}'
+    {% endfor %}
+    {% endfor %}
+end
+{% endmacro %}

@@ -68,16 +68,24 @@ def validate(
     from ubp_platform.defs.validation import validate_in
 
     place = opened(workspace)
-    account = validate_in(place, settings(config, data))
-    if account.failures:
-        raise UbpError("\n".join(account.failures))
+    events, chats = validate_in(place, settings(config, data))
+    accounts = [account for account in (events, chats) if account]
+    if failures := [failure for account in accounts for failure in account.failures]:
+        raise UbpError("\n".join(failures))
     if as_json:
-        found = {key: value for key, value in account.found.items() if key not in ("doubts", "seconds")}
-        typer.echo(json.dumps(found | {"warnings": account.warnings}, indent=1, ensure_ascii=False))
-    else:
-        _print_account(account)
-        if account.found["rejected"]:
-            typer.echo(f"The table rejects, in {place.database}, has each rejected row.")
+        found = (
+            {key: value for key, value in events.found.items() if key not in ("doubts", "seconds")} if events else {}
+        )
+        found |= chats.found["tables"] if chats else {}
+        warnings = [warning for account in accounts for warning in account.warnings]
+        typer.echo(json.dumps(found | {"warnings": warnings}, indent=1, ensure_ascii=False))
+        return
+    if events:
+        _print_account(events)
+    if chats:
+        _print_conversations(chats)
+    if any(account.found["rejected"] for account in accounts):
+        typer.echo(f"The table rejects, in {place.database}, has each rejected row.")
 
 
 @app.command()
@@ -88,15 +96,16 @@ def simulate(
     products: Annotated[int, typer.Option(min=4)] = 1_000,
     relevant_share: Annotated[float, typer.Option(min=0, max=1, help="The share of the clients to embed.")] = 0.5,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    chats: Annotated[bool, typer.Option("--chats", help="Add conversations, and the settings that read them.")] = False,
     config: ConfigFile = None,
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Write a simulated log of all five event types, in the challenge's layout."""
     from ubp_platform.sources.simulator import simulate as write
 
-    rows = write(folder, clients, days, products, relevant_share, seed)
+    rows = write(folder, clients, days, products, relevant_share, seed, chats)
     print_table(["table", "simulated rows"], [(name, f"{count:,}") for name, count in rows.items()])
-    typer.echo(f"Next: ubp run --data {folder}")
+    typer.echo(f"Next: ubp run --config {folder / 'ubp.toml'}" if chats else f"Next: ubp run --data {folder}")
 
 
 def _tables(places: list[str], names: list[str], encoding: str) -> list["Table"]:
@@ -170,3 +179,13 @@ def _print_account(account: "Account") -> None:
         "dates": f"{found['first_day']} to {found['last_day']}",
     }
     typer.echo("\n".join(["", *(f"{name:<9}{figure}" for name, figure in figures.items()), ""]))
+
+
+def _print_conversations(account: "Account") -> None:
+    rows = []
+    for table, counts in account.found["tables"].items():
+        rows += [(table, fate, f"{counts[fate]:,}") for fate in ("read", "kept")]
+        rows += [(table, f"rejected: {why}", f"{count:,}") for why, count in counts["rejected"].items()]
+    print_table(["table", "rows", "count"], rows)
+    for line in [*account.found["malformed_examples"], *(f"Warning: {warning}" for warning in account.warnings)]:
+        typer.echo(line)

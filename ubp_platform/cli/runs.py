@@ -156,6 +156,7 @@ def _label_if_simulated(folder: Path | None) -> None:
 def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, verbose: bool) -> None:
     from ubp_platform.defs.launch import launch
     from ubp_platform.evaluation.findings import Findings
+    from ubp_platform.store.cache import Cache
     from ubp_platform.store.versions import current_version, require_current
 
     before = current_version(workspace)
@@ -163,6 +164,9 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
         launch(workspace, chosen, job, [select], verbose)
     if select != FINAL:
         typer.echo(f"Built {select}. The tables are in {workspace.database}.")
+        if select == "ecr_model":
+            typer.echo(Cache(workspace.build).record(select).metadata["verdict"])
+            typer.echo('Next: try `ubp converse "I am looking for ..."`.')
         return
     version = require_current(workspace)
     manifest = version.manifest

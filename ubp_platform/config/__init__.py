@@ -9,6 +9,7 @@ from ubp_platform.config.base import Section
 from ubp_platform.config.models import (
     Buhs,
     Contrastive,
+    Ecr,
     Features,
     Jepa4Rec,
     Multitask,
@@ -36,6 +37,7 @@ class Config(Section):
     buhs: Buhs = Buhs()
     jepa4rec: Jepa4Rec = Jepa4Rec()
     velf: Velf = Velf()
+    ecr: Ecr = Ecr()
     stack: Stack = Stack()
     checks: Checks = Checks()
     schedule: Schedule = Schedule()
@@ -51,6 +53,7 @@ class Config(Section):
         source = self.source
         tables: list[Table | None] = [*source.events, source.products, source.clients, source.embed]
         tables += [*source.features.values(), *(join for table in source.events for join in table.join)]
+        tables += [source.conversations, source.feedback, source.knowledge]
         tables += [task.labels for task in self.tasks.values()]
         return [table.path for table in tables if table and isinstance(table.path, Path)]
 

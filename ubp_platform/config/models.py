@@ -136,6 +136,19 @@ class Velf(Ranking):
     attributes: list[str] = []
 
 
+class Ecr(Training):
+    epochs: PositiveInt = 30
+    max_steps: PositiveInt = 40
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat = 2e-2
+    width: Annotated[int, Field(gt=0, multiple_of=8)] = 64
+    pretraining_steps: Annotated[int, Field(ge=0)] = 250
+    max_products: PositiveInt = 10_000
+    text_model: str | None = None
+    emotion_model: str | None = None
+    without: list[Literal["local", "global", "emotions", "feedback", "graph", "co_mention"]] = []
+
+
 class Stack(Training):
     epochs: PositiveInt = 6
     max_steps: PositiveInt = 80

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from ubp_platform.config.base import Place, Section, Share, TableName, UserPath, Zone
+from ubp_platform.schema import EMOTIONS
 
 
 def _known_encoding(name: str) -> str:
@@ -95,6 +96,8 @@ class ProductTable(Table):
     category: str | None = None
     name: str | None = None
     price: str | None = None
+    brand: str | None = None
+    entity: str | None = None  # its name in the knowledge graph
 
 
 class ClientTable(Table):
@@ -103,6 +106,43 @@ class ClientTable(Table):
 
 class FeatureTable(ClientTable):
     timestamp: str | None = None
+
+
+class ConversationTable(Table):
+    """A row for each turn."""
+
+    conversation_id: str
+    client_id: str | None = None
+    speaker: str
+    text: str
+    turn: str | None = None
+    timestamp: str | None = None
+    products: str | None = None
+    speakers: dict[str, Literal["customer", "agent", "ignore"]] = {}
+    emotions: dict[str, str] = {}  # the column of each one's probability
+
+    @model_validator(mode="after")
+    def _is_readable(self) -> Self:
+        if not (self.turn or self.timestamp):
+            raise ValueError("give turn or timestamp, to put a conversation's turns in order")
+        if unknown := set(self.emotions) - set(EMOTIONS):
+            raise ValueError(f"there is no emotion {', '.join(sorted(unknown))}; they are {', '.join(EMOTIONS)}")
+        return self
+
+    def columns(self) -> dict[str, str]:
+        return super().columns() | {f"emotion_{name}": column for name, column in self.emotions.items()}
+
+
+class FeedbackTable(Table):
+    conversation_id: str
+    product_id: str
+    feedback: str
+
+
+class KnowledgeTable(Table):
+    head: str
+    relation: str
+    tail: str
 
 
 class IdRules(Section):
@@ -124,6 +164,9 @@ class Source(Section):
     clients: ClientTable | None = None
     embed: ClientTable | None = None
     features: dict[TableName, FeatureTable] = {}
+    conversations: ConversationTable | None = None
+    feedback: FeedbackTable | None = None
+    knowledge: KnowledgeTable | None = None
     event_names: dict[str, str] = {}
     statuses: dict[str, Literal["purchase", "cancelled"]] = {}
     anonymous_ids: list[str] | None = None
@@ -141,7 +184,13 @@ class Source(Section):
     def _one_log(self) -> Self:
         if sum(map(bool, (self.demo, self.challenge, self.events))) > 1:
             raise ValueError("give only one of demo, challenge and [[source.events]]")
+        if (self.feedback or self.knowledge) and not self.conversations:
+            raise ValueError("feedback and knowledge are read only beside [source.conversations]")
         return self
+
+    @property
+    def has_only_conversations(self) -> bool:
+        return bool(self.conversations) and not (self.demo or self.challenge or self.events)
 
     @property
     def has_order_ids(self) -> bool:

@@ -9,6 +9,7 @@ from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
 from ubp_platform.defs.vector_checks import checked, feature_values
 from ubp_platform.features.history import History
+from ubp_platform.models.names import methods
 from ubp_platform.schema import AGGREGATED_WIDTH
 from ubp_platform.warehouse.models import HISTORY_REFS, SqlModel
 
@@ -31,7 +32,9 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
     for name in tables.keys() & {"aggregated_features", *settings.stack.extra_blocks}:
         width = AGGREGATED_WIDTH if name == "aggregated_features" else None
         tables[name] = checked(replace(tables[name], group="features"), feature_values, width, may_skip=not width)
-    staged = ("stg_candidates", "stg_clients", *(f"stg_{name}" for name in settings.source.features))
+    staged = ["stg_candidates", "stg_clients", *(f"stg_{name}" for name in settings.source.features)]
+    if "ecr" in methods(settings):
+        staged += ("stg_conversations", "product_facts", *["stg_feedback"] * bool(settings.source.feedback))
     return [*tables.values(), replace(history, reads=(*history.reads, *staged))]
 
 

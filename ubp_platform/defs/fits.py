@@ -11,7 +11,7 @@ from ubp_platform.config import Config
 from ubp_platform.defs.run import Run
 from ubp_platform.evaluation.findings import BASELINES, Findings
 from ubp_platform.files import digest, read_json, remove, write_json
-from ubp_platform.models.names import methods
+from ubp_platform.models.names import methods, model_name
 from ubp_platform.schema import FINAL
 from ubp_platform.sources.layouts import describe_source
 from ubp_platform.store.cache import Metadata
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ubp_platform.features.vocabulary import Vocabulary
     from ubp_platform.models.block import Block
     from ubp_platform.models.splits import Examples
-    from ubp_platform.models.training import Trainer
+    from ubp_platform.models.training import Point, Trainer
 
 
 class Saves(Protocol):
@@ -89,7 +89,7 @@ class Fit:
 
     def parts(self, settings: Config) -> list[str]:
         """The assets that a model is made of, without the prefix."""
-        return ["vocabulary", *(f"{name}_model" for name in methods(settings)), "stack_model", "predictor", "alignment"]
+        return ["vocabulary", *map(model_name, methods(settings)), "stack_model", "predictor", "alignment"]
 
 
 BACKTEST, FINAL_FIT = Fit(is_backtest=True), Fit(is_backtest=False)
@@ -97,15 +97,21 @@ BACKTEST, FINAL_FIT = Fit(is_backtest=True), Fit(is_backtest=False)
 
 @contextmanager
 def mlflow_run(run: Run, name: str, params: dict[str, Any], artifacts: Path | None = None) -> Iterator[Metadata]:
+    """An MLflow run of work on the events."""
+    data_set = describe_source(run.settings.source), run.cache.record("sequences").content
+    with mlflow_run_on(run, data_set, name, {"as_of": run.events.timeline.as_of} | params, artifacts) as link:
+        yield link
+
+
+@contextmanager
+def mlflow_run_on(
+    run: Run, data_set: tuple[str, str], name: str, params: dict[str, Any], artifacts: Path | None
+) -> Iterator[Metadata]:
     """Yield the metadata that leads to a run, which is open while the block works and says how it ended."""
     mark = run.workspace.scratch / "open_mlflow_run.json"
     if mark.exists():
         run.tracker.end(read_json(mark), "KILLED")
-    settings = run.settings
-    params = {"as_of": run.events.timeline.as_of, "preset": settings.preset, "seed": settings.seed} | params
-    link = (
-        run.tracker.start(name, params, (describe_source(settings.source), run.cache.record("sequences").content)) or {}
-    )
+    link = run.tracker.start(name, {"preset": run.settings.preset, "seed": run.settings.seed} | params, data_set) or {}
     if not link:
         yield {}
         return
@@ -139,7 +145,7 @@ def log_scores(run: Run, run_id: str, part: str, found: Findings) -> None:
     if part == "predictor":
         run.tracker.log_metrics(run_id, prediction_metrics(found.predictions))
         return
-    scores, block = found.vectors["scores"], FINAL if part == "stack_model" else part.replace("_model", "_embedding")
+    scores, block = found.vectors["scores"], FINAL if part == "stack_model" else f"{part.split('_')[0]}_embedding"
     named = {"auroc": scores.get(block, {})} | {f"{name}/auroc": scores[name] for name in BASELINES}
     metrics = {f"{prefix}/{task}": score["auroc"] for prefix, tasks in named.items() for task, score in tasks.items()}
     run.tracker.log_metrics(run_id, metrics)
@@ -150,26 +156,34 @@ def prediction_metrics(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
     return {f"{key}/{task}": round(found[key], 4) for task, found in scores.items() for key in keys if found[key]}
 
 
+def loss_logger(run: Run, link: Metadata) -> Callable[["Point"], None]:
+    from ubp_platform.models import parallel
+
+    def log_point(point: "Point") -> None:
+        if link and parallel.rank() == 0:
+            losses = {f"loss/{key}": value for key, value in point.items() if key != "step"}
+            run.tracker.log_metrics(link["mlflow_run_id"], losses, int(point["step"]))
+
+    return log_point
+
+
 def train_network(
     run: Run, fit: Fit, part: str, section: str, out: Path, train: Callable[["Trainer"], Saves]
 ) -> Metadata:
     from ubp_platform.models import parallel
     from ubp_platform.models.loading import choose_device
-    from ubp_platform.models.training import Point, Trainer
+    from ubp_platform.models.training import Trainer
 
     name, settings = fit.prefix + part, run.settings
     key = digest(run.cache.record(f"{fit.prefix}examples").version, settings.model_dump(exclude={"compute", "checks"}))
     checkpoints = run.workspace.scratch / "checkpoints" / name
     with tracked_training(run, fit, part, (section,), out) as link:
 
-        def log_point(point: Point) -> None:
-            if link and parallel.rank() == 0:
-                losses = {f"loss/{key}": value for key, value in point.items() if key != "step"}
-                run.tracker.log_metrics(link["mlflow_run_id"], losses, int(point["step"]))
-
         def work() -> None:
             device, own = choose_device(settings.compute.device), checkpoints / key
-            trainer = Trainer(name, settings.seed, device, own, settings.compute.checkpoint_seconds, log_point)
+            trainer = Trainer(
+                name, settings.seed, device, own, settings.compute.checkpoint_seconds, loss_logger(run, link)
+            )
             trained = train(trainer)
             if parallel.rank() == 0:
                 trained.save(out)

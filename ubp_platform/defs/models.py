@@ -13,7 +13,7 @@ from ubp_platform.defs.model_checks import COMPARISON_FILE, compatible
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError
 from ubp_platform.files import write_json
-from ubp_platform.models.names import EXTRA_METHODS, block_names, methods
+from ubp_platform.models.names import EXTRA_METHODS, block_names, methods, model_name
 from ubp_platform.progress import log
 from ubp_platform.sources.quality import require_trainable
 from ubp_platform.store.cache import Metadata, copy_output
@@ -43,7 +43,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
 
 def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asset]:
     step: dict[str, Any] = {"group": "models", "stands_for_inputs": True, "is_training": True}
-    encoders = tuple(f"{name}_model" for name in methods(settings))
+    encoders = tuple(map(model_name, methods(settings)))
 
     def trained_on(run: Run) -> Any:
         return fit.until(run), [model.sql for model in run.events.models.values() if model.is_own]
@@ -68,7 +68,7 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
         return {"examples": len(drawn.snapshots), "cutoffs": drawn.snapshots["cutoff"].n_unique()}
 
     def encoder(method: str, description: str) -> Asset:
-        named: dict[str, Any] = {"name": f"{method}_model", "description": f"{description}.", "settings": (method,)}
+        named: dict[str, Any] = {"name": model_name(method), "description": f"{description}.", "settings": (method,)}
 
         @asset(kind="pytorch", code_version="2" if method in EXTRA_METHODS else "1", **named, **step)
         def network(run: Run, out: Path, examples: Path) -> Metadata:
@@ -79,7 +79,7 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
                 block.fit(*fit.examples(run), trainer)
                 return block
 
-            return train_network(run, fit, f"{method}_model", method, out, train)
+            return train_network(run, fit, model_name(method), method, out, train)
 
         return network
 

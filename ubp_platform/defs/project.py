@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from ubp_platform.config import Config
-from ubp_platform.defs import evaluation, features, models, monitoring, schedules, sources, vectors
+from ubp_platform.defs import conversations, evaluation, features, models, monitoring, schedules, sources, vectors
 from ubp_platform.defs.asset import Assets, with_sound_lineage, with_upstream
 from ubp_platform.defs.dagster_asset import to_dagster
 from ubp_platform.defs.delivery import DELIVERY, delivery
@@ -33,6 +33,7 @@ def all_assets(settings: Config) -> Assets:
         *evaluation.assets(),
         *vectors.assets(settings, sql),
         *monitoring.assets(),
+        *conversations.assets(settings),
     ]
     if settings.outputs and any(each.name == DELIVERY for each in listed):
         raise UbpError(f"{DELIVERY} is the name of the asset that fills [outputs]. Give your model another.")

@@ -13,10 +13,10 @@ from ubp_platform.warehouse.models import SqlModel
 
 
 def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
-    return [_staged(name, stage.description, sql.get(name)) for name, stage in staging.stages(settings.source).items()]
+    return [_staged(name, stage, sql.get(name)) for name, stage in staging.stages(settings.source).items()]
 
 
-def _staged(name: str, description: str, model: SqlModel | None) -> Asset:
+def _staged(name: str, stage: staging.Stage, model: SqlModel | None) -> Asset:
     def write(run: Run, out: Path) -> Metadata | None:
         for part in run.cache.damaged_files(name):  # or an unchanged source file's part would be taken over
             remove(part)
@@ -29,9 +29,10 @@ def _staged(name: str, description: str, model: SqlModel | None) -> Asset:
     return Asset(
         name,
         "sources",
-        description,
+        stage.description,
         write,
         {},
+        stage.reads,
         settings=("source",),
         outside=files,
         code_version=code_version,

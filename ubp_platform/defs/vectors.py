@@ -11,7 +11,7 @@ from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
 from ubp_platform.defs.vector_checks import checked, feature_values, published_values
 from ubp_platform.features.product_vectors import product_vectors
-from ubp_platform.models.names import block_names
+from ubp_platform.models.names import block_names, model_name
 from ubp_platform.schema import EMBEDDING_WIDTH, KEYS, PREDICTED_TASKS, PREDICTION_TABLES, PRODUCT_VECTORS
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.models import SqlModel
@@ -43,7 +43,7 @@ def _block(name: str) -> Asset:
     if name == "behaviour_features":
         description = "Recency, tenure, active days, decayed counts and the client's SVD factors."
     elif is_trained:
-        description = f"Each requested client's vector from {name.removesuffix('_embedding')}_model alone."
+        description = f"Each requested client's vector from {model_name(name.removesuffix('_embedding'))} alone."
 
     @asset("blocks", name=name, description=description)
     def block(run: Run, out: Path, model: Path, history: Path, activity_features: Path) -> Metadata | None:

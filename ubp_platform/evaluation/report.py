@@ -33,6 +33,7 @@ TITLES = {
     "buhs_embedding": "BUHS: the long tail",
     "jepa4rec_embedding": "JEPA4Rec: product text",
     "velf_embedding": "VELF: cold start",
+    "ecr_embedding": "ECR: conversations",
     "new": f"First bought in the last {NEW_DAYS} days",
     "one_time": "Bought on one day only",
     "heavy": "The tenth who buy most often",

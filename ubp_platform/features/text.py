@@ -49,6 +49,11 @@ class SentenceModel:
     def encode(self, texts: list[str]) -> np.ndarray:
         return np.asarray(self.network.encode(texts, normalize_embeddings=True))
 
+    def token_vectors(self, texts: list[str]) -> list[np.ndarray]:
+        """For each text, tokens by the model's width."""
+        found = self.network.encode(texts, output_value="token_embeddings") if texts else []
+        return [each.cpu().half().numpy() for each in found]
+
     def save(self, folder: Path) -> None:
         self.network.save(str(folder), create_model_card=False)
 

@@ -4,6 +4,7 @@ from ubp_platform.config import Config
 from ubp_platform.models.block import Block, Encoder
 from ubp_platform.models.buhs.encoder import BuhsEncoder
 from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.models.ecr.encoder import EcrEncoder
 from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
 from ubp_platform.models.multitask.encoder import MultitaskEncoder
 from ubp_platform.models.named import BehaviourFeatures, FileFeatures, SqlFeatures
@@ -23,6 +24,7 @@ ENCODERS: dict[str, type[Encoder]] = {
         BuhsEncoder,
         Jepa4RecEncoder,
         VelfEncoder,
+        EcrEncoder,
     )
 }
 

@@ -69,6 +69,8 @@ class FrameEmbedder:
         """`client_id` and `embedding`, for each client with an event before `as_of`: by default, after the last."""
         if features := list(self.settings.source.features):
             raise UbpError(f"This model also reads source.features.{features[0]}, which a frame of events lacks.")
+        if "ecr_embedding" in self.model.blocks:
+            raise UbpError("This model also reads source.conversations, which a frame of events lacks.")
         session = self._for_few_rows if len(rows) <= FEW_ROWS else self._session(is_for_few_rows=False)
         with self._lock, tempfile.TemporaryDirectory() as scratch:
             events = InMemoryWarehouse(

@@ -25,7 +25,7 @@ def layout(source: Source) -> Layout:
         return _challenge(source.challenge, source.read_targets)
     if source.demo:
         return _complete_journey()
-    if not source.events:
+    if not (source.events or source.conversations):
         raise UbpError("No data is set. Run `ubp init YOUR_FILE`, or give a challenge folder with --data.")
     return Layout(source.events, source.products)
 

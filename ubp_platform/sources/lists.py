@@ -78,6 +78,18 @@ def read_dated_ids(table: Table, source: Source) -> pl.DataFrame:
     return _dated_rows(table, source, label=None).select("client_id", "as_of")
 
 
+def read_dialogue(file: Path) -> list[tuple[str | None, str | None]]:
+    """The columns `speaker` and `text`, in the file's order."""
+    table, names, turns = Table(path=file), ("speaker", "text"), []
+    for piece in pieces_of(table):
+        with connect() as connection, open_sheet(connection, piece, table, names) as sheet:
+            if sheet.names:
+                sheet.refuse_broken_lines()
+                cells = ", ".join(sheet.texts[sheet.cell(name, f"the {name}")] for name in names)
+                turns += connection.sql(f"select {cells} from {sheet.view} order by source_row").fetchall()
+    return [turn for turn in turns if any(turn)]
+
+
 def read_like_the_source(file: Path, source: Source) -> pl.DataFrame:
     """A file's own columns, where it is written as the source's events are."""
     like = layout(source).events[0]

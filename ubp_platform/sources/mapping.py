@@ -60,8 +60,8 @@ def source_sql(
     if not date_order and (times := written(("timestamp",))) is not None:
         date_order = notation.date_order(times, sheet.where)
     unmatched = [cell for name, cell in zip(sheet.names, types, strict=True) if name.startswith(UNMATCHED)]
-    flags = [role for role in table.columns() if role.startswith(("status", "cancelled", "is_return"))]
-    columns = {role: text.get(role, NULL) for role in (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day", *flags)}
+    roles = (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day", *table.columns())
+    columns = {role: text.get(role, NULL) for role in roles}
     columns["unmatched"] = f"coalesce({', '.join([*unmatched, NULL])})"
     columns |= {identifier(f"other:{name}"): texts[cell] for name, cell in others.items()}
     if isinstance(table, EventTable) and not table.event:

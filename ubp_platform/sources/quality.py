@@ -41,6 +41,11 @@ _ADVICE = {  # for a reason, and a pattern of the value
         "",
     ): f"A customer's id may have up to {MAX_ID_LENGTH} characters. Does client_id name the right column?",
     ("unmatched_order", ""): "Do the two tables cover the same days, and spell the id in the same way?",
+    ("unknown_speaker", ""): (
+        'Say who that is under [source.conversations], as in speakers = { "NAME" = "agent" }, or "ignore".'
+    ),
+    ("unknown_feedback", ""): "Feedback must be like, dislike or not_said.",
+    ("several_customers", ""): "A conversation has one customer. Does conversation_id name the right column?",
 }
 
 
@@ -54,7 +59,8 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
     first, last = warehouse.scan("events").select(first=times.min(), last=times.max()).collect().row(0)
     totals = warehouse.scan("client_totals").select(pl.len(), pl.count("first_purchase_at"), pl.sum("orders"))
     clients, buyers, orders = totals.collect().row(0)
-    zone = warehouse.config.source.timezone
+    zone, rejects = warehouse.config.source.timezone, warehouse.scan("rejects")
+    rejects = rejects.filter(source_table="events") if warehouse.config.source.conversations else rejects
     summary = {
         "rows_read": counted("read")["rows"],
         "events": counted("kept"),
@@ -69,7 +75,7 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
         "last_day": str(last.date()),
         "first_event": utc_text(first, zone),
         "last_event": utc_text(last, zone),
-        "malformed_examples": examples_of(warehouse.scan("rejects").filter(pl.col("reason").is_in(MALFORMED_REASONS))),
+        "malformed_examples": examples_of(rejects.filter(pl.col("reason").is_in(MALFORMED_REASONS))),
     }
     # Doubts quote ids, so they stay out of the report, which `ubp forget` cannot rewrite.
     return summary | {

@@ -5,6 +5,7 @@ a day on which they leave. A visit may open with a search, views products, and c
 Some products are launched along the way. Relevant clients visit several times as often as the others.
 """
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,8 @@ import pyarrow.parquet as pq
 
 from ubp_platform.errors import UbpError
 from ubp_platform.files import write_json
-from ubp_platform.schema import CHALLENGE_TABLES, SIMULATED_MARK
+from ubp_platform.schema import SIMULATED_MARK
+from ubp_platform.sources import simulated_chats
 
 START = np.datetime64("2024-01-01T00:00:00", "ms")
 CLIENTS_PER_CHUNK = 50_000
@@ -39,6 +41,7 @@ def simulate(
     products: int = 1_000,
     relevant_share: float = 0.5,
     seed: int = 0,
+    chats: bool = False,
 ) -> dict[str, int]:
     """Write a log to `folder`, and return the number of rows in each table."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
@@ -64,12 +67,18 @@ def simulate(
     }
     pl.DataFrame(properties).filter(rng.random(count) > 0.01).write_parquet(folder / "product_properties.parquet")
 
-    rows = dict.fromkeys(CHALLENGE_TABLES, 0)
+    if chats:
+        (folder / "ubp.toml").write_text(simulated_chats.SETTINGS)
+    rows: Counter[str] = Counter()
     with ExitStack() as opened:
         writers: dict[str, pq.ParquetWriter] = {}
         for start in range(0, clients, CLIENTS_PER_CHUNK):
             chunk = slice(start, start + CLIENTS_PER_CHUNK)
-            for name, frame in _events(rng, shop, client_ids[chunk], is_relevant[chunk], days).items():
+            tables, visits = _events(rng, shop, client_ids[chunk], is_relevant[chunk], days)
+            if chats:  # with a generator of their own, so that the events are the same without them
+                own = np.random.default_rng([seed, start])
+                tables |= simulated_chats.chats(own, visits, shop.categories, shop.per_category, START)
+            for name, frame in tables.items():
                 table = frame.sample(fraction=1, shuffle=True, seed=seed).to_arrow()
                 if name not in writers:
                     writers[name] = opened.enter_context(pq.ParquetWriter(folder / f"{name}.parquet", table.schema))
@@ -80,7 +89,7 @@ def simulate(
 
 def _events(
     rng: np.random.Generator, shop: _Shop, ids: np.ndarray, is_relevant: np.ndarray, days: int
-) -> dict[str, pl.DataFrame]:
+) -> tuple[dict[str, pl.DataFrame], pl.DataFrame]:
     count = len(ids)
     visits_per_day = rng.lognormal(np.where(is_relevant, -2.2, -4.2), 0.8)
     joins = np.where(rng.random(count) < 0.25, rng.uniform(0, days, count), 0)
@@ -116,13 +125,17 @@ def _events(
         times = pl.Series(START + (when * 86_400).astype("timedelta64[s]")).dt.strftime("%Y-%m-%d %H:%M:%S")
         return pl.DataFrame({"client_id": ids[who], "timestamp": times, **payload}).filter(keep & (when < days))
 
-    return {
+    tables = {
         "product_buy": table(client, visit_day[visit] + 1_200 / 86_400, bought, sku=sku),
         "add_to_cart": table(client, day + 20 / 86_400, carted, sku=sku),
         "remove_from_cart": table(client, day + 120 / 86_400, removed, sku=sku),
         "page_visit": table(client, day, viewed, url=sku + 1_000_000),
         "search_query": table(visitor, visit_day, searched, query=_quantised_text(rng, shop, interest)),
     }
+    days_left = np.where(leaves < days, leaves, np.inf)[visitor] - visit_day
+    return tables, pl.DataFrame(
+        {"client_id": ids[visitor], "day": visit_day, "interest": interest, "days_left": days_left}
+    )
 
 
 def _quantised_text(rng: np.random.Generator, shop: _Shop, category: np.ndarray) -> pl.Series:

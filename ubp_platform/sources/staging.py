@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,16 +16,16 @@ from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, So
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.remote.piece import Piece
-from ubp_platform.schema import EVENT_NAMES, MAX_ID_LENGTH
-from ubp_platform.sources.ids import mention_pattern, respell
+from ubp_platform.schema import CONVERSATION_TABLES, EVENT_NAMES, MAX_ID_LENGTH
+from ubp_platform.sources.ids import mention_pattern, respell, respelt
 from ubp_platform.sources.joins import Lookup, read_lookup
 from ubp_platform.sources.layouts import challenge_lists, given_candidates, id_type, layout, relevant_clients
 from ubp_platform.sources.mapping import ID_ROLES, create_source
 from ubp_platform.sources.pieces import file_stamp, is_live, pieces_of
 from ubp_platform.sources.readers import open_sheet
-from ubp_platform.warehouse.engine import Warehouse, copy_to
+from ubp_platform.warehouse.engine import Warehouse, copy_to, scan
 from ubp_platform.warehouse.models import identifier, render_text
-from ubp_platform.warehouse.tables import TABLE_FILE
+from ubp_platform.warehouse.tables import TABLE_FILE, files_of
 
 READERS_VERSION = "3"  # raise it when the same file would be read otherwise, so that it is cleaned again
 
@@ -33,6 +34,7 @@ class Stage(NamedTuple):
     description: str
     tables: Sequence[Table | None]  # that it reads
     write: Callable[[Warehouse, list[str], Path], dict[str, int] | None]  # given the forgotten clients and a folder
+    reads: tuple[str, ...] = ()  # other staged tables
 
 
 def stages(source: Source) -> dict[str, Stage]:
@@ -46,26 +48,40 @@ def stages(source: Source) -> dict[str, Stage]:
             description, [table], saved(lambda warehouse, forgotten: read_clients(warehouse, table, forgotten))
         )
 
-    return {
-        "stg_events": Stage(
-            "Each row of the source files: typed, and with the reason if it is no event.", [], stage_events
-        ),
-        "stg_products": Stage("The products table, if there is one.", [], stage_products),
-        "stg_clients": about_clients("The clients table, if there is one.", source.clients),
-        "stg_requested_clients": Stage(
-            "The clients to embed, if they are listed. Otherwise every client is embedded.",
-            [source.embed],
-            saved(read_requested_clients),
-        ),
-        "stg_candidates": Stage(
-            "The tasks' candidate lists, where a challenge folder gives them.",
-            [],
-            saved(lambda warehouse, _: given_candidates(warehouse.config.source)),
-        ),
-    } | {
-        f"stg_{name}": about_clients(f"The file of source.features.{name}.", table)
-        for name, table in source.features.items()
+    conversations = {
+        f"stg_{name}": Stage(
+            f"Each row of source.{name}: typed, and with the reason if it is rejected.",
+            [table],
+            partial(stage_whole, f"stg_{name}", table),
+            ("stg_conversations",) if name == "feedback" else (),
+        )
+        for name in CONVERSATION_TABLES
+        if (table := getattr(source, name))
     }
+    return (
+        conversations
+        | {
+            "stg_events": Stage(
+                "Each row of the source files: typed, and with the reason if it is no event.", [], stage_events
+            ),
+            "stg_products": Stage("The products table, if there is one.", [], stage_products),
+            "stg_clients": about_clients("The clients table, if there is one.", source.clients),
+            "stg_requested_clients": Stage(
+                "The clients to embed, if they are listed. Otherwise every client is embedded.",
+                [source.embed],
+                saved(read_requested_clients),
+            ),
+            "stg_candidates": Stage(
+                "The tasks' candidate lists, where a challenge folder gives them.",
+                [],
+                saved(lambda warehouse, _: given_candidates(warehouse.config.source)),
+            ),
+        }
+        | {
+            f"stg_{name}": about_clients(f"The file of source.features.{name}.", table)
+            for name, table in source.features.items()
+        }
+    )
 
 
 def source_stamps(name: str, source: Source, run_id: str) -> list[Any]:
@@ -82,8 +98,14 @@ def source_stamps(name: str, source: Source, run_id: str) -> list[Any]:
 def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> dict[str, int]:
     """Clean each piece into a part of its own, taking over the warehouse's parts whose piece is unchanged."""
     source, sql = warehouse.config.source, warehouse.models["stg_events"].sql
+    if source.has_only_conversations:
+        raise UbpError(
+            "Vectors need orders or events, and the source has only conversations. To train on those alone, use "
+            "`ubp run --select ecr_model`."
+        )
     previous = warehouse.tables.get("stg_events")
-    rules = source.model_dump(exclude={"events", "products", "clients", "embed", "features", "max_malformed_share"})
+    tables = {"events", "products", "clients", "embed", "features", *CONVERSATION_TABLES}
+    rules = source.model_dump(exclude={*tables, "max_malformed_share"})
     counts = {"files_cleaned": 0, "files_unchanged": 0, "rows_cleaned": 0}
     for table in layout(source).events:
         joined_stamps = [piece.stamp for join in table.join for piece in pieces_of(join)]
@@ -130,6 +152,29 @@ def stage_products(warehouse: Warehouse, forgotten: list[str], folder: Path) -> 
         with _open_whole(warehouse, piece, tables.products) as (connection, _):
             create_lists(connection, warehouse.config.source, forgotten)
             copy_to(connection, sql, folder / f"{index}.parquet")
+
+
+def stage_whole(name: str, table: Table, warehouse: Warehouse, forgotten: list[str], folder: Path) -> None:
+    """Clean all the pieces as one table, since a conversation may go on in the next file."""
+    source, model = warehouse.config.source, warehouse.models[name]
+    with tempfile.TemporaryDirectory() as scratch:
+        parts = []
+        for number, piece in enumerate(pieces_of(table)):
+            with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
+                create_source(sheet, table, source)
+                parts.append(Path(scratch, f"{number}.parquet"))
+                copy_to(connection, "from source", parts[-1])
+        if not parts:
+            raise UbpError(f"{table.label} has no rows.")
+        with warehouse.connect() as connection:
+            for view, files in {
+                "source": parts,
+                **{ref: files_of(warehouse.locate(ref)) for ref in model.refs},
+            }.items():
+                connection.sql(f"create temp view {identifier(view)} as {scan(files)}")
+            create_lists(connection, source, forgotten)
+            connection.sql(f"create temp macro product_id_of(id) as {respelt('id', source.product_ids)}")
+            copy_to(connection, model.sql, folder / TABLE_FILE)
 
 
 def read_requested_clients(warehouse: Warehouse, forgotten: list[str]) -> pl.DataFrame:

@@ -47,7 +47,7 @@ class Client:
             return
         value = _REASON_AND_VALUE[reason]
         rows.with_columns(
-            pl.when(~self.is_row).then(pl.exclude(*_ROW_NUMBER, reason, value)).name.keep(),
+            pl.when(~self.is_row).then(pl.exclude(*_ROW_NUMBER, "source_table", reason, value)).name.keep(),
             pl.when(~self.is_row & ~self._is_in_malformed(rows)).then(value).alias(value),
             pl.when(self.is_row).then(pl.lit("forgotten")).otherwise(reason).alias(reason),
         ).sink_parquet(target)

@@ -16,6 +16,7 @@ from ubp_platform.errors import UbpError
 
 BUILT_IN = Path(str(files("dbt_like_sql")))
 HISTORY_REFS = ("sequences", "event_counts")  # of the one derived table that is arrays, and not SQL
+_HEADING = re.compile(r"(--.*\n)*")
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class SqlModel:
 
 
 def load_models(config: Config) -> dict[str, SqlModel]:
-    """The built-in models, then the user's: one of the same name replaces ours."""
+    """The built-in models, then the user's: one of the same name replaces ours. Ours may have no query."""
     folders = [BUILT_IN]
     if config.sql.folder:
         if not config.sql.folder.is_dir():
@@ -44,7 +45,7 @@ def load_models(config: Config) -> dict[str, SqlModel]:
         for path in sorted(folder.rglob("*.sql")):
             if path.parent.name != "macros":
                 models[path.stem] = _render(environment, path, replaces=models.get(path.stem))
-    return models
+    return {name: model for name, model in models.items() if model.is_own or not _HEADING.fullmatch(model.sql + "\n")}
 
 
 def render_text(template: str, **values: Any) -> str:
@@ -96,7 +97,7 @@ def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | No
         sql = template.render(ref=ref, model=model).strip().removesuffix(";")
     except (jinja2.TemplateError, UnicodeError) as error:
         raise UbpError(f"{path}: {error}") from error
-    heading = re.match(r"(--.*\n)*", text)
+    heading = _HEADING.match(text)
     description = " ".join(line.removeprefix("--").strip() for line in heading[0].splitlines()) if heading else ""
     return SqlModel(
         path.stem,

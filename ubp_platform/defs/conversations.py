@@ -1,0 +1,126 @@
+"""The group `conversations`: what customers said and felt, and the recommender that learns from it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from ubp_platform.config import Config
+from ubp_platform.defs.asset import Asset, Check, Verdict, asset
+from ubp_platform.defs.fits import loss_logger, mlflow_run_on
+from ubp_platform.defs.run import Run
+from ubp_platform.evaluation.intervals import standing
+from ubp_platform.schema import CONVERSATION_TABLES, EMOTIONS
+from ubp_platform.sources.conversations import kept, summarise_conversations
+from ubp_platform.store.cache import Metadata
+from ubp_platform.warehouse.tables import TABLE_FILE
+
+
+def assets(settings: Config) -> list[Asset]:
+    staged = tuple(f"stg_{name}" for name in CONVERSATION_TABLES if getattr(settings.source, name))
+    reading = [replace(each, reads=(*staged, *each.reads)) for each in (conversation_quality, ecr_model)]
+    return [*reading, conversation_turns, emotions] if staged else []
+
+
+def _few_malformed(run: Run) -> Verdict:
+    found, limit = run.cache.record("conversation_quality").metadata, run.settings.source.max_malformed_share
+    shares = {name: counts["malformed"] / max(counts["read"], 1) for name, counts in found["tables"].items()}
+    name = max(shares, key=lambda name: shares[name])
+    headline = (
+        f"{found['tables'][name]['malformed']:,} rows of source.{name} ({shares[name]:.1%}) are malformed; "
+        f"source.max_malformed_share allows {limit:.1%}."
+    )
+    return Verdict(shares[name] <= limit, "\n".join([headline, *found["malformed_examples"] * (shares[name] > limit)]))
+
+
+def _nothing_odd(run: Run) -> Verdict:
+    warnings = run.cache.record("conversation_quality").metadata["warnings"]
+    return Verdict(not warnings, "\n".join(warnings) or "Nothing looks odd.")
+
+
+def _beats(control: str, description: str) -> Check:
+    """A weak recommender is no reason to hold back the vectors, so it only warns."""
+
+    def judge(run: Run) -> Verdict:
+        found = run.cache.record("ecr_model").metadata
+        return Verdict(
+            control in found["scores"] and standing(found["scores"][control]["lead"]) in wanted, found["verdict"]
+        )
+
+    wanted = ("ahead",) if control == "popularity" else ("ahead", "within noise")
+    return Check(f"beats_{control}", description, judge, blocking=False)
+
+
+@asset(
+    "conversations",
+    reads=("products", "product_facts", "rejects"),
+    checks=(
+        Check("few_malformed", "Each table's malformed rows stay under source.max_malformed_share.", _few_malformed),
+        Check("nothing_odd", "The mentions, the feedback and the graph match up.", _nothing_odd, blocking=False),
+    ),
+)
+def conversation_quality(run: Run, out: Path) -> Metadata:
+    """What became of every row of the conversations, the feedback and the knowledge graph."""
+    return summarise_conversations(run.events)
+
+
+@asset(
+    "conversations",
+    reads=("stg_conversations", "products", "product_facts"),
+    after=("conversation_quality",),
+    outside=lambda run: run.settings.ecr.emotion_model,
+)
+def conversation_turns(run: Run, out: Path) -> None:
+    """Each turn, with the products that it mentions and, for a customer's, the probability of each emotion."""
+    from ubp_platform.models.ecr.corpus import Reader, known_graph
+
+    turns = kept(run.events, "conversations").sort("conversation_id", "turn").collect()
+    graph = known_graph(run.events, turns)
+    node, ids = pl.element(), graph.products["product_id"]
+    products = pl.col("mentions").list.filter(node < len(ids)).list.eval(node.replace_strict(range(len(ids)), ids))
+    rows = Reader.of(graph, run.settings.ecr).label(turns).with_columns(products=products)
+    rows.drop("mentions", "wording").write_parquet(out / TABLE_FILE)
+
+
+@asset("conversations")
+def emotions(run: Run, out: Path, conversation_turns: Path) -> None:
+    """Nine emotions' probabilities in each customer's turn, with the strongest as `labels`. Model-labelled."""
+    from ubp_platform.features.emotions import emotion_labels
+
+    rows = run.events.read("conversation_turns").filter(speaker="customer").drop("speaker", "text", "products")
+    labels = pl.Series(emotion_labels(rows.select(EMOTIONS).to_numpy()), dtype=pl.List(pl.String))
+    rows.with_columns(labels=labels).write_parquet(out / TABLE_FILE)
+
+
+@asset(
+    "conversations",
+    reads=("products", "product_facts"),
+    after=("emotions",),
+    settings=("ecr", "seed"),
+    checks=(
+        _beats("popularity", "It is clearly better than recommending the most mentioned products."),
+        _beats("co_mention", "It is not clearly worse than recommending what is mentioned together."),
+    ),
+    kind="pytorch",
+    is_training=True,
+)
+def ecr_model(run: Run, out: Path) -> Metadata:
+    """ECR, which recommends in a conversation. It is scored on a fifth of the conversations, then trained on all."""
+    from ubp_platform.evaluation.conversations import fold_ranks, summarise, verdict
+    from ubp_platform.models.ecr.corpus import Corpus
+    from ubp_platform.models.ecr.recommender import Recommender
+    from ubp_platform.models.loading import choose_device
+    from ubp_platform.models.training import Trainer
+
+    settings, table = run.settings.ecr, run.settings.source.conversations
+    assert table
+    data_set = table.label, run.cache.record("stg_conversations").content
+    with mlflow_run_on(run, data_set, "ecr_model", settings.model_dump(), out) as link:
+        corpus, device = Corpus.read(run.events, settings), choose_device(run.settings.compute.device)
+        trainer = Trainer("ecr_model", run.settings.seed, device, on_point=loss_logger(run, link))
+        scores = summarise(fold_ranks(corpus, 0, settings, trainer.apart("backtest")), run.settings.seed)
+        Recommender.fit(corpus, corpus.conversations, settings, trainer).save(out)
+        if link:
+            recalls = {f"recall_at_10/{method}": found["recall_at_10"] for method, found in scores.items()}
+            run.tracker.log_metrics(link["mlflow_run_id"], recalls)
+    return {"conversations": len(corpus.conversations), "verdict": verdict(scores), "scores": scores, **link}

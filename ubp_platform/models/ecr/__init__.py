@@ -1,0 +1,1 @@
+"""ECR, which recommends in a conversation."""

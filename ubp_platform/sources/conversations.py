@@ -1,0 +1,64 @@
+"""The staged conversations, and an account of their rows."""
+
+from typing import Any
+
+import polars as pl
+
+from ubp_platform.schema import CONVERSATION_TABLES
+from ubp_platform.sources.quality import examples_of
+from ubp_platform.warehouse.engine import Warehouse
+
+# These are only counted. Too many rows that are rejected for any other reason stop the run.
+_HARMLESS = ("forgotten", "ignored_speaker", "after_as_of", "empty_turn", "duplicate", "unknown_conversation")
+_STAGING_COLUMNS = ("source_file", "source_row", "reject_reason", "reject_value")
+
+
+def kept(warehouse: Warehouse, table: str) -> pl.LazyFrame:
+    return warehouse.scan(f"stg_{table}").filter(pl.col("reject_reason").is_null()).drop(_STAGING_COLUMNS)
+
+
+def read_feedback(warehouse: Warehouse) -> pl.DataFrame:
+    """Of several rows on one product in one conversation, the last counts."""
+    keys = ["conversation_id", "product_id"]
+    if not warehouse.config.source.feedback:
+        return pl.DataFrame(schema=dict.fromkeys([*keys, "feedback"], pl.String))
+    return kept(warehouse, "feedback").unique(keys, keep="last").select(*keys, "feedback").collect()
+
+
+def summarise_conversations(warehouse: Warehouse) -> dict[str, Any]:
+    tables, examples = {}, []
+    for name in (name for name in CONVERSATION_TABLES if getattr(warehouse.config.source, name)):
+        rows = warehouse.scan(f"stg_{name}").rename({"reject_reason": "reason", "reject_value": "value"})
+        fates = dict(rows.group_by("reason").len().sort("reason").collect().rows())
+        tables[name] = {
+            "read": sum(fates.values()),
+            "kept": fates.pop(None, 0),
+            "rejected": fates,
+            "malformed": sum(count for reason, count in fates.items() if reason not in _HARMLESS),
+        }
+        examples += examples_of(rows.filter(~pl.col("reason").is_in(_HARMLESS)))
+    return {
+        "tables": tables,
+        "rejected": sum(counts["read"] - counts["kept"] for counts in tables.values()),
+        "malformed_examples": examples,
+        "warnings": _warnings(warehouse, tables),
+    }
+
+
+def _warnings(warehouse: Warehouse, tables: dict[str, Any]) -> list[str]:
+    warnings, catalogue = [], warehouse.read("products")["product_id"].cast(pl.String)
+    listed = kept(warehouse, "conversations").select(pl.col("products").explode().drop_nulls()).collect().to_series()
+    if len(catalogue) and len(unknown := listed.filter(~listed.is_in(catalogue.implode()))):
+        warnings.append(
+            f"Unknown products: {len(unknown):,} of the {len(listed):,} mentions are of no product in the catalogue, "
+            f"such as {unknown[0][:40]!r}. They are passed over."
+        )
+    if "feedback" in tables and (lost := tables["feedback"]["rejected"].get("unknown_conversation")):
+        warnings.append(f"Feedback with no conversation: {lost:,} of {tables['feedback']['read']:,} rows.")
+    if "knowledge" in tables:
+        facts = warehouse.read("product_facts").filter(~pl.col("relation").is_in(["category", "brand"]))
+        if facts.is_empty():
+            warnings.append(
+                "The knowledge graph has none of the products. Name their column as source.products.entity."
+            )
+    return warnings
