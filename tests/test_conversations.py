@@ -123,7 +123,8 @@ class TestSources:
     def test_another_spelling_of_the_file_gives_the_same_turns(self, tmp_path):
         settings = TURNS.replace('turn = "line"', 'timestamp = "line"')
         clean = HEADER + "7,c1,2024-03-13 10:00:00,customer,Hi\n7,c1,2024-03-13 10:01:00,agent,An Amber lamp?\n"
-        saved = "Chat log\nCHAT;Customer;Line;WHO;Message\n7;c1;13.03.2024 10:01;AGENT;An Amber lamp?\n\n7;c1;13.03.2024 10:00;User;Hi\n"
+        saved = "Chat log\nCHAT;Customer;Line;WHO;Message\n"
+        saved += "7;c1;13.03.2024 10:01;AGENT;An Amber lamp?\n\n7;c1;13.03.2024 10:00;User;Hi\n"
         one, other = (staged(tmp_path, each, settings).warehouse.read("conversation_turns") for each in (clean, saved))
         assert one.equals(other) and one["products"].to_list() == [[], ["L0"]]
 
