@@ -21,6 +21,7 @@ from ubp_platform.features.emotions import emotion_labels, emotion_probabilities
 from ubp_platform.features.mentions import Names
 from ubp_platform.models.ecr.corpus import Corpus
 from ubp_platform.models.ecr.counts import Counts
+from ubp_platform.models.ecr.graph import Graph
 from ubp_platform.models.ecr.network import GraphConvolution
 from ubp_platform.models.training import Trainer
 from ubp_platform.schema import EMOTIONS
@@ -147,10 +148,44 @@ class TestSources:
         facts = staged(tmp_path, HEADER + "1,c1,0,user,Hi\n", asset="product_facts").warehouse.read("product_facts")
         assert facts.filter(product_id="K0").select("relation", "entity").rows() == [("category", "kettle")]
 
+    def test_an_agents_id_is_never_the_customers(self, tmp_path):
+        chats = HEADER + "1,,0,user,Hi\n1,7,1,agent,Hello\n2,7,0,user,Hi\n2,8,1,agent,Hello\n"
+        assert staged(tmp_path, chats).warehouse.read("conversation_turns")["client_id"].to_list() == [
+            None,
+            None,
+            "7",
+            "7",
+        ]
+        ubp("forget", "7")
+        assert staged(tmp_path, chats).warehouse.read("conversation_turns")["conversation_id"].to_list() == ["1", "1"]
+
+    def test_a_message_with_blank_lines_is_one_row(self, tmp_path):
+        build = staged(
+            tmp_path, HEADER + '1,c1,0,user,"Hi\n\nAnn"\n1,c1,1,wizard,Hm\n\n1,c1,2,user,a,b\n1,c1,3,witch,Hm\n'
+        )
+        assert build.warehouse.read("rejects")["source_row"].to_list() == [3, 5, 6]
+        assert build.warehouse.read("conversation_turns")["text"].to_list() == ["Hi\n\nAnn"]
+
+    @pytest.mark.parametrize(
+        ("rows", "warning"),
+        [("", "no usable turn"), ("1,c1,2024-03-13,user,Bye\n1,c1,2024-03-13,user,Hi\n", "Tied times")],
+    )
+    def test_what_would_spoil_a_training_is_pointed_out(self, tmp_path, rows, warning):
+        staged(tmp_path, HEADER + rows, TURNS.replace("turn =", "timestamp ="), "emotions")
+        assert warning in ubp("validate").out
+
+    def test_a_names_last_word_is_an_entity(self, tmp_path):
+        build = staged(tmp_path, HEADER + "1,c1,0,user,An amber colour for my kettles\n")
+        graph = Graph(build.warehouse.read("products"), build.warehouse.read("product_facts").clear())
+        (node,), _ = graph.entity_names.find("An amber colour for my kettles")
+        assert set(graph.products["product_id"].filter(graph.traits[:, [node]].toarray()[:, 0] > 0).str.head(1)) == {
+            "K"
+        }
+
     def test_too_little_data_is_named(self, tmp_path):
         staged(tmp_path, HEADER + "1,c1,0,agent,An Amber lamp?\n")
-        assert "Too few conversations" in ubp("run", "--select", "ecr_model", expect=1).err
-        assert "--select ecr_model" in ubp("run", expect=1).err
+        assert "Too few conversations" in ubp("run", expect=1).err
+        assert "--select ecr_model" in ubp("refresh", expect=1).err
         assert "has no ecr_model" in ubp("converse", "Hello", expect=1).err
 
     def test_a_forgotten_customers_conversations_are_gone_and_stay_so(self, trained, tmp_path):
@@ -289,7 +324,7 @@ class TestTheRecommender:
         found = json.loads(trained.ubp("converse", "agent: Hello", "--file", tmp_path / "so far.csv", "--json").out)
         answer = assistant.converse(["I loved my dune clock", "agent: Hello"])
         assert found["products"] == answer.products.to_dicts() and found["reply"] == answer.reply
-        assert "turn 1 (model-labelled): like" in trained.ubp("converse", "I loved it").out
+        assert "turn 0 (model-labelled): like" in trained.ubp("converse", "I loved it").out
 
     def test_five_folds_score_every_recommendation_once(self, trained):
         scores = json.loads(trained.ubp("converse", "--evaluate", "--json").out)
@@ -343,6 +378,7 @@ class TestTheRecommender:
     ("written", "is_used"),
     [("It is a lovely lamp by Studio Dune.", True), ("A lamp by Studio Dune, at half price.", False)],
 )
+@pytest.mark.filterwarnings("ignore:The reply model went beyond")
 def test_a_generated_description_may_only_use_the_facts(tmp_path, written, is_used):
     """A small language model learns the one sentence by heart."""
     import tokenizers

@@ -6,12 +6,13 @@
 with parsed as (
     select
         source.*,
-        -- An agent's row often has no customer, or the agent's own id.
         {{ named('speaker', schema.SPEAKER_NAMES, table.speakers) }} as spoken_by,
-        coalesce(
-            min(client_id) filter (spoken_by = 'customer') over conversation, min(client_id) over conversation
+        -- An agent's row often has the agent's own id, so it counts only if the customer never speaks.
+        if(
+            bool_or(spoken_by = 'customer') over conversation,
+            min(client_id) filter (spoken_by = 'customer') over conversation,
+            min(client_id) over conversation
         ) as customer,
-        bool_or(client_id in (select client_id from forgotten)) over conversation as is_forgotten,
         min(client_id) filter (spoken_by = 'customer') over conversation
             != max(client_id) filter (spoken_by = 'customer') over conversation as is_shared,
         {{ local_time('source.timestamp', 'source.date_order') }} as occurred_at,
@@ -32,10 +33,11 @@ judged as (
     select
         *,
         case
-            when client_id in (select client_id from forgotten) then ['forgotten', null]
+            when spoken_by is distinct from 'agent' and client_id in (select client_id from forgotten)
+                then ['forgotten', null]
             when broken_line is not null then ['malformed_line', broken_line]
             when conversation_id is null then ['missing_conversation', null]
-            when is_forgotten then ['forgotten', null]
+            when customer in (select client_id from forgotten) then ['forgotten', null]
             when {{ is_rounded('conversation_id') }} then ['rounded_id', conversation_id]
             when {{ is_rounded('customer') }} then ['rounded_id', customer::varchar]
             when is_shared then ['several_customers', conversation_id]

@@ -58,7 +58,7 @@ def _print_answer(answer: "Answer") -> None:
     print_rows(answer.products)
     typer.echo(f"\nProducts found in the dialogue: {', '.join(answer.mentioned) or 'none'}.")
     for turn, labels in answer.emotions.select("turn", "labels").rows():
-        typer.echo(f"Emotions in turn {turn + 1} (model-labelled): {', '.join(labels) or 'none'}.")
+        typer.echo(f"Emotions in turn {turn} (model-labelled): {', '.join(labels) or 'none'}.")
 
 
 def _print_scores(scores: dict[str, dict[str, Any]]) -> None:

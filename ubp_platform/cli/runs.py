@@ -43,7 +43,9 @@ def run(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Train, check and publish the vectors. What is still valid is not built again."""
-    _run_job(opened(workspace), settings(config, data, as_of, accept_changes), "retrain", select, verbose)
+    chosen = settings(config, data, as_of, accept_changes)
+    select = "ecr_model" if select == FINAL and chosen.source.has_only_conversations else select
+    _run_job(opened(workspace), chosen, "retrain", select, verbose)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Finding the things that a message names."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
@@ -13,7 +14,7 @@ Name = tuple[str, ...]
 
 
 class Names:
-    """Letter case, punctuation and a plural's s do not matter. Of things with the same name, the first is meant."""
+    """Letter case, accents, punctuation and a plural's s do not matter. Of two with one name, the first is meant."""
 
     def __init__(self, names: Sequence[str | None], ids: Sequence[str] = ()) -> None:
         self.ids = {each: place for place, each in enumerate(ids)}
@@ -56,5 +57,5 @@ class Names:
 
 
 def _plain(word: str) -> str:
-    word = re.sub("['’]", "", word.casefold())
+    word = re.sub("['’\u0300-\u036f]", "", unicodedata.normalize("NFD", word.casefold()))
     return word.removesuffix("s") if len(word) > 3 else word

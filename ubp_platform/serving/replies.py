@@ -1,13 +1,14 @@
 """The reply to a customer. It is made of the catalogue and the graph alone: nothing that was said reaches it."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from ubp_platform.errors import UbpError
+from ubp_platform.errors import UbpError, UbpWarning
 
 FACTS, MAX_NAMES, MAX_NEW_TOKENS = 2, 2, 60
 OPENINGS = {
@@ -19,7 +20,8 @@ OPENINGS = {
 }
 # All that a generated description may say beyond its facts.
 FREE_WORDS = """a an and as at be by for from has have i in is it its of on one that the this to was which who with you
-    your it's also will would might may think hope recommend enjoy like love great good lovely wonderful choice"""
+    your it's also will would might may think hope recommend enjoy like love great good lovely wonderful choice
+    type kind product"""
 
 
 def facts_of(rows: pl.DataFrame) -> list[tuple[str, str]]:
@@ -55,7 +57,12 @@ class Writer:
         known = f"Name: {name}. {listed(facts)}"
         text = self._generate(f"Write one friendly sentence that uses only these facts. {known}")
         used = _words(text)
-        return text if used & _words(listed(facts)) and used <= _words(f"{known} {FREE_WORDS}") else None
+        if used & _words(listed(facts)) and used <= _words(f"{known} {FREE_WORDS}"):
+            return text
+        warnings.warn(
+            "The reply model went beyond the facts, so the reply is the template's.", UbpWarning, stacklevel=4
+        )
+        return None
 
     def _generate(self, prompt: str) -> str:
         tokenizer, model = self._loaded

@@ -46,16 +46,29 @@ def summarise_conversations(warehouse: Warehouse) -> dict[str, Any]:
 
 
 def _warnings(warehouse: Warehouse, tables: dict[str, Any]) -> list[str]:
-    warnings, catalogue = [], warehouse.read("products")["product_id"].cast(pl.String)
-    listed = kept(warehouse, "conversations").select(pl.col("products").explode().drop_nulls()).collect().to_series()
+    if not tables["conversations"]["kept"]:
+        return ["The conversations have no usable turn."]
+    warnings, turns, products = [], kept(warehouse, "conversations"), warehouse.read("products")
+    listed = turns.select(pl.col("products").explode().drop_nulls()).collect().to_series()
+    catalogue, table = products["product_id"].cast(pl.String), warehouse.config.source.conversations
+    if not (len(listed) or products["name"].count()):
+        warnings.append(
+            "No product has a name, and no turn lists any. Set source.products.name, or source.conversations.products."
+        )
+    is_tied = pl.struct("conversation_id", "occurred_at").is_duplicated()
+    if table and not table.turn and (tied := turns.select(is_tied.mean()).collect().item()) > 0.5:
+        warnings.append(
+            f"Tied times: {tied:.0%} of the turns have the time of another in their conversation, and are taken in the "
+            "order of the file. If that is not their order, set source.conversations.turn."
+        )
     if len(catalogue) and len(unknown := listed.filter(~listed.is_in(catalogue.implode()))):
         warnings.append(
             f"Unknown products: {len(unknown):,} of the {len(listed):,} mentions are of no product in the catalogue, "
             f"such as {unknown[0][:40]!r}. They are passed over."
         )
-    if "feedback" in tables and (lost := tables["feedback"]["rejected"].get("unknown_conversation")):
-        warnings.append(f"Feedback with no conversation: {lost:,} of {tables['feedback']['read']:,} rows.")
-    if "knowledge" in tables:
+    if (feedback := tables.get("feedback")) and feedback["kept"] < feedback["read"] / 2:
+        warnings.append("Most of the feedback is of no conversation that was read. Do the tables spell its id alike?")
+    if "knowledge" in tables and len(catalogue):
         facts = warehouse.read("product_facts").filter(~pl.col("relation").is_in(["category", "brand"]))
         if facts.is_empty():
             warnings.append(

@@ -85,7 +85,9 @@ def read_dialogue(file: Path) -> list[tuple[str | None, str | None]]:
         with connect() as connection, open_sheet(connection, piece, table, names) as sheet:
             if sheet.names:
                 sheet.refuse_broken_lines()
-                cells = ", ".join(sheet.texts[sheet.cell(name, f"the {name}")] for name in names)
+                if not all(map(sheet.matches, names)):
+                    raise UbpError(f"{piece.name} must be one dialogue, with columns named speaker and text.")
+                cells = ", ".join(sheet.texts[sheet.matches(name)[0]] for name in names)
                 turns += connection.sql(f"select {cells} from {sheet.view} order by source_row").fetchall()
     return [turn for turn in turns if any(turn)]
 

@@ -28,7 +28,11 @@ class Graph:
 
     @cached_property
     def entity_names(self) -> Names:
-        named = self.entities.select(pl.when(~pl.col("is_word")).then("entity")).to_series()
+        """Of a name's words, only the last can be mentioned alone: in `Amber kettle`, it says what the thing is."""
+        last_words = self.products["name"].str.to_lowercase().str.extract(r"(\w+)\W*$").drop_nulls().implode()
+        named = self.entities.select(
+            pl.when(~pl.col("is_word") | pl.col("entity").is_in(last_words)).then("entity")
+        ).to_series()
         return Names([None] * len(self.products) + named.to_list())
 
     @cached_property

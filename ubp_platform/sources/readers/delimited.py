@@ -45,6 +45,9 @@ def read_delimited(reading: Reading) -> list[str]:
                 delim = {literal(delimiter)}, quote = {quote}, escape = {quote}, store_rejects = true,
                 max_line_size = {4 * MAX_LINE_LENGTH})
         """)
+        if blank_lines and connection.sql("from cells where concat(*columns(*)) like e'%\\n%' limit 1").fetchall():
+            with body.open(encoding="utf-8", newline="") as copy:  # a blank line may be inside a cell
+                blank_lines = [number for number, row in enumerate(csv.reader(copy, delimiter=delimiter), 1) if not row]
     broken = connection.sql("select line, trim(min(csv_line), chr(10)) as text from reject_errors group by line").pl()
     if len(spanning := broken.filter(pl.col("text").str.contains("\n"))):
         # Such a line swallows the ones after it, so they could not be accounted for.
