@@ -51,6 +51,11 @@ with tempfile.TemporaryDirectory() as scratch:
         outcome["mistake"] = str(error)
 
     shop.build().ensure(["backtest_examples"])
+    try:
+        shop.build(compute=compute | {"device": "cuda"}).ensure(["backtest_contrastive_model"])
+    except UbpError as error:
+        outcome["too_few_gpus"] = str(error)
+
     build = shop.build(compute=compute)
     watcher = threading.Thread(
         target=kill_a_worker_in_training, args=(shop.workspace / "scratch/checkpoints", outcome), daemon=True

@@ -45,6 +45,7 @@ def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_pat
     outcome = json.loads(Path("outcome.json").read_text())
     assert outcome["killed"] and "resuming from the checkpoint" in said.stdout + said.stderr
     assert outcome["mistake"].startswith("The SQL model sequences failed")
+    assert "needs a GPU, and the cluster has 0" in outcome["too_few_gpus"]
 
     build, name = shop.build(), "backtest_contrastive_model"
     build.ensure(["holdout_labels"])  # for two shards, in which the clients have other numbers

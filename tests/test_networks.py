@@ -16,7 +16,7 @@ from ubp_platform.models.history_encoder import softmax_loss
 from ubp_platform.models.layers import piecewise_linear
 from ubp_platform.models.multitask.network import ExtractionLevel
 from ubp_platform.models.pca import PcaProjection
-from ubp_platform.models.training import Budget, Trainer
+from ubp_platform.models.training import Budget, Trainer, seed_step
 
 
 def test_piecewise_linear_time():
@@ -111,3 +111,11 @@ def test_a_nan_stops_training_and_the_checkpoint_resumes_exactly(tmp_path):
     resumed, whole = fit_line(Trainer("line", on_point=points.append, **resumable)), fit_line(Trainer("line"))
     assert points[0]["step"] > 8  # it did not start again
     assert all(torch.equal(one, other) for one, other in zip(resumed.parameters(), whole.parameters(), strict=True))
+
+
+def test_each_worker_and_step_has_its_own_dropout():
+    def mask(step, rank):
+        seed_step(step, rank)
+        return tuple(torch.nn.functional.dropout(torch.ones(64)).tolist())
+
+    assert len({mask(step, rank) for step in range(4) for rank in range(4)}) == 16 and mask(1, 2) == mask(1, 2)

@@ -62,7 +62,7 @@ class Cluster:
 
             scratch, storage = self.scratch, self.scratch / "ray"
             TorchTrainer(
-                lambda: _on_worker(scratch, work),
+                lambda: _on_own_device(scratch, work),
                 scaling_config=ray.train.ScalingConfig(
                     num_workers=self.compute.ray_workers, use_gpu=self._uses_gpus(ray)
                 ),
@@ -73,7 +73,19 @@ class Cluster:
             remove(storage)
 
     def _uses_gpus(self, ray: Any) -> bool:
-        return self.compute.device == "cuda" or (self.compute.device == "auto" and "GPU" in ray.cluster_resources())
+        """Ray would wait for ever for a GPU that the cluster does not have."""
+        device, workers, gpus = (
+            self.compute.device,
+            self.compute.ray_workers,
+            int(ray.cluster_resources().get("GPU", 0)),
+        )
+        uses_gpus = device == "cuda" or (device == "auto" and gpus > 0)
+        if uses_gpus and gpus < workers:
+            raise UbpError(
+                f"compute.ray_workers is {workers}, each of which needs a GPU, and the cluster has {gpus}. Lower it, "
+                'add GPUs, or set compute.device = "cpu".'
+            )
+        return uses_gpus
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
@@ -95,6 +107,16 @@ class Cluster:
         yield ray
         if note.exists():
             raise UbpError(note.read_text("utf-8"))
+
+
+def _on_own_device(scratch: Path, work: Callable[[], object]) -> None:
+    """A training worker sees all the GPUs of its node, and must take the one that Ray Train gave it."""
+    import torch
+    from ray.train.torch import get_device
+
+    if (device := get_device()).type == "cuda":
+        torch.cuda.set_device(device)
+    _on_worker(scratch, work)
 
 
 def _on_worker(scratch: Path, work: Callable[[], object]) -> None:

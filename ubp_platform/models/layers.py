@@ -122,7 +122,7 @@ class SequenceEncoder(nn.Module):
             x = layer(x, real[:, None, None])
         x = self.norm(x)
         if self.lstm:
-            return self.lstm(x)[0][torch.arange(len(x), device=x.device), lengths]
+            return recurrent_states(self.lstm, x)[torch.arange(len(x), device=x.device), lengths]
         return (x * real[..., None]).sum(1) / (lengths[:, None] + 1)
 
 
@@ -160,6 +160,12 @@ class ResidualNetwork(nn.Module):
         for block in self.blocks:
             x = x + block(x)
         return self.leave(self.norm(x))
+
+
+def recurrent_states(layer: nn.RNNBase, x: Tensor) -> Tensor:
+    """On a GPU it is float32: under autocast cuDNN would take float16, whose gradients vanish with no scaler."""
+    with torch.autocast("cuda", enabled=False):
+        return layer(x.float() if x.is_cuda else x)[0]
 
 
 def averaging_lstm(width: int, longest_memory: int = 32) -> nn.LSTM:

@@ -20,7 +20,9 @@ GPU_LOADERS = 2
 def choose_device(setting: str) -> torch.device:
     if setting == "cuda" and not torch.cuda.is_available():
         raise UbpError('compute.device is "cuda", but PyTorch finds no CUDA device.')
-    return torch.device("cuda" if setting != "cpu" and torch.cuda.is_available() else "cpu")
+    if setting == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", torch.cuda.current_device())  # on Ray, the worker's own
 
 
 def precision(device: torch.device, width: int) -> torch.autocast:

@@ -23,6 +23,7 @@ VALIDATIONS = 5
 PATIENCE = 2
 MAX_VALIDATION_BATCHES = 5
 MAX_GRADIENT_NORM = 5.0
+RANK_STRIDE = 10_000_019  # more than any training's steps
 
 Network = TypeVar("Network", bound=nn.Module)
 Losses = Callable[..., dict[str, Tensor]]  # of what a `Load` gives
@@ -46,6 +47,11 @@ class Budget:
 def shuffled(rows: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
     while True:
         yield from split(rng.permutation(rows), size)
+
+
+def seed_step(seed: int, rank: int) -> None:
+    """Each worker draws its own dropout. The CPU's generator reads only 32 bits of a seed, so the rank is in those."""
+    torch.manual_seed(seed + rank * RANK_STRIDE)
 
 
 @dataclass
@@ -99,7 +105,7 @@ class Trainer:
         batches = prefetch(load, islice(drawn, state.step, steps), self.device)
         for inputs in track(batches, self.name, steps, state.step):
             state.step += 1
-            torch.manual_seed(seed + state.step + (parallel.rank() << 32))
+            seed_step(seed + state.step, parallel.rank())
             _set_mode(network, optimizer, training=True)
             state.losses.append(self._finite(self._step(objective, optimizer, inputs, budget), state.step))
             if state.step % math.ceil(steps / VALIDATIONS) == 0 or state.step == steps:

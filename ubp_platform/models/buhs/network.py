@@ -4,7 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ubp_platform.models.layers import ProductEmbedding, Standardise, choice_loss, perceptron, weighted_mean
+from ubp_platform.models.layers import (
+    ProductEmbedding,
+    Standardise,
+    choice_loss,
+    perceptron,
+    recurrent_states,
+    weighted_mean,
+)
 
 TEMPERATURE = 0.2
 PAST_LOSS_WEIGHT = 3
@@ -31,7 +38,7 @@ class BuhsNetwork(nn.Module):
     def pooled(self, client: Tensor, sample: Tensor) -> Tensor:
         """`sample` is B x N x width, oldest first."""
         if self.gru:
-            return self.gru(sample)[1][0]
+            return recurrent_states(self.gru, sample)[:, -1]
         if self.query:
             return F.scaled_dot_product_attention(self.query(client)[:, None], sample, sample)[:, 0]
         return sample.mean(1)
