@@ -182,6 +182,13 @@ class TestSources:
             "K"
         }
 
+    def test_without_conversations_their_names_are_free_for_a_shops_own_sql(self, tmp_path):
+        (tmp_path / "sql").mkdir()
+        for name in (names := ["stg_feedback", "product_facts", "emotions"]):
+            (tmp_path / f"sql/{name}.sql").write_text("select 7 as answer")
+        build = built(tmp_path, '[source]\ndemo = "complete_journey"\n[sql]\nfolder = "sql"', *names)
+        assert [build.warehouse.read(name).item() for name in names] == [7, 7, 7]
+
     def test_too_little_data_is_named(self, tmp_path):
         staged(tmp_path, HEADER + "1,c1,0,agent,An Amber lamp?\n")
         assert "Too few conversations" in ubp("run", expect=1).err

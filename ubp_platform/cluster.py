@@ -74,11 +74,8 @@ class Cluster:
 
     def _uses_gpus(self, ray: Any) -> bool:
         """Ray would wait for ever for a GPU that the cluster does not have."""
-        device, workers, gpus = (
-            self.compute.device,
-            self.compute.ray_workers,
-            int(ray.cluster_resources().get("GPU", 0)),
-        )
+        device, workers = self.compute.device, self.compute.ray_workers
+        gpus = int(ray.cluster_resources().get("GPU", 0))
         uses_gpus = device == "cuda" or (device == "auto" and gpus > 0)
         if uses_gpus and gpus < workers:
             raise UbpError(

@@ -13,7 +13,7 @@ select
 from ({{ verdicts(ref('stg_events'), ref('timeline'), config.source.duplicates) }})
 where reject_reason is not null
 {% endif %}
-{% for table in schema.CONVERSATION_TABLES if config.source[table] %}
+{% for table in config.source.conversation_tables %}
 {{ union() }}
 select
     source_file,

@@ -53,7 +53,7 @@ class Config(Section):
         source = self.source
         tables: list[Table | None] = [*source.events, source.products, source.clients, source.embed]
         tables += [*source.features.values(), *(join for table in source.events for join in table.join)]
-        tables += [source.conversations, source.feedback, source.knowledge]
+        tables += source.conversation_tables.values()
         tables += [task.labels for task in self.tasks.values()]
         return [table.path for table in tables if table and isinstance(table.path, Path)]
 

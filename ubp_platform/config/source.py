@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from ubp_platform.config.base import Place, Section, Share, TableName, UserPath, Zone
-from ubp_platform.schema import EMOTIONS
+from ubp_platform.schema import CONVERSATION_TABLES, EMOTIONS
 
 
 def _known_encoding(name: str) -> str:
@@ -186,7 +186,13 @@ class Source(Section):
             raise ValueError("give only one of demo, challenge and [[source.events]]")
         if (self.feedback or self.knowledge) and not self.conversations:
             raise ValueError("feedback and knowledge are read only beside [source.conversations]")
+        if taken := self.features.keys() & self.conversation_tables:
+            raise ValueError(f"[source.features.{min(taken)}] needs another name beside [source.{min(taken)}]")
         return self
+
+    @property
+    def conversation_tables(self) -> dict[str, Table]:
+        return {name: table for name in CONVERSATION_TABLES if (table := getattr(self, name))}
 
     @property
     def has_only_conversations(self) -> bool:

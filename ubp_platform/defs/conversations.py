@@ -10,14 +10,14 @@ from ubp_platform.defs.asset import Asset, Check, Verdict, asset
 from ubp_platform.defs.fits import loss_logger, mlflow_run_on
 from ubp_platform.defs.run import Run
 from ubp_platform.evaluation.intervals import standing
-from ubp_platform.schema import CONVERSATION_TABLES, EMOTIONS
+from ubp_platform.schema import EMOTIONS
 from ubp_platform.sources.conversations import kept, summarise_conversations
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.tables import TABLE_FILE
 
 
 def assets(settings: Config) -> list[Asset]:
-    staged = tuple(f"stg_{name}" for name in CONVERSATION_TABLES if getattr(settings.source, name))
+    staged = tuple(f"stg_{name}" for name in settings.source.conversation_tables)
     reading = [replace(each, reads=(*staged, *each.reads)) for each in (conversation_quality, ecr_model)]
     return [*reading, conversation_turns, emotions] if staged else []
 

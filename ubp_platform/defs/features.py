@@ -28,13 +28,13 @@ _READ_BY_MODELS = (
 
 
 def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
-    tables = {each.name: each for each in warehouse.assets(sql)}
+    tables = {each.name: each for each in warehouse.assets(settings, sql)}
     for name in tables.keys() & {"aggregated_features", *settings.stack.extra_blocks}:
         width = AGGREGATED_WIDTH if name == "aggregated_features" else None
         tables[name] = checked(replace(tables[name], group="features"), feature_values, width, may_skip=not width)
     staged = ["stg_candidates", "stg_clients", *(f"stg_{name}" for name in settings.source.features)]
     if "ecr" in methods(settings):
-        staged += ("stg_conversations", "product_facts", *["stg_feedback"] * bool(settings.source.feedback))
+        staged += ["product_facts", *(f"stg_{name}" for name in settings.source.conversation_tables)]
     return [*tables.values(), replace(history, reads=(*history.reads, *staged))]
 
 

@@ -52,7 +52,7 @@ def account_for_rows(workspace: Workspace, settings: Config) -> Account:
 
 def _checked(workspace: Workspace, settings: Config, goal: Asset) -> tuple[Run, Account]:
     sql = load_models(settings)
-    every = *sources.assets(settings, sql), *warehouse.assets(sql), *conversations.assets(settings)
+    every = *sources.assets(settings, sql), *warehouse.assets(settings, sql), *conversations.assets(settings)
     listed = {each.name: each for each in every}
     assets = with_sound_lineage([listed[name] for name in with_upstream([goal.name], listed)])
     run = Run(workspace, settings.changed(compute={"engine": "local"}), assets)

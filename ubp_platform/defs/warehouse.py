@@ -6,11 +6,11 @@ from typing import Any
 
 import duckdb
 
+from ubp_platform.config import Config
 from ubp_platform.defs import data_checks
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
 from ubp_platform.files import digest, write_json
-from ubp_platform.schema import CONVERSATION_TABLES
 from ubp_platform.sources.events import find_timeline, timeline_table
 from ubp_platform.sources.quality import ACCOUNTED_TABLES, summarise
 from ubp_platform.store.cache import Metadata
@@ -18,8 +18,8 @@ from ubp_platform.warehouse.models import SqlModel
 from ubp_platform.warehouse.tables import TABLE_FILE
 
 
-def assets(sql: dict[str, SqlModel]) -> list[Asset]:
-    staged = {f"stg_{name}" for name in ("events", "products", *CONVERSATION_TABLES)}
+def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
+    staged = {f"stg_{name}" for name in ("events", "products", *settings.source.conversation_tables)}
     tables = [_sql_asset(model) for name, model in sql.items() if name not in staged]
     return [*tables, timeline, data_quality]
 

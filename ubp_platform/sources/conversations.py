@@ -4,7 +4,6 @@ from typing import Any
 
 import polars as pl
 
-from ubp_platform.schema import CONVERSATION_TABLES
 from ubp_platform.sources.quality import examples_of
 from ubp_platform.warehouse.engine import Warehouse
 
@@ -27,7 +26,7 @@ def read_feedback(warehouse: Warehouse) -> pl.DataFrame:
 
 def summarise_conversations(warehouse: Warehouse) -> dict[str, Any]:
     tables, examples = {}, []
-    for name in (name for name in CONVERSATION_TABLES if getattr(warehouse.config.source, name)):
+    for name in warehouse.config.source.conversation_tables:
         rows = warehouse.scan(f"stg_{name}").rename({"reject_reason": "reason", "reject_value": "value"})
         fates = dict(rows.group_by("reason").len().sort("reason").collect().rows())
         tables[name] = {

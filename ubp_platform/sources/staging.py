@@ -55,8 +55,7 @@ def stages(source: Source) -> dict[str, Stage]:
             partial(stage_whole, f"stg_{name}", table),
             ("stg_conversations",) if name == "feedback" else (),
         )
-        for name in CONVERSATION_TABLES
-        if (table := getattr(source, name))
+        for name, table in source.conversation_tables.items()
     }
     return (
         conversations
