@@ -368,6 +368,12 @@ class TestTheRecommender:
         )
         np.testing.assert_allclose(first_scores(), before, atol=1e-4)
 
+    def test_it_trains_with_no_catalogue(self, tmp_path):
+        rows = (f"{chat},,{at},agent,,P{chat % 20 + 20 * at}" for chat in range(100) for at in range(2))
+        (tmp_path / "chats.csv").write_text(HEADER.replace("\n", ",skus\n") + "\n".join(rows))
+        built(tmp_path, TURNS + 'products = "skus"\n' + SMALL, "ecr_model")
+        assert ubp_platform.open_assistant().converse("agent: @P3").reply == "You might like product P23."
+
     def test_pretrained_models_are_kept_with_it(self, trained, tmp_path):
         shop, encoder = trained.copy(tmp_path / "shop"), save_encoder(tmp_path / "encoder", ["love", "hate", *KINDS])
         shop.build(ecr={"text_model": str(encoder), "emotion_model": str(encoder), "max_products": 25}).ensure(

@@ -59,14 +59,10 @@ class Assistant:
         turns, graph = self._turns(dialogue), self._recommender.reader.graph
         read = self._recommender.reader.read(turns if len(turns) else self._turns([""]))
         starts, ends = np.array([0]), np.array([len(turns)])
-        scores, is_mentioned = (
-            self._recommender.scores(read, starts, ends)["blend"][0],
-            read.mentioned(starts, ends, len(graph.products))[0],
-        )
-        ranked = graph.products.with_columns(probability=np.exp(scores)).filter(~is_mentioned)
-        best = (
-            ranked.sort("probability", descending=True, maintain_order=True).head(positive(k)).with_row_index("rank", 1)
-        )
+        scores = self._recommender.scores(read, starts, ends)["blend"][0]
+        is_mentioned = read.mentioned(starts, ends, len(graph.products))[0]
+        others = graph.products.with_columns(probability=np.exp(scores)).filter(~is_mentioned)
+        best = others.sort("probability", descending=True, maintain_order=True).with_row_index("rank", 1)[: positive(k)]
         felt = read.turns.head(len(turns)).filter(speaker="customer").select("turn", *EMOTIONS)
         labels = emotion_labels(felt.select(EMOTIONS).to_numpy())
         emotions = felt.insert_column(1, pl.Series("labels", labels, pl.List(pl.String)))
@@ -77,7 +73,7 @@ class Assistant:
         return Answer(best, emotions, graph.products["product_id"].filter(is_mentioned).to_list(), text)
 
     def evaluate(self) -> dict[str, dict[str, Any]]:
-        """Each method's scores over five folds of the workspace's conversations. It trains five times, once."""
+        """Each method's scores over five folds of the workspace's conversations. They are kept for the next call."""
         from ubp_platform.evaluation.conversations import FOLDS, fold_ranks, summarise
         from ubp_platform.models.ecr.corpus import Corpus
         from ubp_platform.models.loading import choose_device
@@ -91,10 +87,8 @@ class Assistant:
         data = [cache.record(name).version for name in record.inputs]
         file = self._workspace.heads / f"ecr.{digest(record.key, data, settings.ecr.model_dump(), settings.seed)}.json"
         if not file.exists():
-            corpus, device = (
-                Corpus.read(open_events(self._workspace, settings), settings.ecr),
-                choose_device(settings.compute.device),
-            )
+            corpus = Corpus.read(open_events(self._workspace, settings), settings.ecr)
+            device = choose_device(settings.compute.device)
             trainers = (Trainer(f"fold {fold + 1} of {FOLDS}", settings.seed, device) for fold in range(FOLDS))
             ranks = pl.concat(fold_ranks(corpus, fold, settings.ecr, each) for fold, each in enumerate(trainers))
             with creating(file) as draft:
@@ -104,9 +98,8 @@ class Assistant:
     def _turns(self, dialogue: Any) -> pl.DataFrame:
         if isinstance(dialogue, pl.DataFrame) or hasattr(dialogue, "iloc"):
             dialogue = as_frame(dialogue).to_dicts()
-        given = (
-            list(dialogue) if isinstance(dialogue, Iterable) and not isinstance(dialogue, str | Mapping) else [dialogue]
-        )
+        is_one_turn = isinstance(dialogue, str | Mapping) or not isinstance(dialogue, Iterable)
+        given = [dialogue] if is_one_turn else list(dialogue)
         turns = pl.DataFrame(list(map(self._turn, given[-MAX_TURNS:])), _TURNS, orient="row")
         if len(given) > MAX_TURNS or (turns["text"].str.len_chars() > MAX_MESSAGE_LENGTH).any():
             message = (

@@ -62,13 +62,12 @@ def summarise(ranks: pl.DataFrame, seed: int = 0) -> Scores:
         draws, rank = resampling(conversation.max() + 1, seed)[conversation], rows["rank"].to_numpy()
         resampled[method] = (rank <= 10) @ draws / np.maximum(draws.sum(0), 1)
         judged, is_liked = rows.filter(pl.col("feedback") != "not_said"), (rows["feedback"] == "like").to_numpy()
+        has_both = judged["feedback"].n_unique() == 2
         scores[method] = {
             **{f"recall_at_{top}": float((rank <= top).mean()) for top in (1, 10, 50)},
             **interval(resampled[method]),
             "liked_recall_at_10": float((rank[is_liked] <= 10).mean()) if is_liked.any() else None,
-            "auc": float(roc_auc_score(judged["feedback"] == "like", judged["score"]))
-            if judged["feedback"].n_unique() == 2
-            else None,
+            "auc": float(roc_auc_score(judged["feedback"] == "like", judged["score"])) if has_both else None,
             "examples": len(rows),
         }
     for method in scores.keys() - {"ecr"}:

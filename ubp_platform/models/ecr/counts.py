@@ -24,18 +24,16 @@ class Counts:
     @classmethod
     def of(cls, dialogues: Dialogues, conversations: pl.Series, nodes: int) -> "Counts":
         feelings = (dialogues.emotions[dialogues.felt_in] > 0) @ (1 << np.arange(dialogues.emotions.shape[1]))
-        rows = dialogues.mentions.with_columns(feelings=feelings).filter(
-            pl.col("conversation_id").is_in(conversations.implode())
-        )
-        starts, node, feelings = rows.select("start", "node", "feelings").to_numpy().T
-        distinct = rows.select("start", "node").unique().to_numpy().T
-        has = _matrix(distinct[0], distinct[1], (len(dialogues.turns), nodes))
-        earlier, later = np.meshgrid(np.arange(len(node)), np.arange(1, MAX_DISTANCE + 1))
-        later = earlier + later
-        earlier, later = earlier[later < len(node)], later[later < len(node)]
-        is_pair = (starts[earlier] == starts[later]) & (feelings[earlier] & feelings[later] > 0)
-        is_pair &= node[earlier] != node[later]
-        return cls(sparse.csr_array(has.T @ has), _matrix(node[earlier[is_pair]], node[later[is_pair]], (nodes, nodes)))
+        is_counted = pl.col("conversation_id").is_in(conversations.implode())
+        rows = dialogues.mentions.with_columns(feelings=feelings).filter(is_counted)
+        start, node, feelings = rows.select("start", "node", "feelings").to_numpy().T
+        has = _matrix(start, node, (len(dialogues.turns), nodes)).sign()
+        felt_alike = sparse.csr_array((nodes, nodes), dtype=np.float32)
+        for gap in range(1, MAX_DISTANCE + 1):
+            earlier, later = node[:-gap], node[gap:]
+            is_pair = (start[:-gap] == start[gap:]) & (feelings[:-gap] & feelings[gap:] > 0) & (earlier != later)
+            felt_alike += _matrix(earlier[is_pair], later[is_pair], (nodes, nodes))
+        return cls(sparse.csr_array(has.T @ has), felt_alike)
 
     @property
     def popularity(self) -> np.ndarray:

@@ -63,9 +63,8 @@ class Recommender:
             counts = Counts.of(corpus.dialogues, rows["conversation_id"], corpus.reader.graph.size)
             return cls(settings, corpus.reader, counts, network.cpu(), blend)
 
-        trained_on(examples.filter(~is_held), 1)._fit_blend(
-            corpus.dialogues, recommended.filter(is_held)[:MAX_HELD_OUT]
-        )
+        first_stage = trained_on(examples.filter(~is_held), 1)
+        first_stage._fit_blend(corpus.dialogues, recommended.filter(is_held).head(MAX_HELD_OUT))
         return trained_on(examples, SECOND_STAGE_SHARE)
 
     @torch.no_grad()
@@ -78,9 +77,8 @@ class Recommender:
 
     @torch.no_grad()
     def vectors(self, dialogues: Dialogues, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        return torch.cat(
-            [self.network(*each, self._entities) for each in self._inputs(dialogues, starts, ends)]
-        ).numpy()
+        batches = self._inputs(dialogues, starts, ends)
+        return torch.cat([self.network(*inputs, self._entities) for inputs in batches]).numpy()
 
     def save(self, folder: Path) -> None:
         save_network(folder, nn.ModuleList([self.network, self.blend]), self.settings.model_dump())
