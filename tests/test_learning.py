@@ -120,7 +120,7 @@ def skill(fit, block):
     if isinstance(block, Ranker):
         products = fit.data.is_product
         return mean_auroc(bought.toarray().T[products] > 0, block.product_vectors(fit.data)[products] @ vectors.T)
-    labels = (bought @ label_matrix(fit.data, fit.data.candidates)).toarray() > 0
+    labels = (bought @ label_matrix(fit.data)).toarray() > 0
     return (vote(vectors, labels) + vote(vectors[labels[:, 0]], labels[labels[:, 0]])) / 2
 
 
@@ -142,16 +142,15 @@ def test_a_block_beats_its_untrained_self(fit, kind):
 
 def test_pair_scores_tell_buyers_apart_by_label(fit):
     """Among buyers, a label's own scores beat another label's, so they know more than who is active."""
-    (snapshots, bought), labels = fit.held_out(), label_matrix(fit.data, fit.data.candidates)
-    scores, hits = (
-        fit.block(ContrastiveEncoder).pair_scores(fit.data, snapshots, labels),
-        (bought @ labels).toarray() > 0,
-    )
-    assert roc_auc_score(hits[:, 0], scores.purchase) > 0.75
+    (snapshots, bought), labels = fit.held_out(), label_matrix(fit.data)
+    block, hits = fit.block(ContrastiveEncoder), (bought @ labels).toarray() > 0
+    vectors, purchase = block.client_scores(fit.data, snapshots)
+    scores = vectors @ block.label_vectors(fit.data, labels).T
+    assert roc_auc_score(hits[:, 0], purchase) > 0.75
     for task in ("propensity_sku", "propensity_category"):
         chosen = np.ix_(hits[:, 0], np.r_[False, fit.data.candidates["task"] == task])
-        own = mean_auroc(hits[chosen], scores.labels[chosen])
-        assert own > mean_auroc(hits[chosen], np.roll(scores.labels[chosen], 1, 1)) + 0.05
+        own = mean_auroc(hits[chosen], scores[chosen])
+        assert own > mean_auroc(hits[chosen], np.roll(scores[chosen], 1, 1)) + 0.05
 
 
 def test_the_final_vector_does_not_overfit_a_default_logistic_regression(fit):
@@ -249,8 +248,11 @@ def test_35_days_of_single_purchases_without_products_give_vectors(tmp_path):
     fit = Fit.of({"events": [table]}, tmp_path, time={"horizon_days": 7}, **few)
     blocks, snapshots = [BehaviourFeatures(), *map(fit.block, NETWORKS)], fit.held_out()[0]
     vectors = fit.stack(*blocks).embed({block.name: block.table(fit.data, snapshots) for block in blocks})
-    scores = blocks[1].pair_scores(fit.data, snapshots, label_matrix(fit.data, fit.data.candidates))
-    assert np.isfinite(vectors).all() and vectors.var(0).sum() > 0.5 and np.isfinite(scores.labels).all()
+    scores = (
+        blocks[1].client_scores(fit.data, snapshots).vectors
+        @ blocks[1].label_vectors(fit.data, label_matrix(fit.data)).T
+    )
+    assert np.isfinite(vectors).all() and vectors.var(0).sum() > 0.5 and np.isfinite(scores).all()
 
 
 @given(cutoffs=st.integers(1, 12), step=st.integers(1, 20), horizon=st.integers(1, 40))

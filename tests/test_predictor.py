@@ -54,6 +54,10 @@ def pace(start, end, factor):
     return np.where((np.arange(DAYS + HORIZON) >= start) & (np.arange(DAYS + HORIZON) < end), factor, 1)
 
 
+def predicted(predictor, data, snapshots, task):
+    return predictor.probabilities(data, snapshots, [task])[task].rows()
+
+
 @dataclass
 class Case:
     """A log of which the predictor is shown the days before `TODAY`."""
@@ -76,7 +80,7 @@ class Case:
 
     def scored(self, predictor, task):
         """The predictions, with what then `happened`."""
-        rows, future = predictor.predict(self.data, self.snapshots, task), self.orders.filter(pl.col("day") >= DAYS)
+        rows, future = predicted(predictor, self.data, self.snapshots, task), self.orders.filter(pl.col("day") >= DAYS)
         if task == "churn":
             return rows.with_columns(happened=~pl.col("client_id").is_in(future["client_id"].implode()))
         bought = future.select("client_id", "label", happened=True).unique()
@@ -112,8 +116,8 @@ def test_nothing_from_the_cutoff_on_is_read_and_the_shards_do_not_matter(steady,
     Predictor.fit(later.data, TODAY, Networks()).save(tmp_path)
     loaded = Predictor.load(tmp_path, Networks())
     for task in ("churn", "propensity_sku"):
-        parts = [loaded.predict(later.data, part, task) for part in later.snapshots.iter_slices(300)]
-        assert pl.concat(parts).equals(predictor.predict(case.data, case.snapshots, task))
+        parts = [predicted(loaded, later.data, part, task) for part in later.snapshots.iter_slices(300)]
+        assert pl.concat(parts).equals(predicted(predictor, case.data, case.snapshots, task))
 
 
 def test_the_network_is_read_only_where_it_is_out_of_sample(tmp_path):

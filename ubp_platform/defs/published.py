@@ -1,7 +1,7 @@
 """The group `published`: `final_embedding`, which publishes a candidate that has passed its checks."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import dagster as dg
@@ -11,6 +11,7 @@ from ubp_platform.defs.asset import Asset, Assets
 from ubp_platform.defs.dagster_asset import shown
 from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.defs.run import Run
+from ubp_platform.defs.settled import note_as_settled
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.progress import log
@@ -77,12 +78,14 @@ def final_embedding(
     )
 
 
-def publish_checked(run: Run, assets: Iterable[Asset]) -> dict[str, Any]:
+def publish_checked(run: Run, assets: Collection[Asset]) -> dict[str, Any]:
     is_new = publish(run.workspace, run.events, _passed_checks(run, assets), is_refresh=bool(run.refreshed))
     version, outcome = require_current(run.workspace), "Published" if is_new else "Nothing new to publish"
     log.info(f"{outcome}: version {version.name} is current, in {run.workspace.current}")
     report_url = run.tracker.set_champion(version)
     run.tracker.prune(run.settings.publish.keep_history_days)
+    if not run.tracker.is_down:
+        note_as_settled(run, assets)
     return describe_version(version, report_url) | {"outcome": outcome}
 
 

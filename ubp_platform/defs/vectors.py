@@ -1,6 +1,7 @@
 """The groups `blocks`, `stack` and `predictions`: the model, applied at the as-of date, shard by shard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from ubp_platform.defs.run import Run
 from ubp_platform.defs.vector_checks import checked, feature_values, published_values
 from ubp_platform.features.product_vectors import product_vectors
 from ubp_platform.models.names import block_names, model_name
+from ubp_platform.models.predictor.probabilities import Probabilities
 from ubp_platform.schema import EMBEDDING_WIDTH, KEYS, PREDICTED_TASKS, PREDICTION_TABLES, PRODUCT_VECTORS
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.models import SqlModel
@@ -32,6 +34,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
     return [
         *(_block(name) for name in blocks if name not in sql),
         checked(stacked_embedding, published_values, EMBEDDING_WIDTH),
+        probabilities,
         *(_predictions(name, task) for name, task in PREDICTION_TABLES.items()),
         _product_vectors,
     ]
@@ -58,20 +61,25 @@ def _block(name: str) -> Asset:
     return checked(block, published_values if is_trained else feature_values)
 
 
-def _predictions(name: str, task: str) -> Asset:
-    @asset(
-        "predictions", name=name, description=PREDICTED_TASKS[task], reads=("history", "candidates"), kind="lightgbm"
-    )
-    def predictions(run: Run, out: Path, model: Path) -> None:
-        def write(shard: int) -> None:
-            rows = _model(run).predict(run.events, run.events.read("snapshots", shard), task)
-            rows.write_parquet(out / shard_file(shard))
+@asset("predictions", reads=("history", "candidates"), kind="lightgbm")
+def probabilities(run: Run, out: Path, model: Path, activity_features: Path) -> None:
+    """Every built-in task's predictions, made in one pass over the clients."""
 
-        run.cluster.embed_each_shard(name, run.events.filled_shards(), write)
-        parts = sorted(out.iterdir())
-        write_parts(out / TABLE_FILE, (pl.read_parquet(part.read_bytes()) for part in parts))
-        for part in parts:
-            part.unlink()
+    def write(shard: int) -> None:
+        with _shard_model(run, shard, ["activity_features"]) as loaded:
+            found = loaded.probabilities(run.events, run.events.read("snapshots", shard), list(PREDICTED_TASKS))
+        for task, each in found.items():
+            each.save(out / task / f"{shard:05}")
+
+    run.cluster.embed_each_shard("probabilities", run.events.filled_shards(), write)
+
+
+def _predictions(name: str, task: str) -> Asset:
+    @asset("predictions", name=name, description=PREDICTED_TASKS[task])
+    def predictions(run: Run, out: Path, probabilities: Path) -> None:
+        shards = sorted((probabilities / task).iterdir())
+        parts = (Probabilities.load(shard).rows() for shard in shards)
+        write_parts(out / TABLE_FILE, parts, use_dictionary=["client_id", "label"], write_statistics=["client_id"])
 
     return predictions
 
@@ -89,20 +97,27 @@ def _model(run: Run) -> "Model":
     return run.loaded("model", "model", lambda: open_model(run.cache.folder("model"), manifest, run.settings))
 
 
+@contextmanager
+def _shard_model(run: Run, shard: int, stored: list[str]) -> Iterator["Model"]:
+    """The model, which looks up the shard's `stored` tables where they are what it would work out."""
+    model = _model(run)
+    data = model.dataset(run.events)
+    usable = [each for each in stored if data.warehouse.tables.get(each) == run.cache.folder(each)]
+    data.precomputed = {
+        each: run.events.read(each, shard) for each in usable if "skipped" not in run.cache.record(each).metadata
+    }
+    try:
+        yield model
+    finally:
+        data.precomputed = {}
+
+
 def _write_shards(
     run: Run, out: Path, name: str, stored: list[str], rows_of: Callable[["Model", pl.DataFrame], pl.DataFrame]
 ) -> None:
-    """The model looks up the `stored` tables, where they are what it would work out."""
-
     def write(shard: int) -> None:
-        model = _model(run)
-        data = model.dataset(run.events)
-        usable = [each for each in stored if data.warehouse.tables.get(each) == run.cache.folder(each)]
-        data.precomputed = {
-            each: run.events.read(each, shard) for each in usable if "skipped" not in run.cache.record(each).metadata
-        }
-        rows = rows_of(model, run.events.read("snapshots", shard))
-        data.precomputed = {}
+        with _shard_model(run, shard, stored) as model:
+            rows = rows_of(model, run.events.read("snapshots", shard))
         # Vectors hardly compress, and in small row groups they are read many times faster.
         rows.write_parquet(out / shard_file(shard), compression="lz4", statistics=False, row_group_size=8192)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.defs import data_checks
@@ -33,11 +34,13 @@ def _sql_asset(model: SqlModel) -> Asset:
 
     def write(run: Run, out: Path) -> None:
         if file := published_table(run):
-            (out / TABLE_FILE).write_bytes(file.read_bytes())
+            _rewrite(file, out / TABLE_FILE)
         elif model.shards == "each":
             run.cluster.for_each_shard(name, run.events.shards, lambda shard: run.events.write(name, out, shard))
         else:
             run.events.write(name, out)
+            if model.fitted and not model.shards:
+                _rewrite(out / TABLE_FILE, out / TABLE_FILE)
 
     def outside(run: Run) -> Any:
         taken = published_table(run) and run.refreshed and run.refreshed.manifest["model_version"]
@@ -49,6 +52,11 @@ def _sql_asset(model: SqlModel) -> Asset:
     return Asset(
         name, model.group, model.description, write, {}, reads, outside=outside, code_version=version, kind="duckdb"
     )
+
+
+def _rewrite(file: Path, target: Path) -> None:
+    """A fitted table has the same bytes in training and in a refresh, so that what follows from it stays valid."""
+    pl.read_parquet(file.read_bytes()).rechunk().write_parquet(target)
 
 
 @asset("warehouse", settings=("time", "source"))

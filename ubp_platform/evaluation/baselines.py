@@ -8,10 +8,11 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from ubp_platform.evaluation.tasks import Task, Vectors
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.forest import Forest
 from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
-from ubp_platform.features.trees import fit_trees, predict_trees
+from ubp_platform.features.trees import fit_trees
 
 RFM = [
     "purchase_days_since_last",
@@ -61,9 +62,8 @@ def recency_only(features: Vectors, task: Task) -> np.ndarray:
 
 def rfm_lightgbm(features: Vectors, task: Task, seed: int) -> np.ndarray:
     """One model for a whole task, over client and label pairs, fitted to the same window as the probe."""
-    clients, labels = task.train_labels.shape
-    rates = np.tile(task.train_labels.mean(0), clients)
-    pairs, test_pairs = (np.column_stack([each[task.rows].repeat(labels, 0), rates]) for each in features)
-    sample = np.random.default_rng(seed).permutation(len(pairs))[:MAX_PAIRS]
-    trees = fit_trees(pairs[sample], task.train_labels.ravel()[sample], seed, rounds=40, num_leaves=8)
-    return predict_trees(trees, test_pairs).reshape(clients, labels)
+    rates, sample = task.train_labels.mean(0), np.random.default_rng(seed).permutation(task.train_labels.size)
+    rows, columns = np.divmod(sample[:MAX_PAIRS], len(rates))
+    pairs = np.column_stack([features.train[task.rows[rows]], rates[columns]]).astype(np.float32)
+    trees = fit_trees(pairs, task.train_labels[rows, columns], seed, rounds=40, num_leaves=8)
+    return Forest(trees).scores([*features.test[task.rows].T, rates[:, None]]).T

@@ -5,6 +5,8 @@ from scipy import sparse
 from scipy.special import expit
 from scipy.stats import entropy, rankdata
 
+from ubp_platform.features.linear import indicator
+
 NOVELTY_TOP = 10
 
 
@@ -26,13 +28,13 @@ def resampled_aurocs(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray)
     """`auroc` for each bootstrap sample. `counts` is clients by samples: how often each client is drawn."""
     each = []
     for score, label in zip(np.ascontiguousarray(scores.T), np.ascontiguousarray(labels.T), strict=True):
-        order = np.flatnonzero(~label)[np.argsort(score[~label])]
-        negatives_up_to = np.vstack([np.zeros_like(counts[:1]), counts[order].cumsum(0)])
-        below, not_above = (
-            negatives_up_to[np.searchsorted(score[order], score[label], side)] for side in ("left", "right")
-        )
-        pairs = counts[label].sum(0) * negatives_up_to[-1]
-        each.append((counts[label] * (below + not_above)).sum(0) / 2 / np.where(pairs > 0, pairs, np.nan))
+        # Negatives that stand between the same two positives are alike, and are summed first. An odd place is a tie.
+        levels = np.unique(score[label])
+        place = np.searchsorted(levels, score, "left") + np.searchsorted(levels, score, "right")
+        negatives = indicator(np.where(label, -1, place), 2 * len(levels) + 1).T @ counts
+        below = negatives.cumsum(0) - negatives / 2
+        pairs = counts[label].sum(0) * negatives.sum(0)
+        each.append((counts[label] * below[place[label]]).sum(0) / np.where(pairs > 0, pairs, np.nan))
     return np.ma.masked_invalid(each).mean(0).filled(np.nan)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
+from threading import Lock
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from ubp_platform.models.loading import in_batches
 BATCH_SIZE = 128
 MAX_CHALLENGE_WIDTH = 2048
 FEW_POSITIVES, MAX_PROBES, MAX_FITTED_ROWS = 200, 5, 30_000
+_DRAWING = Lock()  # probes train side by side, and PyTorch has one generator
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,16 @@ def _epochs(
     vectors: Vectors, task: Task, protocol: Protocol, device: torch.device
 ) -> Iterator[Callable[[], np.ndarray]]:
     """After each epoch, yield a function that gives every row's logits."""
-    torch.manual_seed(protocol.seed)
     x, y = torch.tensor(vectors.train[task.rows], device=device), torch.tensor(task.train_labels, device=device)
-    network = ResidualNetwork(x.shape[1], protocol.width, protocol.blocks, y.shape[1]).to(device)
+    with _DRAWING:
+        torch.manual_seed(protocol.seed)
+        network = ResidualNetwork(x.shape[1], protocol.width, protocol.blocks, y.shape[1]).to(device)
+        orders = [torch.randperm(len(x)) if protocol.warm else torch.arange(len(x)) for _ in range(protocol.epochs)]
     if protocol.warm:
         network.leave.bias.data = ((y.sum(0) + 0.5) / (len(y) + 1)).logit()
     optimizer = torch.optim.AdamW(network.parameters(), lr=1e-3, fused=True)
-    for _ in range(protocol.epochs):
-        for rows in (torch.randperm(len(x)) if protocol.warm else torch.arange(len(x))).split(BATCH_SIZE):
+    for order in orders:
+        for rows in order.split(BATCH_SIZE):
             optimizer.zero_grad()
             F.binary_cross_entropy_with_logits(network(x[rows].float()), y[rows].float()).backward()
             optimizer.step()

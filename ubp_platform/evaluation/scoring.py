@@ -19,7 +19,7 @@ from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.models.loading import choose_device
-from ubp_platform.progress import track
+from ubp_platform.models.threads import in_threads
 from ubp_platform.schema import FINAL
 
 MIN_SEGMENT = 30
@@ -43,14 +43,19 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> di
     }
     counts, tasks = resampling(len(activity), seed), holdout.averaged_tasks
     segments = {name: members for name, members in _segments(activity).items() if members.sum() >= MIN_SEGMENT}
+
+    def measured_by(name: str) -> tuple[_Aurocs, dict[str, _Aurocs]]:
+        """Among all clients, and in each segment if the vector is one that the report compares there."""
+        logits = {task.name: scorers[name](task) for task in holdout.distinct_tasks}
+        compared = segments if name in (FINAL, *BASELINES) else {}
+        parts = {key: _measure(logits, tasks, counts, members) for key, members in compared.items()}
+        return _measure(logits, holdout.distinct_tasks, counts), parts
+
     scores, measured, within = {}, {}, {}
-    for name, scorer in track(scorers.items(), "evaluation", len(scorers)):
-        logits = {task.name: scorer(task) for task in holdout.distinct_tasks}
-        every = _measure(logits, holdout.distinct_tasks, counts)
+    for name, (every, parts) in zip(scorers, in_threads(measured_by, list(scorers), "evaluation"), strict=True):
+        within[name] = parts
         measured[name] = _Aurocs({task.name: every.values[task.name] for task in tasks})
         scores[name] = {task.name: found for task, found in holdout.each(partial(_task_score, every))}
-        if name in (FINAL, *BASELINES):
-            within[name] = {key: _measure(logits, tasks, counts, members) for key, members in segments.items()}
     means = {name: found.mean() for name, found in measured.items()}
     strongest = strongest_baseline(means)
     ours, theirs = measured[FINAL], measured[strongest]

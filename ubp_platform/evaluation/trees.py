@@ -13,7 +13,8 @@ import polars as pl
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from ubp_platform.features.trees import fit_trees, predict_trees
+from ubp_platform.features.forest import Forest
+from ubp_platform.features.trees import fit_trees
 
 DATES, DAYS_APART, PAIRS_PER_SIDE = 12, 7, 8_000
 WINDOWS_DAYS = (7, 14, 28, 91, 364)
@@ -44,7 +45,7 @@ def baseline_scores(
     options = CHURN_TREES if labels is None else PAIR_TREES
     trees = fit_trees(np.vstack(features), np.concatenate(targets), seed, **options)
     today = pairs.features(as_of, np.arange(len(clients) * max(1, pairs.labels)))
-    return predict_trees(trees, today).reshape(len(clients), -1)
+    return Forest(trees).scores(list(today.T)).reshape(len(clients), -1)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.Dat
         f"{kind}_{field}_factor_{n + 1}" for kind, field, _ in factored for n in range(vectors.factors[field].shape[1])
     ]
     candidates = data.candidates
-    labels = label_matrix(data, candidates)[:, 1:]
+    labels = label_matrix(data)[:, 1:]
     names += [
         f"purchases_of_top_{attribute}_{rank + 1}" for attribute, rank in candidates["attribute", "position"].rows()
     ]

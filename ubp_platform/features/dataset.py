@@ -1,9 +1,10 @@
 """Everything that a block can read: the events as tables and arrays, seen through a model's vocabulary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,8 @@ from ubp_platform.schema import KEYS
 from ubp_platform.timeline import Timeline
 from ubp_platform.warehouse.engine import Warehouse
 
+Value = TypeVar("Value")
+
 
 @dataclass
 class Dataset:
@@ -27,6 +30,7 @@ class Dataset:
     candidates: pl.DataFrame = field(init=False)
     precomputed: dict[str, pl.DataFrame] = field(default_factory=dict)
     _latest: dict[str, tuple[pl.DataFrame, pl.DataFrame]] = field(default_factory=dict)
+    _kept: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def timeline(self) -> Timeline:
@@ -54,6 +58,10 @@ class Dataset:
     def item_content(self) -> np.ndarray:
         return self.item_vectors.content(self.items)
 
+    @property
+    def item_text(self) -> np.ndarray:
+        return self.item_content[:, -self.item_vectors.text.table.shape[1] :]
+
     @cached_property
     def item_places(self) -> dict[str, np.ndarray]:
         return self.item_vectors.locate(self.items)
@@ -77,6 +85,13 @@ class Dataset:
             return aligned(rows, snapshots, model)
 
         return self.remembered(model, snapshots, run)
+
+    def kept(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """For what depends on the items alone. With a million of them, it would cost seconds for every shard."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        value: Value = self._kept[key]
+        return value
 
     def remembered(self, name: str, snapshots: pl.DataFrame, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """Several blocks read the same features of the same snapshots in a row, so the latest are kept."""

@@ -13,12 +13,16 @@ from ubp_platform.timeline import SECONDS_PER_DAY
 HALF_LIVES_DAYS = {"purchase": (7, 28, 112, np.inf), "cart": (3, 28), "remove": (28,), "view": (3, 28)}
 
 
-def label_matrix(data: Dataset, candidates: pl.DataFrame) -> sparse.csr_array:
-    """Items by labels. Column 0 stands for any item; the candidates follow in their own order."""
-    columns = [sparse.csr_array(np.ones((len(data.items), 1), np.float32))]
-    for (_, attribute), labels in candidates.group_by("task", "attribute", maintain_order=True):
-        columns.append(indicator(positions(data.items[attribute], labels["label"].to_list()), len(labels)))
-    return sparse.hstack(columns, format="csr")
+def label_matrix(data: Dataset) -> sparse.csr_array:
+    """Items by labels. Column 0 stands for any item; the model's candidates follow in their own order."""
+
+    def compute() -> sparse.csr_array:
+        columns = [sparse.csr_array(np.ones((len(data.items), 1), np.float32))]
+        for (_, attribute), labels in data.candidates.group_by("task", "attribute", maintain_order=True):
+            columns.append(indicator(positions(data.items[attribute], labels["label"].to_list()), len(labels)))
+        return sparse.hstack(columns, format="csr")
+
+    return data.kept("label_matrix", compute)
 
 
 def label_history(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> np.ndarray:
@@ -45,7 +49,8 @@ def label_history(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_arr
                 * np.equal(history.event_types, kind)[history.kind[starts]][column]
             )
             decayed = sparse.csr_array((weights, column, _offsets(lengths)), (len(chunk), len(baskets)))
-            result[chunk["index"].to_numpy(), :, channel] = np.log1p((decayed @ holds).toarray())
+            found = (decayed @ holds).tocoo()
+            result[chunk["index"].to_numpy()[found.row], found.col, channel] = np.log1p(found.data)
     return result
 
 

@@ -21,6 +21,13 @@ def indicator(columns: np.ndarray, width: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(columns), width))
 
 
+def pair_products(left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The dot products of `left[rows]` and `right[columns]`. Unless few are wanted, it is faster to take them all."""
+    if len(left) * len(right) > 50 * np.broadcast(rows, columns).size:
+        return np.asarray(np.einsum("...w,...w->...", left[rows], right[columns]))
+    return np.asarray((right @ left.T).take(columns * len(left) + rows))
+
+
 def unit_rows(matrix: np.ndarray) -> np.ndarray:
     """A row of zeros stays one."""
     lengths = np.linalg.norm(matrix, axis=1, keepdims=True)

@@ -18,7 +18,7 @@ def product_vectors(data: Dataset) -> pl.DataFrame:
     )
     parts = [
         unit_rows(bought),
-        vectors.text.encode(data.items["text"]),
+        data.item_text,
         CATEGORY_WEIGHT * unit_rows(category[:, :CATEGORY_WIDTH]),
     ]
     embedding = unit_rows(np.hstack(parts)).astype(np.float16).astype(np.float32)  # rounded, they pack to half the size

@@ -35,7 +35,3 @@ def fit_trees(
     }
     examples = lightgbm.Dataset(features, targets, weight=weights, init_score=offsets, feature_name=names or "auto")
     return lightgbm.train(parameters | options, examples, rounds)
-
-
-def predict_trees(trees: lightgbm.Booster, features: np.ndarray, raw: bool = False) -> np.ndarray:
-    return np.asarray(trees.predict(features, raw_score=raw, num_threads=THREADS))

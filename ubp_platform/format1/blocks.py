@@ -87,7 +87,7 @@ class PropensityBlock(_Trained):
         return _apply(self.network, lambda rows: tuple(tensor[rows] for tensor in inputs), len(snapshots))
 
     def inputs(self, data: Dataset, snapshots: pl.DataFrame) -> list[torch.Tensor]:
-        behaviour, own = BehaviourFeatures(), label_history(data, snapshots, label_matrix(data, data.candidates))
+        behaviour, own = BehaviourFeatures(), label_history(data, snapshots, label_matrix(data))
         return [torch.from_numpy(array) for array in (own, *behaviour.groups(behaviour.table(data, snapshots)))]
 
 

@@ -1,5 +1,6 @@
 """Format 1's predictions, which are its propensity network's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,21 +10,23 @@ from scipy.special import expit
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.format1.blocks import PropensityBlock
 from ubp_platform.models.named import BehaviourFeatures
+from ubp_platform.models.predictor.probabilities import CHURN_LABEL, Probabilities
 
 
 @dataclass(frozen=True)
 class PropensityPredictor:
     block: PropensityBlock
 
-    def predict(self, data: Dataset, snapshots: pl.DataFrame, task: str) -> pl.DataFrame:
-        table = data.remembered(self.block.name, snapshots, lambda: self.block.table(data, snapshots))
-        logits = self.block.vectors(table)
-        if task == "churn":
-            return snapshots.select("client_id", label=pl.lit(None, pl.String), probability=expit(-logits[:, 0]))
-        labels = data.candidates.with_row_index("column", offset=1).filter(task=task)
-        labels = labels.filter(pl.len() > 1)  # a lone label is just the opposite of churn
-        pairs = snapshots.select("client_id").join(labels.select("label"), how="cross", maintain_order="left_right")
-        return pairs.with_columns(probability=expit(logits[:, labels["column"].to_numpy()]).ravel())
+    def probabilities(self, data: Dataset, snapshots: pl.DataFrame, tasks: Sequence[str]) -> dict[str, Probabilities]:
+        logits, found = self.block.vectors(self.block.table(data, snapshots)), {}
+        for task in tasks:
+            labels = data.candidates.with_row_index("column", offset=1).filter(task=task)
+            if task == "churn":
+                found[task] = Probabilities(snapshots["client_id"], CHURN_LABEL, expit(-logits[:, :1]))
+            elif len(labels) > 1:  # a lone label is just the opposite of churn
+                values = expit(logits[:, labels["column"].to_numpy()])
+                found[task] = Probabilities(snapshots["client_id"], labels["label"], values)
+        return found
 
     @torch.no_grad()
     def churn_effects(self, data: Dataset, snapshot: pl.DataFrame) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader, Dataset
 
 from ubp_platform.errors import UbpError
+from ubp_platform.models.threads import in_threads
 
 Load = Callable[[np.ndarray], tuple[Any, ...]]  # from rows to a network's arguments, on the CPU
 MIN_BF16_WIDTH = 128  # a processor with bf16 is slower with it on narrower layers
@@ -56,14 +57,19 @@ def prefetch(load: Load, batches: Iterable[np.ndarray], device: torch.device) ->
         yield tree_map(lambda value: torch.as_tensor(value).to(device, non_blocking=True), batch)
 
 
-@torch.inference_mode()
 def in_batches(
     network: Callable[..., Tensor], load: Load, count: int, device: torch.device, size: int = 512
 ) -> np.ndarray:
     """The network's output for rows 0 to `count`. It is float32 throughout, so that it is alike on any machine."""
-    return np.concatenate(
-        [network(*inputs).cpu().numpy() for inputs in prefetch(load, split(np.arange(count), size), device)]
-    )
+
+    @torch.inference_mode()
+    def outputs(batches: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([network(*inputs).cpu().numpy() for inputs in prefetch(load, batches, device)])
+
+    batches = split(np.arange(count), size)
+    if device.type == "cuda":
+        return outputs(batches)
+    return np.concatenate(in_threads(lambda rows: outputs([rows]), batches))
 
 
 def split(rows: np.ndarray, size: int) -> list[np.ndarray]:

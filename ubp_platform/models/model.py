@@ -1,6 +1,6 @@
 """A model is a value: `fit` makes one from events, and it reads nothing but itself and the events that it is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -19,6 +19,7 @@ from ubp_platform.models.block import Block, Encoder
 from ubp_platform.models.loading import choose_device
 from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.predictor import Predictor
+from ubp_platform.models.predictor.probabilities import Probabilities
 from ubp_platform.models.registry import all_blocks
 from ubp_platform.models.splits import Examples
 from ubp_platform.models.stack.stack import Stack
@@ -35,7 +36,9 @@ class Merges(Protocol):
 
 
 class Predicts(Protocol):
-    def predict(self, data: Dataset, snapshots: pl.DataFrame, task: str) -> pl.DataFrame: ...
+    def probabilities(
+        self, data: Dataset, snapshots: pl.DataFrame, tasks: Sequence[str]
+    ) -> dict[str, Probabilities]: ...
 
     def churn_effects(self, data: Dataset, snapshot: pl.DataFrame) -> pl.DataFrame: ...
 
@@ -59,13 +62,18 @@ class Model:
 
     def predict(self, events: Warehouse, as_of: AsOf, task: str) -> pl.DataFrame:
         """`client_id`, `label` and `probability` for the horizon from one date. Churn is of past buyers only."""
+        return self.probabilities(events, as_of, [task])[task].rows()
+
+    def probabilities(self, events: Warehouse, as_of: AsOf, tasks: Sequence[str]) -> dict[str, Probabilities]:
+        """Several tasks, for little more than the cost of their trees."""
         snapshots = _snapshots(events, as_of)
-        rows = self.predictor.predict(self.dataset(events), snapshots, task)
-        if task == "churn":
+        found = dict.fromkeys(tasks, Probabilities.none(snapshots["client_id"]))
+        found |= self.predictor.probabilities(self.dataset(events), snapshots, tasks)
+        if "churn" in found:
             buyers = snapshots.lazy().select(KEYS).join(events.scan("clients"), "client_id")
             buyers = buyers.filter(pl.col("first_purchase_at") < pl.col("cutoff"))
-            return rows.join(buyers.collect(), "client_id", "semi", maintain_order="left")
-        return rows
+            found["churn"] = found["churn"].among(buyers.collect()["client_id"])
+        return found
 
     def block_tables(self, events: Warehouse, snapshots: pl.DataFrame) -> Tables:
         return {name: self.block_table(name, events, snapshots) for name in self.blocks}

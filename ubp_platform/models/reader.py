@@ -1,7 +1,6 @@
 """Batches for the networks that read a whole history: its latest tokens, its decayed bags and its activity."""
 
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,28 @@ from ubp_platform.models.batch import Bags, Choices, Past
 from ubp_platform.models.history_encoder import HistoryShape
 from ubp_platform.models.layers import SequenceShape
 from ubp_platform.models.named import activity_vectors
-from ubp_platform.models.tokens import Spans, Tokenizer, id_counts
+from ubp_platform.models.tokens import Spans, Tokenizer, id_counts, ids_of_items
 from ubp_platform.schema import ORDER_EVENTS
 from ubp_platform.timeline import SECONDS_PER_DAY
 
 DECAYS = ((10, 50), (112, np.inf))  # of the recent bag and the lifelong one: half-life and reach, in days
 FAINT = 0.05  # the squared length below which a bag fades away, and is no longer scaled up to length 1
 TARGETS, BROWSING_TARGET = {"purchase": 1, "return": 0}, 0.3  # how much an event in the horizon counts
+
+
+def id_fields(data: Dataset, settings: SequenceModel) -> np.ndarray:
+    return np.repeat(np.arange(len(FIELDS)), id_counts(data, settings.max_learned_ids))
+
+
+def content_of_ids(data: Dataset, settings: SequenceModel) -> np.ndarray:
+    """Learned ids by content width. A category or price bucket has none."""
+
+    def compute() -> np.ndarray:
+        ids_of = ids_of_items(data, settings.max_learned_ids)
+        has_content = np.isin(FIELDS, CONTENT_FIELDS)[id_fields(data, settings)]
+        return np.asarray(ids_of.T @ data.item_content * (has_content / ids_of.sum(0).clip(1))[:, None], np.float32)
+
+    return data.kept(("content_of_ids", settings.max_learned_ids), compute)
 
 
 class HistoryReader:
@@ -33,7 +47,7 @@ class HistoryReader:
         self.history, self.content, self.settings = data.history, data.item_content, settings
         self.tokenizer = Tokenizer(data, settings)
         self.spans, self.activity = self.tokenizer.past(snapshots), activity_vectors(data, snapshots)
-        self.field_of = np.repeat(np.arange(len(FIELDS)), id_counts(data, settings.max_learned_ids))
+        self.field_of, self.content_of_ids = id_fields(data, settings), content_of_ids(data, settings)
         self.is_purchase = np.equal(data.history.event_types, "purchase")
         # Unlike an item's index, its places in the vocabulary do not move when later events bring new items.
         self.item_keys = (data.item_places["product"] + (data.item_places["url"] + 2) * 65_537).astype(np.uint32)
@@ -41,12 +55,6 @@ class HistoryReader:
         self.groups = [self.is_purchase]
         if browsing := [name for name in data.item_vectors.event_types if name not in ORDER_EVENTS]:
             self.groups.append(np.isin(data.history.event_types, browsing))
-
-    @cached_property
-    def content_of_ids(self) -> np.ndarray:
-        """Learned ids by content width. A category or price bucket has none."""
-        ids_of, has_content = self.tokenizer.ids_of, np.isin(FIELDS, CONTENT_FIELDS)[self.field_of]
-        return np.asarray(ids_of.T @ self.content * (has_content / ids_of.sum(0).clip(1))[:, None], np.float32)
 
     def shape(self, rows: np.ndarray) -> dict[str, Any]:
         sequence = SequenceShape(

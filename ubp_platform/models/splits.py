@@ -116,7 +116,7 @@ def _labels(data: Dataset, snapshots: pl.DataFrame) -> Labels:
         future = sparse.csr_array(
             (counted, history.item[events], np.r_[0, lengths.cumsum()]), (len(snapshots), len(data.items))
         )
-        rows, columns = (future @ label_matrix(data, data.candidates)).nonzero()
+        rows, columns = (future @ label_matrix(data)).nonzero()
         parts.append(snapshots.select(KEYS)[rows].hstack(named[columns]).with_columns(event_type=pl.lit(event_type)))
     return Labels(pl.concat(parts), data.candidates)
 

@@ -49,6 +49,16 @@ def learned_ids(data: Dataset, limit: int) -> tuple[np.ndarray, int]:
     return np.column_stack(columns), size
 
 
+def ids_of_items(data: Dataset, limit: int) -> sparse.csr_array:
+    """Items by learned ids."""
+
+    def compute() -> sparse.csr_array:
+        ids, size = learned_ids(data, limit)
+        return sum(indicator(column, size) for column in ids.T)
+
+    return data.kept(("ids_of_items", limit), compute)
+
+
 class Tokenizer:
     def __init__(self, data: Dataset, settings: SequenceModel) -> None:
         self.history, self.content, self.settings = data.history, data.item_content, settings
@@ -57,8 +67,8 @@ class Tokenizer:
         self.kind_of = positions(pl.Series(data.history.event_types), known_types) + 1
         self.kinds = len(known_types) + 1
 
-        ids, self.ids = learned_ids(data, settings.max_learned_ids)
-        self.ids_of: sparse.csr_array = sum(indicator(column, self.ids) for column in ids.T)
+        self.ids_of = ids_of_items(data, settings.max_learned_ids)
+        self.ids = self.ids_of.shape[1]
 
     def past(self, snapshots: pl.DataFrame) -> Spans:
         clients, cutoff = snapshots["client_index"].to_numpy(), seconds_of(snapshots["cutoff"])

@@ -22,7 +22,15 @@ from ubp_platform.warehouse.tables import read_parts
 from ubp_platform.workspace import Workspace
 
 # These hold clients by position, or not in Parquet. The next run makes them again.
-_REBUILT = ("sequences", "history", "data_quality", "conversation_quality", "examples", "backtest_examples")
+_REBUILT = (
+    "sequences",
+    "history",
+    "data_quality",
+    "conversation_quality",
+    "examples",
+    "backtest_examples",
+    "probabilities",
+)
 _REBUILT_IN_FORMAT_1 = ("training_behaviour", "stack_inputs")
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -22,11 +23,11 @@ def files_of(table: Path, shard: int | None = None) -> list[Path]:
     return sorted(own or table.glob("*.parquet"))
 
 
-def write_parts(file: Path, parts: Iterable[pl.DataFrame]) -> None:
+def write_parts(file: Path, parts: Iterable[pl.DataFrame], **options: Any) -> None:
     """Write one file, holding only one of its parts in memory."""
     tables = (part.to_arrow() for part in parts)
     first = next(tables)
-    with pq.ParquetWriter(file, first.schema) as writer:
+    with pq.ParquetWriter(file, first.schema, **options) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 

@@ -18,16 +18,17 @@ from ubp_platform.models.history_encoder import HistoryShape
 from ubp_platform.models.loading import in_batches
 from ubp_platform.models.reader import HistoryReader
 from ubp_platform.models.splits import Examples
+from ubp_platform.models.tokens import ids_of_items
 from ubp_platform.models.training import Trainer
 from ubp_platform.models.walk_forward import Stages, WalkForwardEncoder
 
 REFERENCE_PRODUCTS = 256
 
 
-class PairScores(NamedTuple):
+class ClientScores(NamedTuple):
     """Logarithms of odds, up to a constant for each label: they rank the clients, and are not probabilities."""
 
-    labels: np.ndarray  # snapshots by labels
+    vectors: np.ndarray  # times `label_vectors`, they give those of buying each label
     purchase: np.ndarray  # of buying anything
 
 
@@ -82,28 +83,31 @@ class ContrastiveEncoder(WalkForwardEncoder):
         return self.apply(data, lambda rows: (reader.past(rows),), len(snapshots))
 
     @torch.no_grad()
-    def pair_scores(self, data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> PairScores:
-        """`labels` is items by labels, and says which items each holds: a product, a category or any other set."""
+    def client_scores(self, data: Dataset, snapshots: pl.DataFrame) -> ClientScores:
         reader, network = HistoryReader(data, self.settings, snapshots), self.network.cpu()
-        vectors, reference = self._label_vectors(reader, labels), self._reference_vectors(reader)
+        reference = self._reference_vectors(reader)
 
         def scores(past: Any) -> torch.Tensor:
             history, activity = network.parts(past)
             purchase, log_size = activity[:, 1:2], activity[:, 2:]
-            lifts = history @ vectors.T - (history @ reference.T).logsumexp(1, keepdim=True) + np.log(len(reference))
-            return torch.cat([purchase, F.logsigmoid(purchase) + log_size + lifts], 1)
+            usual = (history @ reference.T).logsumexp(1, keepdim=True) - np.log(len(reference))
+            return torch.cat([purchase, F.logsigmoid(purchase) + log_size - usual, history], 1)
 
         found = in_batches(scores, lambda rows: (reader.past(rows),), len(snapshots), torch.device("cpu"))
-        return PairScores(found[:, 1:], found[:, 0])
+        return ClientScores(found[:, 1:], found[:, 0])
 
-    def _label_vectors(self, reader: HistoryReader, labels: sparse.csr_array) -> torch.Tensor:
-        """The mean of the vectors of a label's ids. An id, such as a category, counts as far as the label holds it."""
-        ids_of, sizes = reader.tokenizer.ids_of, labels.sum(0).clip(1)[:, None]
-        held = sparse.csr_array(labels.T @ ids_of)
+    @torch.no_grad()
+    def label_vectors(self, data: Dataset, labels: sparse.csr_array) -> np.ndarray:
+        """1, and the mean of the vectors of a label's ids. An id, such as a category, counts as far as it is held.
+
+        `labels` is items by labels, and says which items each holds: a product, a category or any other set.
+        """
+        ids_of, sizes = ids_of_items(data, self.settings.max_learned_ids), labels.sum(0).clip(1)[:, None]
+        held, past = sparse.csr_array(labels.T @ ids_of), self.network.cpu().past
         shares = sparse.csr_array(held * held / ids_of.sum(0).clip(1) / sizes)
-        content = self.network.past.content_vectors(torch.from_numpy(labels.T @ reader.content / sizes).float())
-        vectors = shares @ self.network.past.table.numpy(force=True)[: held.shape[1]] + content.numpy()
-        return torch.from_numpy(vectors / shares.sum(1).clip(1)[:, None]).float()
+        content = past.content_vectors(torch.from_numpy(labels.T @ data.item_content / sizes).float())
+        vectors = shares @ past.table.numpy(force=True)[: held.shape[1]] + content.numpy()
+        return np.column_stack([np.ones(len(vectors)), vectors / shares.sum(1).clip(1)[:, None]]).astype(np.float32)
 
     def _reference_vectors(self, reader: HistoryReader) -> torch.Tensor:
         """Products that stand for the catalogue in a softmax. They are in order of sales, and drawn by Zipf's law."""

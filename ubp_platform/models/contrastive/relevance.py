@@ -2,10 +2,12 @@
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 from sklearn.model_selection import StratifiedKFold
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.trees import fit_trees, predict_trees
+from ubp_platform.features.forest import Forest
+from ubp_platform.features.trees import fit_trees
 from ubp_platform.models.splits import Examples
 
 FOLDS = 3
@@ -24,7 +26,7 @@ def client_weights(data: Dataset, examples: Examples, snapshots: pl.DataFrame) -
             features, requested
         ):
             trees = fit_trees(features[fitted], requested[fitted], data.config.seed)
-            likeness[held] = predict_trees(trees, features[held])
+            likeness[held] = expit(Forest(trees).scores(list(features[held].T)))
     weights = clients.select("client_id", weight=np.where(requested, 1, likeness).astype(np.float32))
     found = snapshots.select("client_id").join(weights, "client_id", "left", maintain_order="left")
     return found["weight"].fill_null(1).to_numpy()

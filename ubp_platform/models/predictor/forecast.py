@@ -13,21 +13,24 @@ from ubp_platform.features.linear import indicator
 from ubp_platform.models.predictor.churn import churn_examples
 from ubp_platform.models.predictor.learner import Learner, logit_shift, taken
 from ubp_platform.models.predictor.market import LabelFacts, Market
-from ubp_platform.models.predictor.network_scores import Networks
+from ubp_platform.models.predictor.network_scores import Networks, network_features
 from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.propensity import Propensity
 from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.models.threads import in_threads
 
 # The trees learned from the network's earlier weights, and so trust the later ones too little.
 PAIR_BLEND, CHURN_BLEND = 0.12, 0.15
 MAX_CHURN_PULL = 1.0  # in logits, so that a network cannot undo what the trees are sure of
 LEVEL_CLIENTS, LEVEL_PAIRS = 1_000, 20_000
+CLIENTS_PER_PASS = 50_000  # through the networks
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Labels:
     facts: LabelFacts
+    vectors: Features  # the networks'
     levels: np.ndarray  # added to each label's scores, to make them logits
 
 
@@ -60,31 +63,50 @@ class Forecast:
     def describe(self, members: sparse.csr_array) -> Labels:
         """Any labels, given as items by labels. On a sample of pairs, the probabilities add up to their demand."""
         assert self.propensity
-        facts = self.market.describe(members)
+        facts, vectors = self.market.describe(members), self.networks.label_vectors(self.shop, self.shop.today, members)
         levels = self.propensity.demand.logits(self.shop, members, self.horizon_days)
         by_activity = np.argsort(self.market.past.long.sum(1) * (1 + self.market.activity), kind="stable")
         step = len(by_activity) // LEVEL_CLIENTS + 1
         clients, rng = by_activity[step // 2 :: step], np.random.default_rng(self.shop.data.config.seed)
         cells = np.sort(rng.permutation(len(clients) * len(levels))[:LEVEL_PAIRS])
         columns, rows = np.divmod(cells, len(clients))
-        scores = self._pair_scores(self.shop.sample, self.market.past, facts, clients[rows], columns)
-        return Labels(facts, levels + logit_shift(scores + levels[columns], expit(levels[columns]).mean()))
+        known = self.networks.client_vectors(self.shop, self.shop.today, self.shop.sample[clients])
+        features = pair_features(self.market, facts, self.market.past, clients[rows], columns)
+        scores = self._pair_scores(features | network_features(known, vectors, rows, columns))
+        return Labels(facts, vectors, levels + logit_shift(scores + levels[columns], expit(levels[columns]).mean()))
 
-    def propensities(self, clients: pl.DataFrame, labels: Labels) -> np.ndarray:
-        """Clients by labels."""
-        parts = []
-        for chunk, past in self.shop.chunks(self.market, clients, len(labels.levels)):
-            columns, rows = np.indices((len(labels.levels), len(chunk))).reshape(2, -1)
-            scores = self._pair_scores(chunk, past, labels.facts, rows, columns).reshape(-1, len(chunk)).T
-            parts.append(expit(scores + labels.levels).astype(np.float32))
-        return np.vstack(parts)
+    def probabilities(self, clients: pl.DataFrame, wanted: list[Labels | None]) -> list[np.ndarray]:
+        """Clients by labels, for each set of labels. None stands for churn. They share the reading of the clients."""
+        parts = [self._one_pass(group, wanted) for group in clients.iter_slices(CLIENTS_PER_PASS)]
+        return [np.vstack(each) for each in zip(*parts, strict=True)]
 
-    def churn(self, clients: pl.DataFrame) -> np.ndarray:
-        chunks = self.shop.chunks(self.market, clients)
-        return np.concatenate([self.churn_given(chunk, self.market.client_features(past)) for chunk, past in chunks])
+    def churn_given(self, features: Features, network_purchase: np.ndarray) -> np.ndarray:
+        return np.asarray(expit(self._churn_scores(features, network_purchase, self.market) + self._churn_shift))
 
-    def churn_given(self, clients: pl.DataFrame, features: Features) -> np.ndarray:
-        return np.asarray(expit(self._churn_scores(clients, features, self.market) + self._churn_shift))
+    def _one_pass(self, clients: pl.DataFrame, wanted: list[Labels | None]) -> list[np.ndarray]:
+        shop, market = self.shop, self.market
+        vectors = self.networks.client_vectors(shop, shop.today, clients)
+        if None in wanted:  # it runs the network too, which is best done before the threads start
+            _ = self._churn_shift, self._usual_gap(market)
+
+        def of_chunk(chunk: pl.DataFrame) -> list[np.ndarray]:
+            past, own = shop.past(market, shop.read(chunk)), taken(vectors, chunk["index"].to_numpy())
+            return [
+                self._propensities(past, own, labels)
+                if labels
+                else self.churn_given(market.client_features(past), own["network_purchase"])[:, None]
+                for labels in wanted
+            ]
+
+        widest = max(len(labels.levels) if labels else 1 for labels in wanted)
+        parts = in_threads(of_chunk, shop.split(clients.select("client_index").with_row_index(), widest))
+        return [np.vstack(each, dtype=np.float32) for each in zip(*parts, strict=True)]
+
+    def _propensities(self, past: Past, vectors: Features, labels: Labels) -> np.ndarray:
+        columns, rows = np.ogrid[: len(labels.levels), : past.visits.clients]
+        features = pair_features(self.market, labels.facts, past, rows, columns)
+        scores = self._pair_scores(features | network_features(vectors, labels.vectors, rows, columns))
+        return np.asarray(expit(scores + labels.levels[columns]).T)
 
     @cached_property
     def _churn_shift(self) -> float:
@@ -94,15 +116,15 @@ class Forecast:
         clients, features, churned = churn_examples(shop, market)
         if cutoff < shop.today - self.horizon_days:  # an unusual week since then has moved today's features
             market, (clients, features, _) = self.market, churn_examples(shop, self.market)
-        return logit_shift(self._churn_scores(clients, features, market), churned.mean()) if len(churned) else 0
+        if not len(churned):
+            return 0
+        purchase = self.networks.purchase(shop, market.past.cutoff, clients)
+        return logit_shift(self._churn_scores(features, purchase, market), churned.mean())
 
-    def _churn_scores(self, clients: pl.DataFrame, features: Features, market: Market) -> np.ndarray:
+    def _churn_scores(self, features: Features, network_purchase: np.ndarray, market: Market) -> np.ndarray:
         scores = self.churn_trees.score(features)
-        gap = self._network_gap(clients, scores, market) - self._usual_gap(market)
+        gap = np.nan_to_num(-network_purchase - scores) - self._usual_gap(market)
         return np.asarray(scores + CHURN_BLEND * gap.clip(-MAX_CHURN_PULL, MAX_CHURN_PULL))
-
-    def _network_gap(self, clients: pl.DataFrame, scores: np.ndarray, market: Market) -> np.ndarray:
-        return np.asarray(np.nan_to_num(-self.networks.purchase(self.shop, market.past.cutoff, clients) - scores))
 
     def _usual_gap(self, market: Market) -> float:
         """The network saw buyers more often than they occur, so all its logits are off by about this much."""
@@ -110,15 +132,12 @@ class Forecast:
             clients, features, _ = churn_examples(self.shop, market)
             rows, gaps = np.arange(0, len(clients), len(clients) // LEVEL_CLIENTS + 1), np.zeros(1)
             if len(rows):
-                gaps = self._network_gap(clients[rows], self.churn_trees.score(taken(features, rows)), market)
+                purchase = self.networks.purchase(self.shop, market.past.cutoff, clients[rows])
+                gaps = np.nan_to_num(-purchase - self.churn_trees.score(taken(features, rows)))
             self._usual_gaps[market.past.cutoff] = float(np.median(gaps))
         return self._usual_gaps[market.past.cutoff]
 
-    def _pair_scores(
-        self, clients: pl.DataFrame, past: Past, labels: LabelFacts, rows: np.ndarray, columns: np.ndarray
-    ) -> np.ndarray:
+    def _pair_scores(self, features: Features) -> np.ndarray:
         assert self.propensity
-        features = pair_features(self.market, labels, past, rows, columns)
-        features |= self.networks.features(self.shop, past.cutoff, clients, labels.members, rows, columns)
         scores = self.propensity.buyers.score(features)
         return np.asarray(scores + PAIR_BLEND * np.nan_to_num(features["network_label"] - scores))

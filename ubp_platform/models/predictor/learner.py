@@ -1,6 +1,7 @@
 """Boosted trees on named features, and the correction that brings their level up to date."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from ubp_platform.features.trees import THREADS, fit_trees, predict_trees
+from ubp_platform.features.forest import Forest
+from ubp_platform.features.trees import THREADS, fit_trees
 from ubp_platform.files import read_json, write_json
 from ubp_platform.models.predictor.past import Features
 
@@ -30,8 +32,9 @@ class Learner:
         return cls(fit_trees(_matrix(features, names), targets, seed, names=names, **options))
 
     def score(self, features: Features) -> np.ndarray:
-        """Before the link function, and without the offsets that it was fitted with."""
-        return predict_trees(self.trees, _matrix(features, self.trees.feature_name()), raw=True)
+        """Before the link function, and without the offsets that it was fitted with. The features may broadcast."""
+        forest, names = self._forest
+        return forest.scores([features[name] for name in names])
 
     def probability(self, features: Features) -> np.ndarray:
         return np.asarray(expit(self.score(features)))
@@ -47,6 +50,10 @@ class Learner:
     @classmethod
     def load(cls, file: Path) -> "Learner":
         return cls(lightgbm.Booster(model_str=read_json(file)))
+
+    @cached_property
+    def _forest(self) -> tuple[Forest, list[str]]:
+        return Forest(self.trees), self.trees.feature_name()
 
 
 def joined(parts: list[Features]) -> Features:

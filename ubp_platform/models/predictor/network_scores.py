@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.special import log_expit
 
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.linear import pair_products
 from ubp_platform.models.block import Block, Encoder
 from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
@@ -45,25 +46,31 @@ class Networks:
         columns: np.ndarray,
     ) -> Features:
         """For pairs of a row of `clients` and a column of `members`, which is items by labels."""
-        day, (asked, rows) = shop.calendar.date(cutoff), np.unique(rows, return_inverse=True)
-        snapshots, missing = shop.data.snapshots_at(clients[asked], day), np.full(len(rows), np.nan, np.float32)
-        label = purchase = missing
-        if contrastive := _blind(self.contrastive, day):
-            scores = contrastive.pair_scores(shop.data, snapshots, members)
-            label, purchase = scores.labels[rows, columns], scores.purchase[rows]
-        features = {"network_label": label, "network_purchase": purchase, "network_lift": label - log_expit(purchase)}
-        for each in self.rankers:
-            ranker = _blind(each, day)
-            found = self._label_scores(ranker, shop.data, snapshots, members)[rows, columns] if ranker else missing
-            features[f"{each.section}_score"] = found
-        return features
+        asked, rows = np.unique(rows, return_inverse=True)
+        vectors = self.client_vectors(shop, cutoff, clients[asked]), self.label_vectors(shop, cutoff, members)
+        return network_features(*vectors, rows, columns)
+
+    def client_vectors(self, shop: Shop, cutoff: int, clients: pl.DataFrame) -> Features:
+        """For each network, the vectors that give its scores with `label_vectors`; and `network_purchase`."""
+        day, missing = shop.calendar.date(cutoff), np.full((len(clients), 1), np.nan, np.float32)
+        snapshots, contrastive = shop.data.snapshots_at(clients, day), _blind(self.contrastive, day)
+        vectors, purchase = contrastive.client_scores(shop.data, snapshots) if contrastive else (missing, missing[:, 0])
+        return {"network_label": vectors, "network_purchase": purchase} | {
+            name: ranker.client_vectors(shop.data, snapshots) if ranker else missing
+            for name, ranker in self._rankers(day).items()
+        }
+
+    def label_vectors(self, shop: Shop, cutoff: int, members: sparse.csr_array) -> Features:
+        day, missing = shop.calendar.date(cutoff), np.full((members.shape[1], 1), np.nan, np.float32)
+        contrastive = _blind(self.contrastive, day)
+        return {"network_label": contrastive.label_vectors(shop.data, members) if contrastive else missing} | {
+            name: self._ranked_labels(ranker, shop.data, members) if ranker else missing
+            for name, ranker in self._rankers(day).items()
+        }
 
     def purchase(self, shop: Shop, cutoff: int, clients: pl.DataFrame) -> np.ndarray:
         """Each client's logit of buying anything."""
-        day, nothing = shop.calendar.date(cutoff), sparse.csr_array((len(shop.data.items), 1), dtype=np.float32)
-        if contrastive := _blind(self.contrastive, day):
-            return contrastive.pair_scores(shop.data, shop.data.snapshots_at(clients, day), nothing).purchase
-        return np.full(len(clients), np.nan, np.float32)
+        return Networks(self.contrastive).client_vectors(shop, cutoff, clients)["network_purchase"]
 
     def by_text(
         self, shop: Shop, cutoff: int, clients: pl.DataFrame, new: pl.DataFrame, rows: np.ndarray, columns: np.ndarray
@@ -78,15 +85,23 @@ class Networks:
         vectors = reader.client_vectors(shop.data, shop.data.snapshots_at(clients[asked], day))
         return {"jepa4rec_score": (vectors @ products[1:].T)[rows, columns]}
 
-    def _label_scores(
-        self, ranker: Ranker, data: Dataset, snapshots: pl.DataFrame, members: sparse.csr_array
-    ) -> np.ndarray:
-        """Snapshots by labels. A label's vector is the mean of its products', weighted by their sales."""
+    def _rankers(self, day: date) -> dict[str, Ranker | None]:
+        return {f"{each.section}_score": _blind(each, day) for each in self.rankers}
+
+    def _ranked_labels(self, ranker: Ranker, data: Dataset, members: sparse.csr_array) -> np.ndarray:
+        """A label's vector is the mean of its products', weighted by their sales."""
         if ranker not in self._products or self._products[ranker][0] is not data:
             self._products[ranker] = data, ranker.product_vectors(data)
         shares = members.T * (ranker.training_counts(data) + 1).astype(np.float32)
-        labels = shares @ self._products[ranker][1] / shares.sum(1).clip(1)[:, None]
-        return np.asarray(ranker.client_vectors(data, snapshots) @ labels.T)
+        return np.asarray(shares @ self._products[ranker][1] / shares.sum(1).clip(1)[:, None])
+
+
+def network_features(clients: Features, labels: Features, rows: np.ndarray, columns: np.ndarray) -> Features:
+    """From `client_vectors` and `label_vectors`, for pairs of a row of the one and a row of the other."""
+    purchase = clients["network_purchase"][rows]
+    scores = {name: pair_products(clients[name], vectors, rows, columns) for name, vectors in labels.items()}
+    label = scores.pop("network_label")
+    return {"network_label": label, "network_purchase": purchase, "network_lift": label - log_expit(purchase)} | scores
 
 
 def _blind(encoder: Trained | None, day: date) -> Trained | None:

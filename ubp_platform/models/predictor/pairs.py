@@ -1,8 +1,12 @@
-"""The features of (client, label) pairs. Pair i is the client in `rows[i]` and the label in `columns[i]`."""
+"""The features of (client, label) pairs. Pair i is the client in `rows[i]` and the label in `columns[i]`.
+
+The two may broadcast. A feature then has no more values than it needs: a client's is not repeated for each label.
+"""
 
 import numpy as np
 from scipy import sparse
 
+from ubp_platform.features.linear import pair_products
 from ubp_platform.models.predictor.market import LabelFacts, Market
 from ubp_platform.models.predictor.past import Features, Past, rhythm
 from ubp_platform.models.predictor.visits import KINDS, PURCHASE
@@ -40,14 +44,24 @@ def own_history(past: Past, kind: int, members: sparse.csr_array, rows: np.ndarr
     holds = (visits.items[chosen] @ members).tocsc()  # by label, then client, then day
     visit = chosen[holds.indices]
     keys = np.arange(holds.shape[1]).repeat(np.diff(holds.indptr)) * visits.clients + visits.client[visit]
-    starts, ends = (np.searchsorted(keys, columns * visits.clients + rows + step) for step in (0, 1))
-    history = rhythm(past.age[visit], starts, ends - starts)
+    wanted = columns * visits.clients + rows
+    starts, counts = _runs(keys, wanted.ravel())
+    history = rhythm(past.age[visit], starts, counts)
     if kind != PURCHASE:
-        return {name: history[name] for name in BRIEF_HISTORY}
+        return {name: history[name].reshape(wanted.shape) for name in BRIEF_HISTORY}
     later = np.cumsum(np.bincount(visits.client[chosen], minlength=visits.clients)) - 1
-    has, history["orders_since"] = ends > starts, np.full(len(rows), np.nan, np.float32)
-    history["orders_since"][has] = later[rows[has]] - holds.indices[ends[has] - 1]
-    return history
+    has, history["orders_since"] = np.flatnonzero(counts), np.full(len(counts), np.nan, np.float32)
+    last = starts[has] + counts[has] - 1
+    history["orders_since"][has] = later[visits.client[visit[last]]] - holds.indices[last]
+    return {name: values.reshape(wanted.shape) for name, values in history.items()}
+
+
+def _runs(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each wanted key begins among the sorted ones, and how often it is there. Most are not."""
+    starts, counts, has = np.zeros_like(wanted), np.zeros_like(wanted), np.flatnonzero(np.isin(wanted, keys))
+    starts[has] = np.searchsorted(keys, wanted[has])
+    counts[has] = np.searchsorted(keys, wanted[has], "right") - starts[has]
+    return starts, counts
 
 
 def _affinities(market: Market, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
@@ -62,8 +76,9 @@ def _affinities(market: Market, labels: LabelFacts, past: Past, rows: np.ndarray
     if len(past.catalogue.kinds_with_items) > 1:  # the cube picks out the closest item, such as a product's own page
         features["similar_closest"] = (profiles["short"] @ labels.weights["similar_long"] ** 3).take(cells) + unlinked
 
-    category, features["in_category"] = labels.category[columns], np.full(len(rows), np.nan, np.float32)
+    client, category = np.broadcast_arrays(rows, labels.category[columns])
+    features["in_category"] = np.full(client.shape, np.nan, np.float32)
     if (has := category >= 0).any():
-        features["in_category"][has] = past.categories[rows[has], category[has]]
+        features["in_category"][has] = past.categories[client[has], category[has]]
     features["in_category_share"] = features["in_category"] / (past.categories.sum(1) + 0.5)[rows]
-    return features | {"similar_name": np.einsum("pw,pw->p", past.text[rows], labels.text[columns])}
+    return features | {"similar_name": pair_products(past.text, labels.text, rows, columns)}

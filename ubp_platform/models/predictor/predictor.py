@@ -1,5 +1,6 @@
 """The built-in predictions: churn, and the propensity to buy each product, category and price bucket."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -15,6 +16,7 @@ from ubp_platform.models.predictor.forecast import Forecast
 from ubp_platform.models.predictor.learner import Learner
 from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.past import Features
+from ubp_platform.models.predictor.probabilities import CHURN_LABEL, Probabilities
 from ubp_platform.models.predictor.propensity import LABELS_PER_CUTOFF, Propensity, pair_examples
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.progress import track
@@ -59,18 +61,15 @@ class Predictor:
             self._latest = Forecast(Shop(data, as_of), self.horizon_days, self.churn, self.propensity, self.networks)
         return self._latest
 
-    def predict(self, data: Dataset, snapshots: pl.DataFrame, task: str) -> pl.DataFrame:
-        """`client_id`, `label` and `probability`. The snapshots share one cut-off."""
-        names, values = pl.Series("label", [], pl.String), np.empty(0)
-        if len(snapshots):
-            forecast = self.at(data, snapshots["cutoff"][0])
-            if task == "churn":
-                names, values = names.extend_constant(None, 1), forecast.churn(snapshots)
-            elif found := forecast.candidates(task):
-                names, labels = found
-                values = forecast.propensities(snapshots, labels)
-        pairs = snapshots.select("client_id").join(names.to_frame(), how="cross", maintain_order="left_right")
-        return pairs.with_columns(probability=values.astype(np.float32).ravel())
+    def probabilities(self, data: Dataset, snapshots: pl.DataFrame, tasks: Sequence[str]) -> dict[str, Probabilities]:
+        """The snapshots share one cut-off. A task with no labels is left out."""
+        if snapshots.is_empty():
+            return {}
+        forecast, churn = self.at(data, snapshots["cutoff"][0]), (CHURN_LABEL, None)
+        asked = {task: found for task in tasks if (found := churn if task == "churn" else forecast.candidates(task))}
+        values = forecast.probabilities(snapshots, [labels for _, labels in asked.values()]) if asked else []
+        ids = snapshots["client_id"]
+        return {task: Probabilities(ids, asked[task][0], each) for task, each in zip(asked, values, strict=True)}
 
     def churn_effects(self, data: Dataset, snapshot: pl.DataFrame) -> pl.DataFrame:
         """For each feature of one snapshot: its churn, less what it would be with the median buyer's value there."""
@@ -80,7 +79,7 @@ class Predictor:
         typical = pl.DataFrame(churn_examples(shop, market)[1]).select(names).fill_nan(None).median().to_numpy()[0]
         rows = np.arange(-1, len(names))
         varied = {name: np.where(rows == row, typical[row], own[name]) for row, name in enumerate(names)}
-        churn = forecast.churn_given(snapshot, varied)
+        churn = forecast.churn_given(varied, self.networks.purchase(shop, shop.today, snapshot))
         columns = {"value": [float(own[name][0]) for name in names], "typical": typical, "effect": churn[0] - churn[1:]}
         return pl.DataFrame({"feature": names} | columns).fill_nan(None)
 

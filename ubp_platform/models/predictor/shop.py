@@ -33,7 +33,7 @@ class Shop:
         self.today, self.visits = self.calendar.today, self.read(self.sample)
         self.catalogue = Catalogue(
             price=data.items["price"].cast(pl.Float32).fill_null(0).to_numpy(),
-            text=data.item_vectors.text.encode(data.items["text"]),
+            text=np.ascontiguousarray(data.item_text),
             category=self.labels("category"),
             kinds=sorted({PURCHASE, *map(kind_of, data.item_vectors.event_types)}),
         )
@@ -61,10 +61,13 @@ class Shop:
         return own if visits is self.visits else Past(visits, own.cutoff, own.horizon_days, self.catalogue)
 
     def chunks(self, market: Market, clients: pl.DataFrame, labels: int = 1) -> Iterator[tuple[pl.DataFrame, Past]]:
+        for chunk in self.split(clients, labels):
+            yield chunk, self.past(market, self.read(chunk))
+
+    def split(self, clients: pl.DataFrame, labels: int) -> list[pl.DataFrame]:
         """The clients in order, a bounded number of pairs and of events at a time."""
-        for part in self.data.history.chunks(self.data.snapshots_at(clients, self.as_of)):
-            for chunk in part.iter_slices(max(1, PAIRS_PER_CHUNK // labels)):
-                yield chunk, self.past(market, self.read(chunk))
+        parts = self.data.history.chunks(self.data.snapshots_at(clients, self.as_of))
+        return [chunk for part in parts for chunk in part.iter_slices(max(1, PAIRS_PER_CHUNK // labels))]
 
     def _draw(self, seed: int) -> pl.DataFrame:
         known = self.data.clients.filter(pl.col("first_event_at") < self.as_of)

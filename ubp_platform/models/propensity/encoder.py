@@ -65,4 +65,4 @@ class PropensityEncoder(WalkForwardEncoder):
 
 
 def _inputs(data: Dataset, snapshots: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    return label_history(data, snapshots, label_matrix(data, data.candidates)), activity_vectors(data, snapshots)
+    return label_history(data, snapshots, label_matrix(data)), activity_vectors(data, snapshots)

@@ -22,7 +22,7 @@ def probabilities(forecast: Forecast, clients: pl.DataFrame, members: sparse.csr
     """Clients by labels, which are given as items by labels."""
     if not forecast.propensity:
         raise UbpError("The purchases name no product, or only one, so there is nothing to choose between.")
-    return forecast.propensities(clients, forecast.describe(members))
+    return forecast.probabilities(clients, [forecast.describe(members)])[0]
 
 
 def backtest_buyers(data: Dataset, predictor: Predictor, attribute: str) -> dict[str, Any]:

@@ -1,0 +1,34 @@
+"""Independent pieces of work, side by side. NumPy and SciPy use one core, and small networks little more."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from ubp_platform.progress import track
+
+MAX_THREADS = 8  # each holds its piece in memory, and more would only wait for Python's lock
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+
+def in_threads(work: Callable[[Piece], Result], pieces: Sequence[Piece], progress: str | None = None) -> list[Result]:
+    """The threads share out the cores that PyTorch may use, so `OMP_NUM_THREADS` and Ray's limits hold."""
+
+    def collected(results: Iterable[Result]) -> list[Result]:
+        return list(track(results, progress, len(pieces)) if progress else results)
+
+    cores = torch.get_num_threads()
+    if (threads := min(cores, len(pieces), MAX_THREADS)) < 2:
+        return collected(map(work, pieces))
+    try:
+        with (
+            threadpool_limits(cores // threads, "blas"),
+            ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,)) as pool,
+        ):
+            return collected(pool.map(work, pieces))
+    finally:
+        torch.set_num_threads(cores)
