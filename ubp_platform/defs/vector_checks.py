@@ -13,6 +13,8 @@ from ubp_platform.features.dataset import aligned
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.tables import files_of
 
+_MEASURED_AT_ONCE = 2_048  # rows, which fit in the processor's cache
+
 
 def feature_values(table: pl.DataFrame) -> np.ndarray:
     return table.cast(pl.Float32).fill_null(0).to_numpy()
@@ -34,7 +36,7 @@ def checked(
             return skipped
         shards = ((pl.scan_parquet(files_of(out, shard), glob=False), shard) for shard in run.events.filled_shards())
         tables = (aligned(rows.collect(), run.events.read("snapshots", shard), name) for rows, shard in shards)
-        return _measured(map(values_of, tables))
+        return _measured(values_of(part) for table in tables for part in table.iter_slices(_MEASURED_AT_ONCE))
 
     def shape(run: Run) -> Verdict:
         found, clients = run.cache.record(name).metadata, run.cache.record("snapshots").metadata["rows"]

@@ -19,8 +19,8 @@ from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.models.loading import choose_device
-from ubp_platform.models.threads import in_threads
 from ubp_platform.schema import FINAL
+from ubp_platform.threads import in_threads
 
 MIN_SEGMENT = 30
 MAP_POINTS = 3_000

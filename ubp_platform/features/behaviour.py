@@ -9,6 +9,7 @@ from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import SVD_HALF_LIFE_DAYS
 from ubp_platform.features.label_history import label_matrix
 from ubp_platform.features.linear import unit_rows
+from ubp_platform.threads import in_threads
 
 FACTOR_COLUMNS = cs.matches(r"_factor_\d+$")
 LABEL_HISTORY_COLUMNS = cs.starts_with("purchases_of_top_")
@@ -48,15 +49,19 @@ def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.Dat
     ]
 
     values = np.zeros((len(snapshots), len(names)), np.float32)
-    for _, at_cutoff in snapshots.with_row_index().group_by("cutoff"):
-        for chunk in data.history.chunks(at_cutoff):
-            clients, cutoff = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])[0]
-            counts = {
-                kind: data.history.decayed_counts(clients, cutoff, SVD_HALF_LIFE_DAYS, len(data.items), kind)
-                for kind in {"purchase", *(kind for kind, _, _ in factored)}
-            }
-            parts = [
-                unit_rows((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in factored
-            ]
-            values[chunk["index"].to_numpy()] = np.hstack([*parts, (counts["purchase"] @ labels).toarray()])
+    history, items = data.history, len(data.items)
+
+    def fill(chunk: pl.DataFrame) -> None:
+        clients, cutoff = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])[0]
+        counts = {
+            kind: history.decayed_counts(clients, cutoff, SVD_HALF_LIFE_DAYS, items, kind)
+            for kind in {"purchase", *(kind for kind, _, _ in factored)}
+        }
+        parts = [
+            unit_rows((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in factored
+        ]
+        values[chunk["index"].to_numpy()] = np.hstack([*parts, (counts["purchase"] @ labels).toarray()])
+
+    by_cutoff = snapshots.with_row_index().partition_by("cutoff")
+    in_threads(fill, [chunk for at_cutoff in by_cutoff for chunk in history.chunks(at_cutoff)])
     return pl.DataFrame(values, names, orient="row")

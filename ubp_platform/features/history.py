@@ -82,7 +82,10 @@ class History:
 
     def position(self, clients: np.ndarray, seconds: np.ndarray | int = -_TIME_SHIFT) -> np.ndarray:
         """Where each client's events from that second on begin: by default, all of them."""
-        return np.searchsorted(self.key, _key(clients, seconds))
+        keys = _key(clients, seconds)
+        order, found = keys.argsort(), np.empty(len(keys), np.int64)
+        found[order] = np.searchsorted(self.key, keys[order])  # in order, each search finds its pages in the cache
+        return found
 
     def second(self, events: np.ndarray) -> np.ndarray:
         return (self.key[events] & ((1 << _TIME_BITS) - 1)) - _TIME_SHIFT

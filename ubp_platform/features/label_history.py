@@ -8,6 +8,7 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.history import ranges, seconds_of
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
+from ubp_platform.threads import in_threads
 from ubp_platform.timeline import SECONDS_PER_DAY
 
 HALF_LIVES_DAYS = {"purchase": (7, 28, 112, np.inf), "cart": (3, 28), "remove": (28,), "view": (3, 28)}
@@ -30,7 +31,8 @@ def label_history(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_arr
     history = data.history
     channels = [(kind, days) for kind in data.item_vectors.event_types for days in HALF_LIVES_DAYS.get(kind, ())]
     result = np.zeros((len(snapshots), labels.shape[1], len(channels)), np.float16)
-    for chunk in history.chunks(snapshots.with_row_index().sort("client_index")):
+
+    def fill(chunk: pl.DataFrame) -> None:
         clients, cutoffs = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])
         first = np.searchsorted(history.basket_start, history.position(clients))
         lengths = np.searchsorted(history.basket_start, history.position(clients, cutoffs)) - first
@@ -43,14 +45,14 @@ def label_history(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_arr
         )
         holds = (contents @ labels).sign()
         age_days = ((np.repeat(cutoffs, lengths) - history.second(starts)[column]) / SECONDS_PER_DAY).astype(np.float32)
+        kinds = history.kind[starts][column]
         for channel, (kind, days) in enumerate(channels):
-            weights = (
-                np.exp2(-age_days / np.float32(days))
-                * np.equal(history.event_types, kind)[history.kind[starts]][column]
-            )
+            weights = np.exp2(-age_days / np.float32(days)) * np.equal(history.event_types, kind)[kinds]
             decayed = sparse.csr_array((weights, column, _offsets(lengths)), (len(chunk), len(baskets)))
             found = (decayed @ holds).tocoo()
             result[chunk["index"].to_numpy()[found.row], found.col, channel] = np.log1p(found.data)
+
+    in_threads(fill, history.chunks(snapshots.with_row_index().sort("client_index")))
     return result
 
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader, Dataset
 
 from ubp_platform.errors import UbpError
-from ubp_platform.models.threads import in_threads
+from ubp_platform.threads import in_threads
 
 Load = Callable[[np.ndarray], tuple[Any, ...]]  # from rows to a network's arguments, on the CPU
 MIN_BF16_WIDTH = 128  # a processor with bf16 is slower with it on narrower layers

@@ -48,16 +48,16 @@ def source_sql(
         role: cells[role] for role in ID_ROLES if role in cells and types[cells[role]].lower() == ids_as == "bigint"
     }
 
-    def written(roles: tuple[str, ...], *more: str) -> duckdb.DuckDBPyRelation | None:
+    def written(roles: tuple[str, ...], *more: str, unless: str = "false") -> duckdb.DuckDBPyRelation | None:
         chosen = [cell for cell in (*map(cells.get, roles), *more) if cell and types[cell] == "VARCHAR"]
-        selects = [f"select distinct {cell} as value from {sheet.view}" for cell in chosen]
+        selects = [f"select distinct {cell} as value from {sheet.view} where not ({unless})" for cell in chosen]
         return notation.tidied(sheet.connection.sql(" union all ".join(selects))) if chosen else None
 
     decimal: str | None = table.decimal
     date_order: str | None = table.date_order
     if not decimal and (numbers := written(NUMBER_ROLES, *others.values())) is not None:
         decimal = notation.decimal_mark(numbers, sheet.where, default="." if sheet.has_real_numbers else None)
-    if not date_order and (times := written(("timestamp",))) is not None:
+    if not date_order and (times := written(("timestamp",), unless=notation.BEGINS_WITH_YEAR)) is not None:
         date_order = notation.date_order(times, sheet.where)
     unmatched = [cell for name, cell in zip(sheet.names, types, strict=True) if name.startswith(UNMATCHED)]
     roles = (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day", *table.columns())

@@ -7,6 +7,7 @@ from ubp_platform.sources.readers.sheet import as_text
 
 _PLAIN = "0123456789.,-:/"
 _FULL_WIDTH = "".join(chr(ord(character) + 0xFEE0) for character in _PLAIN)  # as East Asian keyboards type them
+BEGINS_WITH_YEAR = "value between '200' and '20:'"  # of this century, which is quickly told
 
 
 class AmbiguousError(UbpError):
@@ -29,7 +30,7 @@ def date_order(values: duckdb.DuckDBPyRelation, where: str) -> str | None:
     """'day_first' or 'month_first', or None if no date needs one. `values` has one text column, `value`."""
     part = r"regexp_extract(value, '^(\d\d?)[-/.] ?(\d\d?)[-/.]', {})::integer".format
     [(example, day_first, month_first)] = (
-        values.filter(r"if(value between '200' and '20:', false, regexp_matches(value, '^\d\d?[-/.] ?\d\d?[-/.]'))")
+        values.filter(r"regexp_matches(value, '^\d\d?[-/.] ?\d\d?[-/.]')")
         .aggregate(f"min(value), count(*) filter ({part(1)} > 12), count(*) filter ({part(2)} > 12)")
         .fetchall()
     )

@@ -1,7 +1,6 @@
 """Writing the `stg_` tables from the source files."""
 
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -115,7 +114,7 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
                 if (part := folder / (key + part_suffix(forgotten))).exists():
                     raise UbpError(f"{piece.name} is listed twice under [[source.events]].")
                 if previous and (previous / part.name).exists() and None not in (piece.stamp, *joined_stamps):
-                    shutil.copyfile(previous / part.name, part)
+                    part.hardlink_to(previous / part.name)
                     counts["files_unchanged"] += 1
                     continue
                 lookups = lookups or _lookups(warehouse, table, Path(scratch))

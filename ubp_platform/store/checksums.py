@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ubp_platform.files import digest
@@ -28,7 +29,10 @@ def checksum(file: Path) -> str | None:
 
 
 def checksums(folder: Path) -> dict[str, str]:
-    return {file.relative_to(folder).as_posix(): found for file in folder.rglob("*") if (found := checksum(file))}
+    files = list(folder.rglob("*"))
+    return {
+        file.relative_to(folder).as_posix(): found for file, found in zip(files, _of_each(files), strict=True) if found
+    }
 
 
 def content_digest(folder: Path) -> str:
@@ -54,4 +58,11 @@ def damaged_files(folder: Path, parts: Iterable[str] = ()) -> list[Path]:
     listed, wanted = {line[66:]: line[:64] for line in text.splitlines()}, set(parts)
     names = [name for name in listed if not wanted or name.partition("/")[0] in wanted]
     unlisted = wanted - {name.partition("/")[0] for name in names}
-    return [folder / name for name in (*names, *unlisted) if checksum(folder / name) != listed.get(name, "")]
+    names += unlisted
+    found = _of_each([folder / name for name in names])
+    return [folder / name for name, each in zip(names, found, strict=True) if each != listed.get(name, "")]
+
+
+def _of_each(files: list[Path]) -> list[str | None]:
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(checksum, files))

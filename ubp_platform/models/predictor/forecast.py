@@ -18,7 +18,7 @@ from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.propensity import Propensity
 from ubp_platform.models.predictor.shop import Shop
-from ubp_platform.models.threads import in_threads
+from ubp_platform.threads import in_threads
 
 # The trees learned from the network's earlier weights, and so trust the later ones too little.
 PAIR_BLEND, CHURN_BLEND = 0.12, 0.15

@@ -45,7 +45,8 @@ class Visits:
         return cls(len(clients), client, day - 1, kind, np.bincount(visit).astype(np.float32), amount, contents)
 
     def where(self, chosen: np.ndarray) -> "Visits":
-        rows = np.flatnonzero(chosen)
+        if len(rows := np.flatnonzero(chosen)) == len(chosen):
+            return self
         columns = (self.client, self.day, self.kind, self.events, self.amount, self.items)
         return Visits(self.clients, *(column[rows] for column in columns))
 

@@ -1,0 +1,108 @@
+"""A refresh does only the work that the night's changes call for, and arrives where one from nothing does."""
+
+import shutil
+
+import dagster as dg
+import polars as pl
+import pytest
+import torch
+from support import PUBLISHED_AS_OF, TINY, Shop, as_orders, same_vectors
+
+from ubp_platform.files import remove
+from ubp_platform.schema import FINAL, PREDICTION_TABLES
+
+SOURCE = """
+[[source.events]]
+path = "orders"
+event_type = "purchase"
+client_id = "Customer ID"
+timestamp = "Order Date"
+product_id = "SKU"
+category = "Category"
+quantity = "Qty"
+price = "Unit Price"
+"""
+WEEK = pl.col("Order Date").str.to_datetime().dt.week()
+
+
+def test_late_corrected_and_withdrawn_rows_give_what_a_refresh_from_nothing_does(log, tmp_path):
+    shop, orders, folder = Shop(tmp_path), as_orders(log), tmp_path / "orders"
+    shop.config.write_text(TINY.read_text() + SOURCE)
+    folder.mkdir()
+    late = orders.filter(WEEK == 9).head(15)
+    new = orders.filter(pl.col("Order Date").str.starts_with(PUBLISHED_AS_OF))
+    old = orders.filter(pl.col("Order Date") < PUBLISHED_AS_OF).join(late, late.columns, "anti")
+    for (week,), rows in old.group_by(WEEK):
+        rows.write_parquet(folder / f"week_{week}.parquet")
+    shop.build(checks={"metric_floors": False}).ensure([FINAL])
+    before = shop.vectors()
+
+    pl.concat([new, late, new.head(2).with_columns(pl.lit("a newcomer").alias("Customer ID"))]).write_parquet(
+        folder / "night.parquet"
+    )
+    corrected = pl.when(pl.int_range(pl.len()) < 5).then(7).otherwise("Qty").alias("Qty")
+    old.filter(WEEK == 12).with_columns(corrected).write_parquet(folder / "week_12.parquet")
+    old.filter(WEEK == 3).slice(4).write_parquet(folder / "week_3.parquet")
+    full = Shop(tmp_path / "full")
+    shutil.copytree(shop.workspace / "published", full.workspace / "published", symlinks=True)
+    full.config = shop.config
+
+    builds = [each.build(refresh=True) for each in (shop, full)]
+    for build in builds:
+        build.ensure([FINAL])
+    assert [build.record("stg_events").metadata["files_cleaned"] for build in builds] == [3, 15]
+    assert same_vectors(shop.vectors(), full.vectors()) and shop.vectors().keys() - before.keys() >= {"a newcomer"}
+    for table in ("events", "client_days", "aggregated_features", "activity_features", *PREDICTION_TABLES):
+        ours, theirs = (build.warehouse.read(table).sort(pl.all()) for build in builds)
+        assert ours.equals(theirs), table
+
+
+def runs_of(shop):
+    with dg.DagsterInstance.from_config(str(shop.workspace / "dagster")) as instance:
+        return len(instance.get_runs())
+
+
+def test_an_unchanged_refresh_starts_no_run_and_any_change_does(shop, monkeypatch):
+    def starts_a_run():
+        before = runs_of(shop)
+        shop.ubp("refresh")
+        return runs_of(shop) > before
+
+    assert starts_a_run()  # the shop has been copied to another folder
+    remove(shop.workspace / "warehouse.duckdb")
+    assert not starts_a_run() and (shop.workspace / "warehouse.duckdb").exists()
+    (shop.workspace / "build/catalogue/table.parquet").write_text("damaged")
+    assert starts_a_run() and not starts_a_run()
+    shop.edit(lambda name, rows: rows.slice(1))
+    assert starts_a_run() and shop.json("manifest")["version"] == "000002"
+
+    shop.build(refresh=True, checks={"max_age_days": 10**5}).ensure([FINAL])
+    monkeypatch.setenv("UBP_CHECKS__MAX_AGE_DAYS", str(10**5))
+    assert starts_a_run() and not starts_a_run()
+    monkeypatch.setattr("ubp_platform.defs.data_checks.days_ago", lambda *_: 10**6)
+    assert "The export is stale" in shop.ubp("refresh", expect=1).err
+
+
+def test_the_first_refresh_after_a_training_embeds_nothing_again(shop):
+    shop.build().ensure([FINAL])
+    built = shop.build(refresh=True).ensure([FINAL])
+    assert "model" in built and not built & {"history", "probabilities", "stacked_embedding", "aggregated_features"}
+
+
+@pytest.fixture
+def four_cores():
+    torch.set_num_threads(4)
+    yield
+    torch.set_num_threads(1)
+
+
+def test_threads_give_what_one_does(shop, published, four_cores, monkeypatch):
+    monkeypatch.setattr("ubp_platform.features.history._ROWS_PER_CHUNK", 100)
+    shutil.rmtree(shop.workspace / "build")
+    build = shop.build(refresh=True)
+    build.ensure([FINAL])
+    assert torch.get_num_threads() == 4 and same_vectors(shop.vectors(), published.vectors(), tolerance=0.01)
+    for table in PREDICTION_TABLES:
+        ours, theirs = (each.read(table) for each in (build.warehouse, published.build().warehouse))
+        assert ours.drop("probability").equals(theirs.drop("probability"))
+        assert (ours["probability"] - theirs["probability"]).abs().mean() < 1e-5
