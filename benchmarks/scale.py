@@ -1,14 +1,16 @@
 """Time and peak memory at the challenge's size, and at a tenth of it."""
 
 import time
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from benchmarks.generated import TABLES, generate
 from benchmarks.logs import Log
-from ubp_platform.files import remove
+from ubp_platform.files import read_json, remove
 from ubp_platform.warehouse.engine import connect
 
 
@@ -33,21 +35,41 @@ def features(log: Log) -> dict[str, Any]:
 
 
 def whole_run(log: Log) -> dict[str, Any]:
-    """A default run at scale 1; then a refresh that has only the model, and cleans and embeds everything again."""
-    folder = events_at(log, 1)
-    remove(log.folder / "workspace")
+    """A default run at scale 1; then a refresh, after each table has gained a file with one new day."""
+    folder, workspace = _as_folders(events_at(log, 1), log.folder / "nightly"), log.folder / "workspace"
+    remove(workspace)
     run = log.run("ubp", "run", "--data", folder)
-    remove(log.folder / "workspace/build")
+    files = [file for file in workspace.rglob("*") if file.is_file()]
+    disk_gb = sum({file.stat().st_ino: file.stat().st_size for file in files}.values()) / 1e9
+    _add_a_day(folder, date.fromisoformat(read_json(workspace / "published/current/manifest.json")["as_of"]))
     refresh = log.run("ubp", "refresh", "--data", folder)
-    files = [file for file in (log.folder / "workspace").rglob("*") if file.is_file()]
     return {
         "run_seconds": run.seconds,
         "run_gb": run.peak_gb,
         "refresh_seconds": refresh.seconds,
         "refresh_gb": refresh.peak_gb,
-        "vectors": len(np.load(log.folder / "workspace/published/current/client_ids.npy")),
-        "disk_gb": sum({file.stat().st_ino: file.stat().st_size for file in files}.values()) / 1e9,
+        "vectors": len(np.load(workspace / "published/current/client_ids.npy")),
+        "disk_gb": disk_gb,
     }
+
+
+def _as_folders(events: Path, folder: Path) -> Path:
+    """The same log, with each table as a folder that can take more files."""
+    remove(folder)
+    for name in TABLES:
+        (folder / f"{name}.parquet").mkdir(parents=True)
+        (folder / f"{name}.parquet/history.parquet").symlink_to(events / f"{name}.parquet")
+    for name in ("input", "product_properties.parquet"):
+        (folder / name).symlink_to(events / name)
+    return folder
+
+
+def _add_a_day(folder: Path, day: date) -> None:
+    """It repeats the day a week before."""
+    earlier, written = str(day - timedelta(7)), pl.col("timestamp")
+    for name in TABLES:
+        rows = pl.scan_parquet(folder / f"{name}.parquet/history.parquet").filter(written.str.starts_with(earlier))
+        rows.with_columns(written.str.replace(earlier, str(day))).sink_parquet(folder / f"{name}.parquet/{day}.parquet")
 
 
 def _one_pass_seconds(folder: Path) -> float:

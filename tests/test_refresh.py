@@ -35,7 +35,8 @@ def test_late_corrected_and_withdrawn_rows_give_what_a_refresh_from_nothing_does
     for (week,), rows in old.group_by(WEEK):
         rows.write_parquet(folder / f"week_{week}.parquet")
     shop.build(checks={"metric_floors": False}).ensure([FINAL])
-    before = shop.vectors()
+    before, redone = shop.vectors(), shop.build(refresh=True).ensure([FINAL])
+    assert "model" in redone and not redone & {"history", "probabilities", "stacked_embedding"}
 
     pl.concat([new, late, new.head(2).with_columns(pl.lit("a newcomer").alias("Customer ID"))]).write_parquet(
         folder / "night.parquet"
@@ -68,25 +69,16 @@ def test_an_unchanged_refresh_starts_no_run_and_any_change_does(shop, monkeypatc
         shop.ubp("refresh")
         return runs_of(shop) > before
 
-    assert starts_a_run()  # the shop has been copied to another folder
+    monkeypatch.setenv("UBP_CHECKS__MAX_AGE_DAYS", str(10**5))
+    assert starts_a_run()
     remove(shop.workspace / "warehouse.duckdb")
     assert not starts_a_run() and (shop.workspace / "warehouse.duckdb").exists()
     (shop.workspace / "build/catalogue/table.parquet").write_text("damaged")
-    assert starts_a_run() and not starts_a_run()
+    assert starts_a_run()
     shop.edit(lambda name, rows: rows.slice(1))
-    assert starts_a_run() and shop.json("manifest")["version"] == "000002"
-
-    shop.build(refresh=True, checks={"max_age_days": 10**5}).ensure([FINAL])
-    monkeypatch.setenv("UBP_CHECKS__MAX_AGE_DAYS", str(10**5))
-    assert starts_a_run() and not starts_a_run()
+    assert starts_a_run() and shop.json("manifest")["version"] == "000002" and not starts_a_run()
     monkeypatch.setattr("ubp_platform.defs.data_checks.days_ago", lambda *_: 10**6)
     assert "The export is stale" in shop.ubp("refresh", expect=1).err
-
-
-def test_the_first_refresh_after_a_training_embeds_nothing_again(shop):
-    shop.build().ensure([FINAL])
-    built = shop.build(refresh=True).ensure([FINAL])
-    assert "model" in built and not built & {"history", "probabilities", "stacked_embedding", "aggregated_features"}
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ import lightgbm
 import numpy as np
 
 _EVERY_ROW = np.uint8(255)
+_INFINITY = 1e300  # as LightGBM writes it in JSON
 
 
 class Split(NamedTuple):
@@ -70,7 +71,9 @@ class Forest:
 
 def _rounded_down(threshold: float) -> np.float32:
     """The float32 that parts all others as the threshold does."""
-    near = np.float32(min(threshold, float(np.finfo(np.float32).max)))
+    if threshold >= _INFINITY:  # a split between the missing values and all others
+        return np.float32("inf")
+    near = np.float32(threshold)
     return near if float(near) <= threshold else np.nextafter(near, np.float32("-inf"))
 
 
