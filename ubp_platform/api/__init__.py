@@ -36,7 +36,7 @@ class Profiles(Vectors, Questions):
             return self._net_spend(_horizon(horizon_days, VALUE_HORIZON_DAYS))
         if own := self._own_task(task, labels, horizon_days):
             with self._serving() as server:
-                return server.predict(task, own, self._clients["client_id"], self.vectors())
+                return server.predict(task, own, self._clients["client_id"], self._vectors)
         if (rows := self._table(f"{task}_predictions").collect()).is_empty():
             raise UbpError(
                 f"There is no {task}: the purchases have no {task.removeprefix('propensity_')}, or only one."

@@ -127,7 +127,9 @@ class Head:
     def predict(self, shop: Shop, task: OwnTask, clients: pl.DataFrame, vectors: np.ndarray) -> pl.DataFrame:
         """For those of the clients that the task is about."""
         if task.labels:
-            features = activity(shop, clients, shop.as_of, self.facts["horizon_days"]) | _named(vectors @ self.axes)
+            parts = np.array_split(vectors, len(vectors) // MAX_EMBEDDED + 1)  # they are float16, and on disk
+            components = np.vstack([part.astype(np.float32) @ self.axes for part in parts])
+            features = activity(shop, clients, shop.as_of, self.facts["horizon_days"]) | _named(components)
             return self._rows(clients, self.estimator.predict(features))
         declared, market = DeclaredTask(shop, task), shop.market(shop.today, self.facts["horizon_days"])
         parts = [self._rows(clients.clear(), np.empty(0))]

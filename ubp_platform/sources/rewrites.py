@@ -64,11 +64,12 @@ def _changed_rows(old: Warehouse, new: Warehouse, start: date, end: date, max_ch
     sample = clients.filter(pl.col("events").cum_sum() - pl.col("events") < SAMPLED_EVENTS)["client_id"].cast(pl.String)
 
     def rows_of(events: Warehouse) -> pl.DataFrame:
-        rows = (
-            events.scan("events")
-            .select(_MATCHED)
-            .with_columns(pl.col("client_id", "product_id", "url").cast(pl.String))
+        rows = events.scan("events").select(_MATCHED)
+        # Ids are compared as text, but turning every id of a large log into text would take long.
+        rows = rows.filter(
+            pl.col("client_id").is_in(sample.cast(rows.collect_schema()["client_id"], strict=False).implode())
         )
+        rows = rows.with_columns(pl.col("client_id", "product_id", "url").cast(pl.String))
         is_wanted = pl.col("client_id").is_in(sample.implode()) & pl.col("occurred_at").is_between(start, end, "left")
         return rows.filter(is_wanted).with_columns(day=pl.col("occurred_at").dt.date()).collect(engine="streaming")
 

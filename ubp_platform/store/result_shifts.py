@@ -33,7 +33,9 @@ def prediction_shifts(old: Version, today: Warehouse) -> list[str]:
     for table, task in PREDICTION_TABLES.items():
         chance = (1 - pl.col("probability") if task == "churn" else pl.col("probability")).cast(pl.Float64)
         tables = pl.scan_parquet(old.tables[table], glob=False), today.scan(table)
-        published, new = (rows.group_by(_WRITTEN_ID).agg(chance=chance.sum()) for rows in tables)
+        published, new = (
+            rows.group_by("client_id").agg(chance=chance.sum()).with_columns(_WRITTEN_ID) for rows in tables
+        )
         before, after = published.join(new, "client_id").drop("client_id").sum().collect(engine="streaming").row(0)
         # A count of a few says nothing, so each side gets some more.
         if not 1 / MAX_LEVEL_FACTOR < (after + MIN_CLIENTS) / (before + MIN_CLIENTS) < MAX_LEVEL_FACTOR:
