@@ -36,7 +36,7 @@ def test_late_corrected_and_withdrawn_rows_give_what_a_refresh_from_nothing_does
         rows.write_parquet(folder / f"week_{week}.parquet")
     shop.build(checks={"metric_floors": False}).ensure([FINAL])
     before, redone = shop.vectors(), shop.build(refresh=True).ensure([FINAL])
-    assert "model" in redone and not redone & {"history", "probabilities", "stacked_embedding"}
+    assert "model" in redone and not redone & {"history", "prediction_matrices", "stacked_embedding"}
 
     pl.concat([new, late, new.head(2).with_columns(pl.lit("a newcomer").alias("Customer ID"))]).write_parquet(
         folder / "night.parquet"

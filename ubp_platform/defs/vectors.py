@@ -34,7 +34,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
     return [
         *(_block(name) for name in blocks if name not in sql),
         checked(stacked_embedding, published_values, EMBEDDING_WIDTH),
-        probabilities,
+        prediction_matrices,
         *(_predictions(name, task) for name, task in PREDICTION_TABLES.items()),
         _product_vectors,
     ]
@@ -62,7 +62,7 @@ def _block(name: str) -> Asset:
 
 
 @asset("predictions", reads=("history", "candidates"), kind="lightgbm")
-def probabilities(run: Run, out: Path, model: Path, activity_features: Path) -> None:
+def prediction_matrices(run: Run, out: Path, model: Path, activity_features: Path) -> None:
     """Every built-in task's predictions, made in one pass over the clients."""
 
     def write(shard: int) -> None:
@@ -71,13 +71,13 @@ def probabilities(run: Run, out: Path, model: Path, activity_features: Path) -> 
         for task, each in found.items():
             each.save(out / task / f"{shard:05}")
 
-    run.cluster.embed_each_shard("probabilities", run.events.filled_shards(), write)
+    run.cluster.embed_each_shard("prediction_matrices", run.events.filled_shards(), write)
 
 
 def _predictions(name: str, task: str) -> Asset:
     @asset("predictions", name=name, description=PREDICTED_TASKS[task])
-    def predictions(run: Run, out: Path, probabilities: Path) -> None:
-        shards = sorted((probabilities / task).iterdir())
+    def predictions(run: Run, out: Path, prediction_matrices: Path) -> None:
+        shards = sorted((prediction_matrices / task).iterdir())
         parts = (Probabilities.load(shard).rows() for shard in shards)
         write_parts(out / TABLE_FILE, parts, use_dictionary=["client_id", "label"], write_statistics=["client_id"])
 

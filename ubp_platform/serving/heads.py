@@ -127,8 +127,8 @@ class Head:
     def predict(self, shop: Shop, task: OwnTask, clients: pl.DataFrame, vectors: np.ndarray) -> pl.DataFrame:
         """For those of the clients that the task is about."""
         if task.labels:
-            parts = np.array_split(vectors, len(vectors) // MAX_EMBEDDED + 1)  # they are float16, and on disk
-            components = np.vstack([part.astype(np.float32) @ self.axes for part in parts])
+            slices = np.array_split(vectors, len(vectors) // MAX_EMBEDDED + 1)  # they are float16, and on disk
+            components = np.vstack([part.astype(np.float32) @ self.axes for part in slices])
             features = activity(shop, clients, shop.as_of, self.facts["horizon_days"]) | _named(components)
             return self._rows(clients, self.estimator.predict(features))
         declared, market = DeclaredTask(shop, task), shop.market(shop.today, self.facts["horizon_days"])

@@ -29,7 +29,7 @@ _REBUILT = (
     "conversation_quality",
     "examples",
     "backtest_examples",
-    "probabilities",
+    "prediction_matrices",
 )
 _REBUILT_IN_FORMAT_1 = ("training_behaviour", "stack_inputs")
 
