@@ -50,7 +50,7 @@ def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_pat
     build, name = shop.build(), "backtest_contrastive_model"
     build.ensure(["holdout_labels"])  # for two shards, in which the clients have other numbers
     assert build.record(name).content != published.build().record(name).content
-    holdout, block = Holdout.read(build.warehouse), BACKTEST.blocks(build.run, "contrastive")["contrastive_embedding"]
+    holdout, [block] = Holdout.read(build.warehouse), BACKTEST.blocks(build.run, ["contrastive"]).values()
     vectors = block.embed(BACKTEST.dataset(build.run), holdout.snapshots)
     scores = [quick_protocol(Vectors(vectors, vectors), task, torch.device("cpu"))["auroc"] for task in holdout.tasks]
     local = [score["auroc"] for score in published.json("scores")[block.name].values()]
