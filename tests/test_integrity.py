@@ -177,10 +177,10 @@ def test_damaged_cached_files_are_built_again(shop, published):
     (next((shop.workspace / "published/ledger").iterdir())).write_bytes(b"PAR1")
     expected = ubp_platform.open(published.workspace).reasons([client])
     assert ubp_platform.open(shop.workspace).reasons([client]).equals(expected)
-    shutil.rmtree(build / "churn_predictions")
+    shutil.rmtree(build / "prediction_matrices")
     partly = shop.build(refresh=True)
     with pytest.raises(UbpError, match=r"item\.bin is damaged"):
-        partly.assets["churn_predictions"].materialize(partly.run)
+        partly.assets["prediction_matrices"].materialize(partly.run)
     kills.build(shop)
     assert shop.build().record("stg_events").metadata["files_cleaned"] == 1
     assert same_vectors(shop.vectors(), published.vectors())
