@@ -149,7 +149,7 @@ def test_churn_takes_the_networks_ranking_and_not_its_level(published):
 
     def churn(scale, shift):
         model = published.model()
-        for network in (model.predictor.network.encoder.network, model.predictor.network.encoder.earlier):
+        for network in (model.predictor.networks.contrastive.network, model.predictor.networks.contrastive.earlier):
             network.activity[-1].weight.data *= scale
             network.activity[-1].bias.data += shift
         return model.predict(events, events.timeline.as_of, "churn")["probability"].to_numpy()
