@@ -16,8 +16,10 @@ select
     coalesce(product.item_index, page.item_index, search.item_index, 0) as item_index,
     coalesce(event.amount, 0)::float as amount
 from {{ ref('events') }} as event
-join {{ ref('clients') }} as client using (client_id)
+-- With an inner join here, DuckDB would expect few events, and build its hash tables of them.
+semi join {{ ref('clients') }} using (client_id)
+left join {{ ref('clients') }} as client using (client_id)
+left join (from {{ ref('items') }} where url is not null) as page on page.url = event.url
+left join (from {{ ref('items') }} where query is not null) as search on search.query = event.query
 left join {{ ref('items') }} as product on product.product_id = event.product_id
-left join {{ ref('items') }} as page on page.url = event.url
-left join {{ ref('items') }} as search on search.query = event.query
 order by all

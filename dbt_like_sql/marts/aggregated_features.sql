@@ -39,13 +39,6 @@ by_type as (
         client_id,
         cutoff,
         event_type,
-        {% for rank in range(1, 11) %}
-        {% macro only(column) %}if(rank = {{ rank }}, {{ column }}, null){% endmacro %}
-        sum({{ only('events') }}) as category_{{ rank }}_count,
-        min({{ only('min_price') }}) as category_{{ rank }}_min_price,
-        max({{ only('max_price') }}) as category_{{ rank }}_max_price,
-        sum({{ only('price_sum') }}) / sum({{ only('priced') }}) as category_{{ rank }}_mean_price,
-        {% endfor %}
         {% for quartile in range(4) %}
         sum(if(quartile = {{ quartile }}, events, null)) as price_quartile_{{ quartile + 1 }}_count,
         {% endfor %}
@@ -53,26 +46,47 @@ by_type as (
         count(distinct category) as distinct_categories,
         sum(price_sum) / sum(priced) as mean_price
     from by_category
-    left join (select event_type, rank, value as category from {{ ref('top_values') }}) using (event_type, category)
     group by all
 ),
 
+top_categories as (
+    select
+        client_id,
+        cutoff,
+        event_type,
+        {% for rank in range(1, 11) %}
+        {% macro only(column) %}if(rank = {{ rank }}, {{ column }}, null){% endmacro %}
+        sum({{ only('events') }}) as category_{{ rank }}_count,
+        min({{ only('min_price') }}) as category_{{ rank }}_min_price,
+        max({{ only('max_price') }}) as category_{{ rank }}_max_price,
+        sum({{ only('price_sum') }}) / sum({{ only('priced') }}) as category_{{ rank }}_mean_price,
+        {% endfor %}
+    from by_category
+    join (select event_type, rank, value as category from {{ ref('top_values') }}) using (event_type, category)
+    group by all
+),
+
+product_blocks as materialized (from by_type left join top_categories using (client_id, cutoff, event_type)),
+
 {% for event_type in product_events %}
-{{ event_type }}_block as (from by_type where event_type = '{{ event_type }}'),
+{{ event_type }}_block as (from product_blocks where event_type = '{{ event_type }}'),
 {% endfor %}
 
-view_block as (
+top_pages as (
     select
         client_id,
         cutoff,
         {% for rank in range(1, 11) %}
         sum(if(rank = {{ rank }}, events, null)) as url_{{ rank }}_count,
         {% endfor %}
-        count(page) as distinct_urls,
-        sum(events) as events
     from by_page
-    left join (from {{ ref('top_values') }} where event_type = 'view') on value = page::varchar
+    join (from {{ ref('top_values') }} where event_type = 'view') on value = page::varchar
     group by all
+),
+
+view_block as (
+    from (select client_id, cutoff, count(page) as distinct_urls, sum(events) as events from by_page group by all)
+    left join top_pages using (client_id, cutoff)
 ),
 
 search_block as (
