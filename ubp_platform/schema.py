@@ -72,6 +72,7 @@ PREDICTED_TASKS = {
 }
 PREDICTION_TABLES = {f"{task}_predictions": task for task in PREDICTED_TASKS}
 DELIVERED_TABLES = ("embeddings", *PREDICTION_TABLES)
+CONTRASTIVE_OUTPUTS = "contrastive_outputs"
 PRODUCT_VECTORS = "product_vectors"
 # The questions that have a backtest of their own.
 QUESTIONS = (

@@ -10,7 +10,7 @@ from ubp_platform.defs.asset import Asset
 from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.defs.run import Run
 from ubp_platform.progress import log
-from ubp_platform.store.cache import Metadata
+from ubp_platform.store.cache import NOTES, Metadata
 
 _QUOTING_CLIENTS = ("malformed_examples", "doubts")  # the history outlives `ubp forget`
 
@@ -58,5 +58,5 @@ def shown(metadata: Metadata) -> dict[str, Any]:
             return dg.MetadataValue.url(value)
         return dg.MetadataValue.path(value) if isinstance(value, Path) else value
 
-    kept = {key: value_of(key, value) for key, value in metadata.items() if key not in _QUOTING_CLIENTS}
+    kept = {key: value_of(key, value) for key, value in metadata.items() if key not in (*_QUOTING_CLIENTS, NOTES)}
     return {"dagster/row_count" if key == "rows" else key: value for key, value in kept.items()}

@@ -14,6 +14,7 @@ from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.tables import files_of
 
 _MEASURED_AT_ONCE = 2_048  # rows, which fit in the processor's cache
+_FLOAT16_MAX = 65_504
 
 
 def feature_values(table: pl.DataFrame) -> np.ndarray:
@@ -21,8 +22,9 @@ def feature_values(table: pl.DataFrame) -> np.ndarray:
 
 
 def published_values(table: pl.DataFrame) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return table["embedding"].to_numpy().astype(np.float16)
+    """What float16 cannot hold is infinite."""
+    values = table["embedding"].to_numpy()
+    return np.where(np.abs(values) > _FLOAT16_MAX, np.inf, values)
 
 
 def checked(

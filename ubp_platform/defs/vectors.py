@@ -1,6 +1,6 @@
 """The groups `blocks`, `stack` and `predictions`: the model, applied at the as-of date, shard by shard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,14 @@ from ubp_platform.defs.vector_checks import checked, feature_values, published_v
 from ubp_platform.features.product_vectors import product_vectors
 from ubp_platform.models.names import block_names, model_name
 from ubp_platform.models.predictor.probabilities import Probabilities
-from ubp_platform.schema import EMBEDDING_WIDTH, KEYS, PREDICTED_TASKS, PREDICTION_TABLES, PRODUCT_VECTORS
+from ubp_platform.schema import (
+    CONTRASTIVE_OUTPUTS,
+    EMBEDDING_WIDTH,
+    KEYS,
+    PREDICTED_TASKS,
+    PREDICTION_TABLES,
+    PRODUCT_VECTORS,
+)
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.models import SqlModel
 from ubp_platform.warehouse.tables import TABLE_FILE, shard_file, write_parts
@@ -32,12 +39,29 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
         _write_shards(run, out, "stacked_embedding", blocks, lambda model, rows: model.embed(run.events, rows))
 
     return [
+        contrastive_outputs,
         *(_block(name) for name in blocks if name not in sql),
         checked(stacked_embedding, published_values, EMBEDDING_WIDTH),
         prediction_matrices,
         *(_predictions(name, task) for name, task in PREDICTION_TABLES.items()),
         _product_vectors,
     ]
+
+
+@asset("blocks")
+def contrastive_outputs(run: Run, out: Path, model: Path, history: Path, activity_features: Path) -> Metadata | None:
+    """What the contrastive network gives for each requested client. Its block and the predictions share it."""
+    from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+
+    def table(model: "Model", snapshots: pl.DataFrame) -> pl.DataFrame:
+        encoder = model.blocks[ContrastiveEncoder.name]
+        assert isinstance(encoder, ContrastiveEncoder)
+        return snapshots.select(*KEYS, outputs=encoder.outputs(model.dataset(run.events), snapshots))
+
+    if not isinstance(_model(run).blocks.get(ContrastiveEncoder.name), ContrastiveEncoder):
+        return {"skipped": "The published model has no use for it."}
+    _write_shards(run, out, CONTRASTIVE_OUTPUTS, ["activity_features"], table)
+    return None
 
 
 def _block(name: str) -> Asset:
@@ -48,25 +72,27 @@ def _block(name: str) -> Asset:
     elif is_trained:
         description = f"Each requested client's vector from {model_name(name.removesuffix('_embedding'))} alone."
 
-    @asset("blocks", name=name, description=description)
-    def block(run: Run, out: Path, model: Path, history: Path, activity_features: Path) -> Metadata | None:
+    stored = ("activity_features", *([CONTRASTIVE_OUTPUTS] if name == "contrastive_embedding" else []))
+
+    @asset("blocks", name=name, description=description, reads=stored)
+    def block(run: Run, out: Path, model: Path, history: Path) -> Metadata | None:
         def table(model: "Model", snapshots: pl.DataFrame) -> pl.DataFrame:
             return snapshots.select(KEYS).hstack(model.block_table(name, run.events, snapshots))
 
         if name not in _model(run).blocks:
             return {"skipped": "The published model does not have this block. The next retrain adds it."}
-        _write_shards(run, out, name, ["activity_features"], table)
+        _write_shards(run, out, name, stored, table)
         return None
 
     return checked(block, published_values if is_trained else feature_values)
 
 
 @asset("predictions", reads=("history", "candidates"), kind="lightgbm")
-def prediction_matrices(run: Run, out: Path, model: Path, activity_features: Path) -> None:
+def prediction_matrices(run: Run, out: Path, model: Path, activity_features: Path, contrastive_outputs: Path) -> None:
     """Every built-in task's predictions, made in one pass over the clients."""
 
     def write(shard: int) -> None:
-        with _shard_model(run, shard, ["activity_features"]) as loaded:
+        with _shard_model(run, shard, ["activity_features", CONTRASTIVE_OUTPUTS]) as loaded:
             found = loaded.probabilities(run.events, run.events.read("snapshots", shard), list(PREDICTED_TASKS))
         for task, each in found.items():
             each.save(out / task / f"{shard:05}")
@@ -98,7 +124,7 @@ def _model(run: Run) -> "Model":
 
 
 @contextmanager
-def _shard_model(run: Run, shard: int, stored: list[str]) -> Iterator["Model"]:
+def _shard_model(run: Run, shard: int, stored: Sequence[str]) -> Iterator["Model"]:
     """The model, which looks up the shard's `stored` tables where they are what it would work out."""
     model = _model(run)
     data = model.dataset(run.events)
@@ -113,7 +139,7 @@ def _shard_model(run: Run, shard: int, stored: list[str]) -> Iterator["Model"]:
 
 
 def _write_shards(
-    run: Run, out: Path, name: str, stored: list[str], rows_of: Callable[["Model", pl.DataFrame], pl.DataFrame]
+    run: Run, out: Path, name: str, stored: Sequence[str], rows_of: Callable[["Model", pl.DataFrame], pl.DataFrame]
 ) -> None:
     def write(shard: int) -> None:
         with _shard_model(run, shard, stored) as model:

@@ -1,6 +1,8 @@
 """The SQL models, whose `ref()`s are their lineage, and the other tables that are made before any training."""
 
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +16,18 @@ from ubp_platform.defs.run import Run
 from ubp_platform.files import digest, write_json
 from ubp_platform.sources.events import find_timeline, timeline_table
 from ubp_platform.sources.quality import ACCOUNTED_TABLES, summarise
-from ubp_platform.store.cache import Metadata
+from ubp_platform.store.cache import NOTES, Metadata
+from ubp_platform.warehouse import carried
 from ubp_platform.warehouse.models import SqlModel
 from ubp_platform.warehouse.tables import TABLE_FILE
 
 
 def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
     staged = {f"stg_{name}" for name in ("events", "products", *settings.source.conversation_tables)}
-    tables = [_sql_asset(model) for name, model in sql.items() if name not in staged]
-    return [*tables, timeline, data_quality]
+    tables = {name: _sql_asset(model) for name, model in sql.items() if name not in staged}
+    for name, write in {"events": _carried_events, "event_counts": _carried_counts}.items():
+        tables[name] = _carrying(tables[name], write)
+    return [*tables.values(), timeline, data_quality]
 
 
 def _sql_asset(model: SqlModel) -> Asset:
@@ -52,6 +57,30 @@ def _sql_asset(model: SqlModel) -> Asset:
     return Asset(
         name, model.group, model.description, write, {}, reads, outside=outside, code_version=version, kind="duckdb"
     )
+
+
+def _carrying(table: Asset, write: Callable[[Run, Path], Metadata]) -> Asset:
+    """A user's own SQL may read across files and days, and so does the dropping of duplicates."""
+
+    def either(run: Run, out: Path) -> Metadata | None:
+        is_own = run.events.models["events"].is_own or run.events.models[table.name].is_own
+        return (table.write if is_own or run.settings.source.duplicates == "drop" else write)(run, out)
+
+    return replace(table, write=either)
+
+
+def _carried_events(run: Run, out: Path) -> Metadata:
+    staged, before = run.cache.record("stg_events").checksums, run.cache.notes("events")
+    batches, rows = carried.write_events(run.events, staged, before, run.cache.folder("events"), out)
+    return {"rows_carried_over": rows, NOTES: batches}
+
+
+def _carried_counts(run: Run, out: Path) -> Metadata:
+    keys, before = carried.day_keys(run.events, run.cache.notes("events")), run.cache.notes("event_counts")
+    kept, previous = {day for day, _ in keys.items() & before.items()}, run.cache.folder("event_counts")
+    write = partial(carried.write_counts, run.events, keys.keys() - kept, kept, previous, out)
+    run.cluster.for_each_shard("event_counts", run.events.shards, write)
+    return {"days_carried_over": len(kept), NOTES: keys}
 
 
 def _rewrite(file: Path, target: Path) -> None:

@@ -93,14 +93,20 @@ class Dataset:
         value: Value = self._kept[key]
         return value
 
+    def stored(self, name: str, snapshots: pl.DataFrame) -> pl.DataFrame | None:
+        """The rows of a precomputed table, if it has them all."""
+        if name in self.precomputed and snapshots.join(self.precomputed[name].select(KEYS), KEYS, "anti").is_empty():
+            return aligned(self.precomputed[name], snapshots, name)
+        return None
+
     def remembered(self, name: str, snapshots: pl.DataFrame, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """Several blocks read the same features of the same snapshots in a row, so the latest are kept."""
+        if (rows := self.stored(name, snapshots)) is not None:
+            return rows
         keys = snapshots.select(KEYS)
-        if name in self.precomputed and keys.join(self.precomputed[name].select(KEYS), KEYS, "anti").is_empty():
-            return aligned(self.precomputed[name], snapshots, name)
-        if name not in self._latest or not self._latest[name][0].equals(keys):
-            self._latest[name] = keys, compute()
-        return self._latest[name][1]
+        if not (latest := self._latest.get(name)) or not latest[0].equals(keys):
+            latest = self._latest[name] = keys, compute()
+        return latest[1]
 
 
 def aligned(rows: pl.DataFrame, snapshots: pl.DataFrame, name: str) -> pl.DataFrame:
@@ -109,4 +115,6 @@ def aligned(rows: pl.DataFrame, snapshots: pl.DataFrame, name: str) -> pl.DataFr
         raise UbpError(f"{name} must give one row for each client_id and cutoff, with its features beside them.")
     if text := [column for column, kind in rows.drop(KEYS).schema.items() if kind.is_temporal() or kind == pl.String]:
         raise UbpError(f"The features of {name} must be numbers, and these are not: {', '.join(text)}.")
+    if rows.select(KEYS).equals(snapshots.select(KEYS)):
+        return rows.drop(KEYS)
     return snapshots.select(KEYS).join(rows, on=KEYS, how="left", maintain_order="left").drop(KEYS)

@@ -6,6 +6,7 @@ all down a branch. Features broadcast: in a grid of labels by clients, what is k
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import lightgbm
@@ -13,7 +14,8 @@ import numpy as np
 
 _INFINITY = 1e300  # as LightGBM writes it in JSON
 _EVERY_ROW = ~np.uint64(0)
-_SWAPS = {4: 0x0F0F0F0F0F0F0F0F, 2: 0x3333333333333333, 1: 0x5555555555555555}  # by distance, the bits that move
+_DIGITS = 16  # trees whose leaves' numbers fit in so many bits share one look-up
+_SWAPS = {8: 0x00FF00FF00FF00FF, 4: 0x0F0F0F0F0F0F0F0F, 2: 0x3333333333333333, 1: 0x5555555555555555}
 
 
 class Split(NamedTuple):
@@ -31,44 +33,52 @@ class Branch(NamedTuple):
     right: "Branch | None"
 
 
+class Group(NamedTuple):
+    roots: list[Branch | None]
+    values: np.ndarray  # of the trees together, for each combination of their leaves. The last axis is the first tree's
+
+
 class Forest:
     """For trees of up to 256 leaves, with no categorical feature."""
 
     def __init__(self, trees: lightgbm.Booster) -> None:
-        described, self.classes = trees.dump_model()["tree_info"], trees.num_model_per_iteration()
+        described, classes = trees.dump_model()["tree_info"], trees.num_model_per_iteration()
         self.bits = max(1, *((tree["num_leaves"] - 1).bit_length() for tree in described))  # of a leaf's number
         self.splits: set[Split] = set()
-        self.leaves = np.zeros((len(described), 2**self.bits), np.float32)
-        self.roots = [
-            self._read(tree["tree_structure"], 0, set(range(1, len(leaves))), leaves)
-            for tree, leaves in zip(described, self.leaves, strict=True)
+        leaves, together = np.zeros((len(described), 2**self.bits), np.float32), _DIGITS // self.bits
+        roots = [
+            self._read(tree["tree_structure"], 0, set(range(1, len(values))), values)
+            for tree, values in zip(described, leaves, strict=True)
         ]
+        self.groups: list[list[Group]] = []  # for each class
+        for trees_of_class in np.arange(len(roots)).reshape(-1, classes).T:
+            parts = np.split(trees_of_class, range(together, len(trees_of_class), together))
+            self.groups.append(
+                [Group([roots[tree] for tree in part], reduce(np.add.outer, leaves[part[::-1]])) for part in parts]
+            )
 
     def scores(self, features: Sequence[np.ndarray]) -> np.ndarray:
         """`features` are in the model's order, and are read as float32. Several classes are along a last axis."""
         columns = [np.ascontiguousarray(values, np.float32) for values in features]
         *outer, rows = np.broadcast_shapes(*(values.shape for values in columns))
         words = -(-rows // 64)
-        goes_right = {split: _packed(columns[split.feature], split, words) for split in sorted(self.splits)}
-        totals = [
-            self._total(slice(each, None, self.classes), goes_right, (*outer, words))[..., :rows]
-            for each in range(self.classes)
-        ]
-        return (np.stack(totals, -1) if self.classes > 1 else totals[0]).astype(float)
+        goes_right: dict[Split, np.ndarray] = {}
+        for feature, splits in groupby(sorted(self.splits), lambda split: split.feature):
+            goes_right |= _compared(columns[feature], list(splits), words)
+        totals = [self._total(groups, goes_right, (*outer, words))[..., :rows] for groups in self.groups]
+        return (np.stack(totals, -1) if len(totals) > 1 else totals[0]).astype(float)
 
-    def _total(self, trees: slice, goes_right: dict[Split, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-        roots, leaves = self.roots[trees], self.leaves[trees]
-        total = np.zeros((8, *shape[:-1], shape[-1] * 8), np.float32)  # first, a row's place among the bits of a byte
-        together = 8 // self.bits  # trees whose leaves' numbers fit in one byte share one look-up
-        for first in range(0, len(roots), together):
-            digits = np.zeros((8, *shape), np.uint64)
-            for place, root in enumerate(roots[first : first + together][::-1]):
+    def _total(self, groups: list[Group], goes_right: dict[Split, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+        *outer, words = shape
+        total = np.zeros((_DIGITS, *outer, words * 64 // _DIGITS), np.float32)  # as `_transposed` orders the rows
+        for roots, values in groups:
+            digits = np.zeros((_DIGITS, *shape), np.uint64)
+            for place, root in enumerate(roots):
                 if root:
-                    _send_down(root, _EVERY_ROW, goes_right, list(digits[place * self.bits :]))
-            values = reduce(np.add.outer, leaves[first : first + together])
-            for part, numbers in zip(total, _as_bytes(digits), strict=True):
+                    _send_down(root, _EVERY_ROW, goes_right, digits[place * self.bits :])
+            for part, numbers in zip(total, _transposed(digits), strict=True):
                 part += values.take(numbers, mode="wrap")
-        return np.moveaxis(total, 0, -1).reshape(*shape[:-1], shape[-1] * 64)
+        return np.moveaxis(total, 0, -1).reshape(*outer, words * 64)
 
     def _read(self, node: dict[str, Any], number: int, free: set[int], leaves: np.ndarray) -> Branch | None:
         if "leaf_value" in node:
@@ -94,35 +104,40 @@ def _rounded_down(threshold: float) -> np.float32:
     return near if float(near) <= threshold else np.nextafter(near, np.float32("-inf"))
 
 
-def _packed(values: np.ndarray, split: Split, words: int) -> np.ndarray:
-    """The rows that go right, as bits along the last axis. Any comparison with NaN is false."""
-    passes = values > split.threshold if split.is_missing_left else values <= split.threshold
-    if values.shape[-1] == 1:
-        bits = passes * _EVERY_ROW
-    else:
-        bits, packed = np.zeros((*values.shape[:-1], words), np.uint64), np.packbits(passes, -1, "little")
+def _compared(values: np.ndarray, splits: list[Split], words: int) -> dict[Split, np.ndarray]:
+    """For each split of one feature, the rows that go right, as bits along the last axis."""
+
+    def as_bits(passes: np.ndarray) -> np.ndarray:
+        if passes.shape[-1] == 1:
+            return np.asarray(passes * _EVERY_ROW)
+        bits, packed = np.zeros((*passes.shape[:-1], words), np.uint64), np.packbits(passes, -1, "little")
         bits.view(np.uint8)[..., : packed.shape[-1]] = packed
-    return bits if split.is_missing_left else ~bits
+        return bits
+
+    above = as_bits(np.less.outer(np.array([split.threshold for split in splits]), values))  # never so of NaN
+    if missing_right := [place for place, split in enumerate(splits) if not split.is_missing_left]:
+        above[missing_right] |= as_bits(np.isnan(values))
+    return dict(zip(splits, above, strict=True))
 
 
-def _send_down(node: Branch, rows: Any, goes_right: dict[Split, np.ndarray], digits: list[np.ndarray]) -> None:
+def _send_down(node: Branch, rows: Any, goes_right: dict[Split, np.ndarray], digits: np.ndarray) -> None:
     right = rows & goes_right[node.split]
     for digit in node.flipped:
-        digits[digit] ^= right
+        np.bitwise_xor(digits[digit], right, out=digits[digit])
     if node.left:
         _send_down(node.left, rows ^ right, goes_right, digits)
     if node.right:
         _send_down(node.right, right, goes_right, digits)
 
 
-def _as_bytes(digits: np.ndarray) -> np.ndarray:
-    """From 8 sets of rows to a byte for each row, by transposing blocks of 8 by 8 bits (Hacker's Delight, 7-3)."""
+def _transposed(digits: np.ndarray) -> np.ndarray:
+    """From 16 sets of rows to a number for each row, by swapping blocks of bits (Hacker's Delight, 7-3)."""
     for distance, mask in _SWAPS.items():
-        low, high = digits.reshape(4 // distance, 2, distance * digits[0].size).swapaxes(0, 1)
+        low, high = digits.reshape(_DIGITS // 2 // distance, 2, distance * digits[0].size).swapaxes(0, 1)
         swapped = low >> distance
         swapped ^= high
         swapped &= mask
         high ^= swapped
         swapped <<= distance
         low ^= swapped
-    return digits.view(np.uint8)
+    return digits.view(np.uint16)

@@ -21,11 +21,23 @@ def indicator(columns: np.ndarray, width: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(columns), width))
 
 
+def is_grid(rows: np.ndarray, columns: np.ndarray) -> bool:
+    """Whether the indexes stand for each of the columns by every row, as from `np.ogrid`, and are no list of pairs."""
+    return rows.ndim == columns.ndim == 2
+
+
+def picked(matrix: np.ndarray | sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`matrix[rows, columns]`, which for a grid is had a whole column at a time."""
+    if not is_grid(rows, columns):
+        return np.asarray(matrix[rows, columns])
+    return matrix.T[columns[:, 0]] if isinstance(matrix, np.ndarray) else matrix[:, columns[:, 0]].T.toarray(order="C")
+
+
 def pair_products(left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The dot products of `left[rows]` and `right[columns]`. Unless few are wanted, it is faster to take them all."""
     if len(left) * len(right) > 50 * np.broadcast(rows, columns).size:
         return np.asarray(np.einsum("...w,...w->...", left[rows], right[columns]))
-    return np.asarray((right @ left.T).take(columns * len(left) + rows))
+    return picked((right @ left.T).T, rows, columns)
 
 
 def unit_rows(matrix: np.ndarray) -> np.ndarray:
@@ -35,4 +47,4 @@ def unit_rows(matrix: np.ndarray) -> np.ndarray:
 
 
 def signed_log(values: np.ndarray) -> np.ndarray:
-    return np.sign(values) * np.log1p(np.abs(values))
+    return np.copysign(np.log1p(np.abs(values)), values)

@@ -23,7 +23,7 @@ from ubp_platform.features.linear import principal_axes
 from ubp_platform.files import read_json, write_json
 from ubp_platform.models.predictor.calendar import Calendar
 from ubp_platform.models.predictor.learner import CLIENT_TREES, Learner, log_shift, logit_shift, taken
-from ubp_platform.models.predictor.past import Features
+from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.serving.declared import DeclaredTask
 from ubp_platform.serving.examples import Examples, activity, examples
@@ -132,12 +132,15 @@ class Head:
             features = activity(shop, clients, shop.as_of, self.facts["horizon_days"]) | _named(components)
             return self._rows(clients, self.estimator.predict(features))
         declared, market = DeclaredTask(shop, task), shop.market(shop.today, self.facts["horizon_days"])
-        parts = [self._rows(clients.clear(), np.empty(0))]
-        for chunk, past in shop.chunks(market, clients):
-            if len(rows := declared.eligible(past)):
-                features = declared.features(market, past, declared.daily(chunk), rows)
-                parts.append(self._rows(chunk[rows], self.estimator.predict(features)))
-        return pl.concat(parts)
+
+        def of_chunk(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
+            if not len(rows := declared.eligible(past)):
+                return nobody
+            features = declared.features(market, past, declared.daily(chunk), rows)
+            return self._rows(chunk[rows], self.estimator.predict(features))
+
+        nobody = self._rows(clients.clear(), np.empty(0))
+        return pl.concat([nobody, *shop.for_each_chunk(market, clients, of_chunk)])
 
     def _rows(self, clients: pl.DataFrame, values: np.ndarray) -> pl.DataFrame:
         if self.facts["kind"] == "numeric":

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.models.predictor.forecast import Forecast
+from ubp_platform.models.predictor.past import Past
 from ubp_platform.schema import ORDER_EVENTS
 
 Facts = dict[str, Any]
@@ -81,24 +82,25 @@ def churn_reasons(forecast: Forecast, snapshots: pl.DataFrame, count: int) -> pl
     """For each past buyer. `effect` is in log-odds against the average buyer, and positive where it raises churn."""
     shop, names = forecast.shop, forecast.churn_trees.trees.feature_name()
     themes = [next(theme for theme, (pattern, _) in THEMES.items() if re.fullmatch(pattern, name)) for name in names]
-    used, rows = list(dict.fromkeys(themes)), []
-    for chunk, past in shop.chunks(forecast.market, snapshots):
-        features = forecast.market.client_features(past)
+    used, schema = list(dict.fromkeys(themes)), pl.Schema({"client_id": snapshots["client_id"].dtype, **COLUMNS})
+
+    def of_chunk(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
+        features, rows = forecast.market.client_features(past), []
         effects = forecast.churn_trees.contributions(features) @ np.equal.outer(themes, used)
-        events = shop.data.warehouse.scan("events").filter(pl.col("client_id").is_in(chunk["client_id"].implode()))
-        known = chunk.with_row_index().join(
-            _facts(events, shop.as_of, forecast.horizon_days), "client_id", maintain_order="left"
-        )
-        for facts in known.iter_rows(named=True):
-            own = effects[facts["index"]]
-            facts["purchase_mean_price_bucket"] = features["purchase_mean_price_bucket"][facts["index"]]
-            weightiest = [
-                at for at in np.argsort(-abs(own)) if used[at] != "prices" or facts["purchase_mean_price_bucket"] >= 0
-            ]
+        for facts, own, price in zip(chunk.to_dicts(), effects, features["purchase_mean_price_bucket"], strict=True):
+            weightiest = [at for at in np.argsort(-abs(own)) if used[at] != "prices" or price >= 0]
             for rank, at in enumerate(weightiest[:count], 1):
-                sentence = THEMES[used[at]][1](facts)
+                sentence = THEMES[used[at]][1](facts | {"purchase_mean_price_bucket": price})
                 rows.append((facts["client_id"], rank, used[at], sentence[0].upper() + sentence[1:], own[at]))
-    return pl.DataFrame(rows, {"client_id": snapshots["client_id"].dtype, **COLUMNS}, orient="row")
+        return pl.DataFrame(rows, schema, orient="row")
+
+    warehouse, is_wanted = shop.data.warehouse, pl.col("client_id").is_in(snapshots["client_id"].implode())
+    facts = pl.concat(
+        _facts(warehouse.scan("events", shard).filter(is_wanted), shop.as_of, forecast.horizon_days)
+        for shard in warehouse.shards
+    )
+    buyers = snapshots.join(facts, "client_id", maintain_order="left")
+    return pl.concat([pl.DataFrame(schema=schema), *shop.for_each_chunk(forecast.market, buyers, of_chunk)])
 
 
 def _facts(events: pl.LazyFrame, as_of: date, horizon_days: int) -> pl.DataFrame:

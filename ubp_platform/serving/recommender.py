@@ -85,11 +85,13 @@ class Recommender:
 
     def recommend(self, shop: Shop, shelf: Shelf, clients: pl.DataFrame, repeats: bool, k: int) -> pl.DataFrame:
         """`client_index`, `rank`, `item_index` and `score`. A client gets fewer than k only if fewer are allowed."""
-        parts, size = [], max(SHORTLIST, k)
-        for chunk, past in shop.chunks(shelf.market, clients, 4 * size):
+        size = max(SHORTLIST, k)
+
+        def best(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
             rows, places = shelf.shortlist(past, np.arange(len(chunk)), repeats, size)
             scores = self.learner.probability(shelf.features(past, rows, places)) if len(rows) else np.empty(0)
             ranked = chunk.select("client_index")[rows].with_columns(item_index=shelf.items[places], score=scores)
             ranked = ranked.with_columns(rank=pl.col("score").rank("ordinal", descending=True).over("client_index"))
-            parts.append(ranked.filter(pl.col("rank") <= k))
-        return pl.concat(parts).sort("client_index", "rank")
+            return ranked.filter(pl.col("rank") <= k)
+
+        return pl.concat(shop.for_each_chunk(shelf.market, clients, best, 6 * size)).sort("client_index", "rank")

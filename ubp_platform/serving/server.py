@@ -67,7 +67,8 @@ class Server:
         )
 
     def require_amounts(self) -> None:
-        if self.data.config.source.challenge or not self.data.warehouse.read("client_days")["amount"].count():
+        amounts = self.data.warehouse.scan("events").select(pl.col("amount").count())
+        if self.data.config.source.challenge or not amounts.collect().item():
             raise UbpError("Spend needs real prices or amounts, and this log has none. Price buckets will not do.")
 
     def forecast(self) -> Forecast:

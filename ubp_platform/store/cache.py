@@ -18,6 +18,7 @@ from ubp_platform.files import digest, read_json, replacing, write_json
 from ubp_platform.store.checksums import checksums
 
 RECORD_FILE = "record.json"
+NOTES = "notes_for_next_time"  # in the metadata: what lets the next build take over parts of this output
 Metadata = dict[str, Any]
 
 
@@ -49,6 +50,11 @@ class Cache:
     def holds(self, name: str, key: str) -> bool:
         record = self._find(name)
         return bool(record and record.key == key and not self.damaged_files(name))
+
+    def notes(self, name: str) -> dict[str, Any]:
+        """None are trusted if the output has changed since they were made."""
+        record = self._find(name)
+        return record.metadata.get(NOTES, {}) if record and record.key and not self.damaged_files(name) else {}
 
     def damaged_files(self, name: str) -> list[Path]:
         """Those that are not as they were written. With no record, none can be trusted."""

@@ -20,6 +20,8 @@ from ubp_platform.timeline import Timeline
 from ubp_platform.warehouse.models import SqlModel, downstream, identifier, literal
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of, shard_file
 
+SNAPSHOTS_PER_GB = 60_000
+
 
 def connect(zone: str = "UTC", **options: str) -> duckdb.DuckDBPyConnection:
     return _in_zone(duckdb.connect(config={"autoinstall_known_extensions": False, **options}), zone)
@@ -123,7 +125,7 @@ class Warehouse:
     def query(self, name: str, snapshots: pl.DataFrame) -> pl.DataFrame:
         """Run a model on other snapshots than today's: this is how features are had at any cut-off."""
         model = self.models[name]
-        if model.shards != "each" or len(self.shards) == 1 or snapshots.is_empty():
+        if model.shards != "each" or len(self.shards) == 1 or snapshots.is_empty() or self._fits(model, snapshots):
             return self.run(name, snapshots=snapshots)
         with self._opened(model, refs=()) as connection:
             placed = connection.from_arrow(snapshots.to_arrow()).select("*, shard_of(client_id) as shard").pl()
@@ -138,6 +140,11 @@ class Warehouse:
                 self._split(connection, model.sql, folder)
             else:
                 copy_to(connection, model.sql, folder / (TABLE_FILE if shard is None else shard_file(shard)))
+
+    def _fits(self, model: SqlModel, snapshots: pl.DataFrame) -> bool:
+        """Our own models hold only their snapshots' rows, so a sample takes one query, and not one for each shard."""
+        limit = SNAPSHOTS_PER_GB * self.config.compute.memory_gb
+        return not model.is_own and len(snapshots) <= limit
 
     def _write_whole(self, name: str, folder: Path) -> None:
         for shard in self.shards if self.models[name].shards == "each" else [None]:

@@ -15,12 +15,13 @@ from ubp_platform.models.block import budget
 from ubp_platform.models.contrastive.network import ContrastiveNetwork
 from ubp_platform.models.contrastive.relevance import client_weights
 from ubp_platform.models.history_encoder import HistoryShape
-from ubp_platform.models.loading import in_batches
-from ubp_platform.models.reader import HistoryReader
+from ubp_platform.models.loading import choose_device, in_batches
+from ubp_platform.models.reader import HistoryReader, content_of_ids
 from ubp_platform.models.splits import Examples
-from ubp_platform.models.tokens import ids_of_items
+from ubp_platform.models.tokens import id_counts, ids_of_items
 from ubp_platform.models.training import Trainer
 from ubp_platform.models.walk_forward import Stages, WalkForwardEncoder
+from ubp_platform.schema import CONTRASTIVE_OUTPUTS
 
 REFERENCE_PRODUCTS = 256
 
@@ -78,23 +79,28 @@ class ContrastiveEncoder(WalkForwardEncoder):
             budget(settings, trainer.device),
         )
 
+    def outputs(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
+        """The network's `parts`, side by side. The vectors and the predictions are both made from them."""
+        if self.network is not self.earlier and (stored := data.stored(CONTRASTIVE_OUTPUTS, snapshots)) is not None:
+            return stored["outputs"].to_numpy(writable=True)
+        reader, device = HistoryReader(data, self.settings, snapshots), choose_device(data.config.compute.device)
+        network = self.network.to(device)
+        return in_batches(
+            lambda past: torch.cat(network.parts(past), 1), lambda rows: (reader.past(rows),), len(snapshots), device
+        )
+
+    @torch.no_grad()
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        reader = HistoryReader(data, self.settings, snapshots)
-        return self.apply(data, lambda rows: (reader.past(rows),), len(snapshots))
+        outputs = torch.from_numpy(self.outputs(data, snapshots))
+        return self.network.cpu().projection([outputs]).numpy()
 
     @torch.no_grad()
     def client_scores(self, data: Dataset, snapshots: pl.DataFrame) -> ClientScores:
-        reader, network = HistoryReader(data, self.settings, snapshots), self.network.cpu()
-        reference = self._reference_vectors(reader)
-
-        def scores(past: Any) -> torch.Tensor:
-            history, activity = network.parts(past)
-            purchase, log_size = activity[:, 1:2], activity[:, 2:]
-            usual = (history @ reference.T).logsumexp(1, keepdim=True) - np.log(len(reference))
-            return torch.cat([purchase, F.logsigmoid(purchase) + log_size - usual, history], 1)
-
-        found = in_batches(scores, lambda rows: (reader.past(rows),), len(snapshots), torch.device("cpu"))
-        return ClientScores(found[:, 1:], found[:, 0])
+        history, _, purchase, log_size = torch.from_numpy(self.outputs(data, snapshots)).tensor_split([-3, -2, -1], 1)
+        reference = self._reference_vectors(data)
+        usual = (history @ reference.T).logsumexp(1, keepdim=True) - np.log(len(reference))
+        vectors = torch.cat([F.logsigmoid(purchase) + log_size - usual, history], 1)
+        return ClientScores(vectors.numpy(), purchase[:, 0].numpy())
 
     @torch.no_grad()
     def label_vectors(self, data: Dataset, labels: sparse.csr_array) -> np.ndarray:
@@ -109,9 +115,10 @@ class ContrastiveEncoder(WalkForwardEncoder):
         vectors = shares @ past.table.numpy(force=True)[: held.shape[1]] + content.numpy()
         return np.column_stack([np.ones(len(vectors)), vectors / shares.sum(1).clip(1)[:, None]]).astype(np.float32)
 
-    def _reference_vectors(self, reader: HistoryReader) -> torch.Tensor:
+    def _reference_vectors(self, data: Dataset) -> torch.Tensor:
         """Products that stand for the catalogue in a softmax. They are in order of sales, and drawn by Zipf's law."""
-        if not (products := int((reader.field_of == 0).sum())):
+        if not (products := id_counts(data, self.settings.max_learned_ids)[0]):
             return torch.zeros(1, self.settings.width)
         ids = (np.geomspace(10, products + 10, REFERENCE_PRODUCTS, endpoint=False).round(6) - 10).astype(np.int64)
-        return self.network.past.id_vectors(torch.from_numpy(ids), torch.from_numpy(reader.content_of_ids[ids]))
+        content = content_of_ids(data, self.settings)[ids]
+        return self.network.cpu().past.id_vectors(torch.from_numpy(ids), torch.from_numpy(content))

@@ -11,14 +11,13 @@ from scipy.special import expit
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
 from ubp_platform.models.predictor.churn import churn_examples
-from ubp_platform.models.predictor.learner import Learner, logit_shift, taken
+from ubp_platform.models.predictor.learner import Learner, joined, logit_shift, taken
 from ubp_platform.models.predictor.market import LabelFacts, Market
 from ubp_platform.models.predictor.network_scores import Networks, network_features
 from ubp_platform.models.predictor.pairs import pair_features
 from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.propensity import Propensity
 from ubp_platform.models.predictor.shop import Shop
-from ubp_platform.threads import in_threads
 
 # The trees learned from the network's earlier weights, and so trust the later ones too little.
 PAIR_BLEND, CHURN_BLEND = 0.12, 0.15
@@ -32,6 +31,11 @@ class Labels:
     facts: LabelFacts
     vectors: Features  # the networks'
     levels: np.ndarray  # added to each label's scores, to make them logits
+
+    @classmethod
+    def joined(cls, parts: list["Labels"]) -> "Labels":
+        facts, vectors = LabelFacts.joined([each.facts for each in parts]), joined([each.vectors for each in parts])
+        return cls(facts, vectors, np.concatenate([each.levels for each in parts]))
 
 
 @dataclass
@@ -51,9 +55,7 @@ class Forecast:
     def candidates(self, task: str) -> tuple[pl.Series, Labels] | None:
         """The task's labels on this date, unless it has only one, which would just be the opposite of churn."""
         if task not in self._candidates:
-            data = self.shop.data
-            timeline = data.warehouse.read("timeline").with_columns(as_of=self.shop.as_of)
-            rows = data.warehouse.run("candidates", timeline=timeline).filter(task=task)
+            data, rows = self.shop.data, self._best_sellers.filter(task=task)
             self._candidates[task] = None
             if len(rows) > 1 and self.propensity:
                 members = indicator(positions(data.items[rows["attribute"][0]], rows["label"].to_list()), len(rows))
@@ -77,29 +79,34 @@ class Forecast:
 
     def probabilities(self, clients: pl.DataFrame, wanted: list[Labels | None]) -> list[np.ndarray]:
         """Clients by labels, for each set of labels. None stands for churn. They share the reading of the clients."""
-        parts = [self._one_pass(group, wanted) for group in clients.iter_slices(CLIENTS_PER_PASS)]
-        return [np.vstack(each) for each in zip(*parts, strict=True)]
+        sets = [labels for labels in wanted if labels]
+        labels = Labels.joined(sets) if sets else None
+        parts = [self._one_pass(group, None in wanted, labels) for group in clients.iter_slices(CLIENTS_PER_PASS)]
+        churn, propensities = (np.vstack(each) for each in zip(*parts, strict=True))
+        of_sets = iter(np.hsplit(propensities, np.cumsum([len(each.levels) for each in sets], dtype=int)))
+        return [np.ascontiguousarray(next(of_sets)) if each else churn for each in wanted]
 
     def churn_given(self, features: Features, network_purchase: np.ndarray) -> np.ndarray:
         return np.asarray(expit(self._churn_scores(features, network_purchase, self.market) + self._churn_shift))
 
-    def _one_pass(self, clients: pl.DataFrame, wanted: list[Labels | None]) -> list[np.ndarray]:
+    def _one_pass(self, clients: pl.DataFrame, with_churn: bool, labels: Labels | None) -> list[np.ndarray]:
+        """Churn and the propensities. What is not wanted has no columns."""
         shop, market = self.shop, self.market
         vectors = self.networks.client_vectors(shop, shop.today, clients)
-        if None in wanted:  # it runs the network too, which is best done before the threads start
+        if with_churn:  # it runs the network too, which is best done before the threads start
             _ = self._churn_shift, self._usual_gap(market)
 
-        def of_chunk(chunk: pl.DataFrame) -> list[np.ndarray]:
-            past, own = shop.past(market, shop.read(chunk)), taken(vectors, chunk["index"].to_numpy())
-            return [
-                self._propensities(past, own, labels)
-                if labels
-                else self.churn_given(market.client_features(past), own["network_purchase"])[:, None]
-                for labels in wanted
-            ]
+        def of_chunk(chunk: pl.DataFrame, past: Past) -> tuple[np.ndarray, np.ndarray]:
+            own, nothing = taken(vectors, chunk["index"].to_numpy()), np.empty((len(chunk), 0))
+            return (
+                self.churn_given(market.client_features(past), own["network_purchase"])[:, None]
+                if with_churn
+                else nothing,
+                self._propensities(past, own, labels) if labels else nothing,
+            )
 
-        widest = max(len(labels.levels) if labels else 1 for labels in wanted)
-        parts = in_threads(of_chunk, shop.split(clients.select("client_index").with_row_index(), widest))
+        numbered = clients.select("client_index").with_row_index()
+        parts = shop.for_each_chunk(market, numbered, of_chunk, len(labels.levels) if labels else 1)
         return [np.vstack(each, dtype=np.float32) for each in zip(*parts, strict=True)]
 
     def _propensities(self, past: Past, vectors: Features, labels: Labels) -> np.ndarray:
@@ -107,6 +114,11 @@ class Forecast:
         features = pair_features(self.market, labels.facts, past, rows, columns)
         scores = self._pair_scores(features | network_features(vectors, labels.vectors, rows, columns))
         return np.asarray(expit(scores + labels.levels[columns]).T)
+
+    @cached_property
+    def _best_sellers(self) -> pl.DataFrame:
+        warehouse = self.shop.data.warehouse
+        return warehouse.run("candidates", timeline=warehouse.read("timeline").with_columns(as_of=self.shop.as_of))
 
     @cached_property
     def _churn_shift(self) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ubp_platform.features import linear
+from ubp_platform.models.predictor.learner import joined
 from ubp_platform.models.predictor.past import HALF_LIVES_DAYS, LONG_DAYS, SHORT_DAYS, Features, Past, ratio
 from ubp_platform.models.predictor.similarity import Matrices, Similarity, unit_rows
 from ubp_platform.models.predictor.visits import PURCHASE, present
@@ -23,6 +24,20 @@ class LabelFacts:
     category: np.ndarray  # where most of its sales are, or -1
     link: np.ndarray  # its column in the `weights`, or -1
     weights: Matrices
+
+    @classmethod
+    def joined(cls, parts: list["LabelFacts"]) -> "LabelFacts":
+        firsts = np.cumsum([0, *(each.link.max() + 1 for each in parts)])
+        return cls(
+            sparse.hstack([each.members for each in parts], format="csr"),
+            joined([each.features for each in parts]),
+            np.vstack([each.text for each in parts]),
+            np.concatenate([each.category for each in parts]),
+            np.concatenate(
+                [np.where(each.link < 0, -1, each.link + at) for each, at in zip(parts, firsts, strict=False)]
+            ),
+            {name: np.hstack([each.weights[name] for each in parts]) for name in parts[0].weights},
+        )
 
 
 class Market:

@@ -1,7 +1,7 @@
 """The networks' own scores, as features. They are always out of sample, or else missing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from typing import TypeVar
 
@@ -27,7 +27,6 @@ Trained = TypeVar("Trained", bound=Encoder)
 class Networks:
     contrastive: ContrastiveEncoder | None = None
     rankers: tuple[Ranker, ...] = ()
-    _products: dict[Ranker, tuple[Dataset, np.ndarray]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def of(cls, blocks: Iterable[Block]) -> "Networks":
@@ -90,10 +89,9 @@ class Networks:
 
     def _ranked_labels(self, ranker: Ranker, data: Dataset, members: sparse.csr_array) -> np.ndarray:
         """A label's vector is the mean of its products', weighted by their sales."""
-        if ranker not in self._products or self._products[ranker][0] is not data:
-            self._products[ranker] = data, ranker.product_vectors(data)
+        vectors = data.kept(("product_vectors", ranker), lambda: ranker.product_vectors(data))
         shares = members.T * (ranker.training_counts(data) + 1).astype(np.float32)
-        return np.asarray(shares @ self._products[ranker][1] / shares.sum(1).clip(1)[:, None])
+        return np.asarray(shares @ vectors / shares.sum(1).clip(1)[:, None])
 
 
 def network_features(clients: Features, labels: Features, rows: np.ndarray, columns: np.ndarray) -> Features:

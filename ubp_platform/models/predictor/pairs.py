@@ -1,12 +1,13 @@
 """The features of (client, label) pairs. Pair i is the client in `rows[i]` and the label in `columns[i]`.
 
-The two may broadcast. A feature then has no more values than it needs: a client's is not repeated for each label.
+They may instead be an `np.ogrid` of every label by every client. A feature then has no more values than it
+needs: a client's is not repeated for each label.
 """
 
 import numpy as np
 from scipy import sparse
 
-from ubp_platform.features.linear import pair_products
+from ubp_platform.features.linear import is_grid, pair_products, picked
 from ubp_platform.models.predictor.market import LabelFacts, Market
 from ubp_platform.models.predictor.past import Features, Past, rhythm
 from ubp_platform.models.predictor.visits import KINDS, PURCHASE
@@ -44,41 +45,53 @@ def own_history(past: Past, kind: int, members: sparse.csr_array, rows: np.ndarr
     holds = (visits.items[chosen] @ members).tocsc()  # by label, then client, then day
     visit = chosen[holds.indices]
     keys = np.arange(holds.shape[1]).repeat(np.diff(holds.indptr)) * visits.clients + visits.client[visit]
-    wanted = columns * visits.clients + rows
-    starts, counts = _runs(keys, wanted.ravel())
-    history = rhythm(past.age[visit], starts, counts)
-    if kind != PURCHASE:
-        return {name: history[name].reshape(wanted.shape) for name in BRIEF_HISTORY}
-    later = np.cumsum(np.bincount(visits.client[chosen], minlength=visits.clients)) - 1
-    has, history["orders_since"] = np.flatnonzero(counts), np.full(len(counts), np.nan, np.float32)
-    last = starts[has] + counts[has] - 1
-    history["orders_since"][has] = later[visits.client[visit[last]]] - holds.indices[last]
-    return {name: values.reshape(wanted.shape) for name, values in history.items()}
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    pairs, runs = _found(keys[starts], rows, columns, visits.clients)
+    counts = np.diff(starts, append=len(keys))[runs]
+    history = rhythm(past.age[visit], np.r_[starts[runs], 0], np.r_[counts, 0])  # the last stands for no history
+    if kind == PURCHASE:
+        later = np.cumsum(np.bincount(visits.client[chosen], minlength=visits.clients)) - 1
+        last = starts[runs] + counts - 1
+        history["orders_since"] = np.r_[later[visits.client[visit[last]]] - holds.indices[last], np.nan]
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        every = np.full(np.broadcast(rows, columns).shape, values[-1], np.float32)
+        every.put(pairs, values[:-1])
+        return every
+
+    return {name: spread(history[name]) for name in (history if kind == PURCHASE else BRIEF_HISTORY)}
 
 
-def _runs(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each wanted key begins among the sorted ones, and how often it is there. Most are not."""
-    starts, counts, has = np.zeros_like(wanted), np.zeros_like(wanted), np.flatnonzero(np.isin(wanted, keys))
-    starts[has] = np.searchsorted(keys, wanted[has])
-    counts[has] = np.searchsorted(keys, wanted[has], "right") - starts[has]
-    return starts, counts
+def _found(keys: np.ndarray, rows: np.ndarray, columns: np.ndarray, clients: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which pairs are among the sorted keys, and where. Most are not."""
+    if is_grid(rows, columns):
+        return keys, np.arange(len(keys))
+    wanted = columns * clients + rows
+    pairs = np.flatnonzero(np.isin(wanted, keys))
+    return pairs, np.searchsorted(keys, wanted[pairs])
 
 
 def _affinities(market: Market, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
     """How well the label goes with the rest of the client's history: by co-purchase, by name and by category."""
     clients, places = np.unique(rows, return_inverse=True)
     profiles, link, features = market.similarity.profiles(past, clients), labels.link[columns], {}
-    cells, unlinked = places * (labels.link.max() + 1) + link, np.where(link < 0, np.float32("nan"), np.float32(0))
+
+    def scores(profile: str, weights: np.ndarray) -> np.ndarray:
+        found = picked(profiles[profile] @ weights, places, link)
+        return np.where(link < 0, np.float32("nan"), found) if link.min(initial=0) < 0 else found
+
     for name, profile in PROFILES.items():
-        features[name] = (profiles[profile] @ labels.weights[name]).take(cells) + unlinked
+        features[name] = scores(profile, labels.weights[name])
         if profile != "ease":
             features[f"{name}_mean"] = features[name] / (profiles[profile].sum(1) + 0.3)[places]
     if len(past.catalogue.kinds_with_items) > 1:  # the cube picks out the closest item, such as a product's own page
-        features["similar_closest"] = (profiles["short"] @ labels.weights["similar_long"] ** 3).take(cells) + unlinked
+        cosines = labels.weights["similar_long"]
+        features["similar_closest"] = scores("short", cosines * cosines * cosines)
 
-    client, category = np.broadcast_arrays(rows, labels.category[columns])
-    features["in_category"] = np.full(client.shape, np.nan, np.float32)
-    if (has := category >= 0).any():
-        features["in_category"][has] = past.categories[client[has], category[has]]
+    category = labels.category[columns]
+    held = (
+        picked(past.categories, rows, category.clip(0)) if (category >= 0).any() else np.zeros(rows.shape, np.float32)
+    )
+    features["in_category"] = np.where(category < 0, np.float32("nan"), held)
     features["in_category_share"] = features["in_category"] / (past.categories.sum(1) + 0.5)[rows]
     return features | {"similar_name": pair_products(past.text, labels.text, rows, columns)}

@@ -1,6 +1,6 @@
 """A shop as it stood on a date: its calendar, its catalogue, and bounded samples of its clients' visits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from datetime import date
 from functools import cached_property
 
@@ -14,11 +14,12 @@ from ubp_platform.models.predictor.calendar import EPOCH, Calendar
 from ubp_platform.models.predictor.market import Market
 from ubp_platform.models.predictor.past import Catalogue, Past
 from ubp_platform.models.predictor.visits import PURCHASE, Visits, events_before, kind_of
+from ubp_platform.threads import Result, in_threads
 from ubp_platform.timeline import SECONDS_PER_DAY
 
 MAX_CLIENTS, MAX_EVENTS = 60_000, 2_500_000  # of a sample
 MIN_REQUESTED = 1_000  # with fewer requested clients than this, the others are learned from as well
-PAIRS_PER_CHUNK = 400_000
+PAIRS_PER_CHUNK = 800_000
 
 
 class Shop:
@@ -60,14 +61,13 @@ class Shop:
         own = market.past
         return own if visits is self.visits else Past(visits, own.cutoff, own.horizon_days, self.catalogue)
 
-    def chunks(self, market: Market, clients: pl.DataFrame, labels: int = 1) -> Iterator[tuple[pl.DataFrame, Past]]:
-        for chunk in self.split(clients, labels):
-            yield chunk, self.past(market, self.read(chunk))
-
-    def split(self, clients: pl.DataFrame, labels: int) -> list[pl.DataFrame]:
-        """The clients in order, a bounded number of pairs and of events at a time."""
+    def for_each_chunk(
+        self, market: Market, clients: pl.DataFrame, work: Callable[[pl.DataFrame, Past], Result], labels: int = 1
+    ) -> list[Result]:
+        """The clients in order and side by side, a bounded number of pairs and of events at a time."""
         parts = self.data.history.chunks(self.data.snapshots_at(clients, self.as_of))
-        return [chunk for part in parts for chunk in part.iter_slices(max(1, PAIRS_PER_CHUNK // labels))]
+        chunks = [chunk for part in parts for chunk in part.iter_slices(max(1, PAIRS_PER_CHUNK // labels))]
+        return in_threads(lambda chunk: work(chunk, self.past(market, self.read(chunk))), chunks)
 
     def _draw(self, seed: int) -> pl.DataFrame:
         known = self.data.clients.filter(pl.col("first_event_at") < self.as_of)

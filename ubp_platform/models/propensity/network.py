@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ubp_platform.models.layers import Standardise, label_losses, weighted_mean
 from ubp_platform.models.pca import PcaProjection
@@ -44,10 +43,18 @@ class PropensityNetwork(nn.Module):
         """B x K: how far the client's logit is above the label's."""
         context = self.dropout(self.context(self.dropout(self.standardise(activity))))
         label = self.label + self.popularity(self.usual_logits[:, None] / 3)
-        baskets = history.float().expm1()
-        shares = 2 * (baskets / (baskets[:, :1] + 0.5)).sqrt()  # of the client's baskets, those that held the label
-        hidden = F.relu(self.own(torch.cat([history.float(), shares], 2)) + context[:, None] + label)  # B x K x width
-        return self.shared_out(hidden)[..., 0] + self.label_out(context)
+        without_history = self.shared_out((context[:, None] + (label + self.own.bias)).relu_()).flatten()
+
+        cells = history.any(2).flatten().nonzero()[:, 0]  # few, since most clients never met most labels
+        clients, labels = cells // len(label), cells % len(label)
+        own = history.flatten(0, 1).index_select(0, cells).float()
+        baskets = history[:, 0].float().expm1().index_select(0, clients)
+        shares = 2 * (own.expm1() / (baskets + 0.5)).sqrt()  # of the client's baskets, those that held the label
+        hidden = (
+            self.own(torch.cat([own, shares], 1)) + context.index_select(0, clients) + label.index_select(0, labels)
+        )
+        shared = without_history.scatter(0, cells, self.shared_out(hidden.relu_())[:, 0])
+        return shared.view(len(history), len(label)) + self.label_out(context)
 
     def losses(
         self, history: Tensor, activity: Tensor, targets: Tensor, base_logits: Tensor, weights: Tensor

@@ -53,7 +53,7 @@ class StackNetwork(nn.Module):
 
     def merged(self, blocks: list[Tensor]) -> Tensor:
         parts = [weight * branch(block) for weight, branch, block in zip(self.mix, self.branches, blocks, strict=True)]
-        return torch.stack(parts).sum(0)
+        return sum(parts[1:], parts[0])
 
     def losses(self, blocks: list[Tensor], targets: Tensor, base_logits: Tensor, weights: Tensor) -> dict[str, Tensor]:
         each = label_losses(self.head(self.merged(blocks)), targets, base_logits) @ self.label_weights

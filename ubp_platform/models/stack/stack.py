@@ -16,13 +16,14 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.labels import BaseLogits
 from ubp_platform.files import read_json
 from ubp_platform.models.block import Block, Encoder, budget, load_weights, save_network
-from ubp_platform.models.loading import in_batches
 from ubp_platform.models.splits import Examples, at_most, representative
 from ubp_platform.models.stack.network import StackNetwork
 from ubp_platform.models.training import Trainer
 from ubp_platform.models.walk_forward import Stages
 from ubp_platform.schema import EMBEDDING_WIDTH
+from ubp_platform.threads import in_threads
 
+EMBEDDED_AT_ONCE = 2_048
 Tables = dict[str, pl.DataFrame]
 
 
@@ -77,12 +78,13 @@ class Stack:
                 raise UbpError(
                     f"The block {name} is gone or has changed since the model was trained. `ubp run` retrains."
                 )
-        blocks, bypass = self._inputs(tables)
 
-        def load(rows: np.ndarray) -> tuple[Any, ...]:
-            return [block[rows] for block in blocks], [part[rows] for part in bypass]
+        @torch.inference_mode()
+        def vectors(start: int) -> np.ndarray:
+            part = {name: table.slice(start, EMBEDDED_AT_ONCE) for name, table in tables.items()}
+            return np.asarray(self.network(*self._inputs(part)))
 
-        return in_batches(self.network, load, len(blocks[0]), torch.device("cpu"))
+        return np.concatenate(in_threads(vectors, range(0, max(1, *map(len, tables.values())), EMBEDDED_AT_ONCE)))
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)

@@ -132,14 +132,16 @@ class Launch:
 
     def scores(self, shop: Shop, networks: Networks, clients: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
         """Clients by new products: the logarithm of each one's odds, up to a constant for the product."""
-        sold, parts = Range(shop, shop.today), []
+        sold = Range(shop, shop.today)
         likeness = sold.likeness(new)
-        for chunk, past in shop.chunks(sold.market, clients, len(new)):
+
+        def of_chunk(chunk: pl.DataFrame, past: Past) -> np.ndarray:
             rows, columns = np.indices((len(chunk), len(new))).reshape(2, -1)
             features = sold.features(past, new, likeness, rows, columns)
             features |= networks.by_text(shop, shop.today, chunk, new, rows, columns)
-            parts.append(self.trees.score(features).reshape(len(chunk), -1))
-        return np.vstack(parts)
+            return self.trees.score(features).reshape(len(chunk), -1)
+
+        return np.vstack(shop.for_each_chunk(sold.market, clients, of_chunk, len(new)))
 
 
 def backtest_launch(data: Dataset, networks: Networks) -> dict[str, Any]:

@@ -1,0 +1,117 @@
+"""Carrying the two tables that cover every event over from the night before, so that they cost what has changed.
+
+`events` is written in batches, each from some of the staged parts. A batch whose parts would give the same rows is
+linked, and not written again. `event_counts` keeps the days that are in the same batches as before.
+"""
+
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from ubp_platform.files import digest
+from ubp_platform.warehouse.engine import Warehouse, scan
+from ubp_platform.warehouse.models import literal
+from ubp_platform.warehouse.tables import files_of
+
+MIN_BATCH_ROWS = 1_000_000  # a smaller batch is soon written again, and many small files would slow every reader
+
+Batches = dict[str, dict[str, Any]]  # by name: the keys of its `parts`, their `rows`, and the `days` of its events
+
+
+def write_events(
+    warehouse: Warehouse, checksums: dict[str, str], before: Batches, previous: Path, folder: Path
+) -> tuple[Batches, int]:
+    """`checksums` are the staged parts'. Returns the batches, and the number of rows that were carried over."""
+    parts = _keyed_parts(warehouse, checksums)
+    rows = {key: _rows(file) for key, file in parts.items()}
+    batches = _worth_keeping({name: each for name, each in before.items() if rows.keys() >= set(each["parts"])}, rows)
+    for file in (file for name in batches for file in previous.glob(f"*.{name}.parquet")):
+        (folder / file.name).hardlink_to(file)
+    carried = sum(each["rows"] for each in batches.values())
+
+    if new := sorted(parts.keys() - {key for each in batches.values() for key in each["parts"]}):
+        name, draft = digest(new)[:12], folder / "batch"
+        draft.mkdir()
+        staged = scan(sorted(parts[key] for key in new))
+        sql = f"with stg_events as ({staged}) from (\n{warehouse.models['events'].sql}\n)"
+        _write(warehouse, "events", sql, draft)
+        files = [file.rename(folder / f"{file.stem}.{name}.parquet") for file in files_of(draft)]
+        draft.rmdir()
+        with warehouse.connect() as connection:
+            days = connection.sql(f"select distinct occurred_at::date from ({scan(files)})").fetchall()
+        batches[name] = {
+            "parts": new,
+            "rows": sum(rows[key] for key in new),
+            "days": sorted(str(day) for (day,) in days),
+        }
+    return batches, carried
+
+
+def day_keys(warehouse: Warehouse, batches: Batches) -> dict[str, str]:
+    """For each day, a digest of all that its counts depend on."""
+    holders: dict[str, list[str]] = {}
+    for name, batch in sorted(batches.items()):
+        for day in batch["days"]:
+            holders.setdefault(day, []).append(name)
+    recipe = digest(warehouse.models["event_counts"].sql)
+    return {day: digest(recipe, names)[:8] for day, names in holders.items()}
+
+
+def write_counts(
+    warehouse: Warehouse, changed_days: set[str], kept_days: set[str], previous: Path, folder: Path, shard: int
+) -> None:
+    if not kept_days:
+        warehouse.write("event_counts", folder, shard)
+        return
+    # The bound lets DuckDB skip the files of earlier days.
+    is_changed = (
+        f"occurred_at >= {literal(min(changed_days, default=date.max))} and {_among('occurred_at', changed_days)}"
+    )
+    sql = f"""
+        with events as (from ({scan(files_of(warehouse.locate("events"), shard))}) where {is_changed})
+        from (\n{warehouse.models["event_counts"].sql}\n)
+        union all
+        from ({scan(files_of(previous, shard))}) where {_among("day", kept_days)}
+        order by all
+    """
+    _write(warehouse, "event_counts", sql, folder, shard)
+
+
+def _keyed_parts(warehouse: Warehouse, checksums: dict[str, str]) -> dict[str, Path]:
+    """The timeline moves every night, but all that matters to a part is how many of its rows lie beyond each end."""
+    timeline, files = warehouse.timeline, files_of(warehouse.locate("stg_events"))
+    start, end = timeline.first_day, min(timeline.as_of, timeline.last_day + date.resolution)
+    recipe = warehouse.models["events"].sql, len(warehouse.shards), duckdb.__version__
+
+    def beyond(file: Path) -> list[int]:
+        time = pl.col("occurred_at")
+        return [_rows(file, time < start), _rows(file, time >= end)]
+
+    return {digest(recipe, file.name, checksums[file.name], beyond(file))[:12]: file for file in files}
+
+
+def _worth_keeping(batches: Batches, rows: dict[str, int]) -> Batches:
+    """A batch joins the new one unless it is the larger, so there are few, and each row is rewritten a few times."""
+    kept = sorted(batches.items(), key=lambda each: -each[1]["rows"])
+    while kept and kept[-1][1]["rows"] < max(
+        MIN_BATCH_ROWS, sum(rows.values()) - sum(each["rows"] for _, each in kept)
+    ):
+        kept.pop()
+    return dict(kept)
+
+
+def _rows(file: Path, *conditions: pl.Expr) -> int:
+    return int(pl.scan_parquet(file, glob=False).filter(True, *conditions).select(pl.len()).collect().item())
+
+
+def _among(column: str, days: set[str]) -> str:
+    return f"{column}::date in (select unnest({sorted(days)}::date[]))"
+
+
+def _write(warehouse: Warehouse, name: str, sql: str, folder: Path, shard: int | None = None) -> None:
+    models = warehouse.models | {name: replace(warehouse.models[name], sql=sql)}
+    replace(warehouse, models=models).write(name, folder, shard)
