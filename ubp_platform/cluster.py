@@ -3,8 +3,9 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from ubp_platform.config.operations import Compute
 from ubp_platform.errors import UbpError, explained
 from ubp_platform.files import remove
 from ubp_platform.progress import log, track
+from ubp_platform.warehouse.engine import Warehouse
 
+SHARDS_AT_ONCE = 2
 RETRIES = 3  # after the loss of a worker
 NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_USAGE_DISABLED": "1"}
 ShardWork = Callable[[int], object]
@@ -24,20 +27,23 @@ class Cluster:
     compute: Compute
     scratch: Path
 
-    def for_each_shard(self, name: str, shards: Sequence[int], work: ShardWork) -> None:
-        """On Ray, a task for each shard."""
+    def write_shards(self, name: str, warehouse: Warehouse, write: Callable[[Warehouse, int], object]) -> None:
+        """SQL for each shard. On Ray, each is a task. Here two run at once, which keeps the cores busier than one."""
+        shards = warehouse.shards
         if self.compute.engine == "local":
-            for shard in track(shards, name, len(shards)):
-                work(shard)
+            sharing = replace(warehouse, queries_at_once=min(SHARDS_AT_ONCE, len(shards)))
+            with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
+                list(track(pool.map(partial(write, sharing), shards), name, len(shards)))
             return
         with self._connected() as ray:
             task = ray.remote(max_retries=RETRIES, memory=self.compute.memory_gb * 1e9)(_on_worker)
-            ray.get([task.remote(self.scratch, partial(work, shard)) for shard in shards])
+            ray.get([task.remote(self.scratch, partial(write, warehouse, shard)) for shard in shards])
 
     def embed_each_shard(self, name: str, shards: Sequence[int], work: ShardWork) -> None:
         """On Ray, a pool of workers that each keep their copy of `work`, and so load its model once."""
         if self.compute.engine == "local":
-            self.for_each_shard(name, shards, work)
+            for shard in track(shards, name, len(shards)):
+                work(shard)
             return
         with self._connected() as ray:
             scratch = self.scratch

@@ -46,7 +46,7 @@ judged as (
             when client_id in (select client_id from forgotten) then 'forgotten'
             when broken_line is not null then 'malformed_line'
             when unmatched is not null then 'unmatched_order'
-            when length(client_id::varchar) > {{ schema.MAX_ID_LENGTH }} then 'long_id'
+            when typeof(client_id) = 'VARCHAR' and length(client_id::varchar) > {{ schema.MAX_ID_LENGTH }} then 'long_id'
             when occurred_at is null then 'bad_timestamp'
             when client_id is null or client_id in (select client_id from anonymous) then 'anonymous'
             when rounded_id is not null then 'rounded_id'

@@ -54,7 +54,7 @@ class Questions(Published):
         from ubp_platform.features.product_vectors import product_vectors
 
         with self._serving() as server:  # an earlier release did not publish them
-            return product_vectors(server.data)
+            return pl.concat(product_vectors(server.data))
 
     def similar_products(self, product_id: Id, k: int = 10) -> pl.DataFrame:
         """`product_id`, `name` and `similarity` of the k nearest other products."""

@@ -1,20 +1,33 @@
 """The checks of an asset that holds a vector for each requested client."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from ubp_platform.cluster import SHARDS_AT_ONCE
 from ubp_platform.defs.asset import Asset, Check, Verdict
 from ubp_platform.defs.run import Run
 from ubp_platform.features.dataset import aligned
 from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.tables import files_of
 
-_MEASURED_AT_ONCE = 2_048  # rows, which fit in the processor's cache
+_MEASURED_AT_ONCE = 8_192  # rows
 _FLOAT16_MAX = 65_504
+
+
+class Totals(NamedTuple):
+    """Of some vectors. Those that are not finite are only counted."""
+
+    rows: int
+    not_finite: int
+    sums: np.ndarray
+    squares: np.ndarray
 
 
 def feature_values(table: pl.DataFrame) -> np.ndarray:
@@ -36,9 +49,14 @@ def checked(
     def write(run: Run, out: Path, **inputs: Path) -> Metadata:
         if skipped := asset.write(run, out, **inputs):
             return skipped
-        shards = ((pl.scan_parquet(files_of(out, shard), glob=False), shard) for shard in run.events.filled_shards())
-        tables = (aligned(rows.collect(), run.events.read("snapshots", shard), name) for rows, shard in shards)
-        return _measured(values_of(part) for table in tables for part in table.iter_slices(_MEASURED_AT_ONCE))
+
+        def totals_of(shard: int) -> list[Totals]:
+            rows = pl.read_parquet(files_of(out, shard), glob=False)
+            table = aligned(rows, run.events.read("snapshots", shard), name)
+            return [_totals(values_of(part)) for part in table.iter_slices(_MEASURED_AT_ONCE)]
+
+        with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
+            return _measured(list(chain.from_iterable(pool.map(totals_of, run.events.filled_shards()))))
 
     def shape(run: Run) -> Verdict:
         found, clients = run.cache.record(name).metadata, run.cache.record("snapshots").metadata["rows"]
@@ -66,14 +84,16 @@ def checked(
     return replace(asset, write=write, checks=checks)
 
 
-def _measured(matrices: Iterable[np.ndarray]) -> Metadata:
-    rows, not_finite, totals = 0, 0, []
-    for matrix in matrices:
-        is_finite = np.isfinite(matrix).all(1)
-        values = (matrix if is_finite.all() else matrix[is_finite]).astype(np.float64)
-        rows, not_finite = rows + len(values), not_finite + int((~is_finite).sum())
-        totals.append([values.sum(0), np.einsum("ij,ij->j", values, values)])
-    mean, square = np.sum(totals, 0) / max(rows, 1)
+def _totals(matrix: np.ndarray) -> Totals:
+    is_finite = np.isfinite(matrix).all(1)
+    values = matrix if is_finite.all() else matrix[is_finite]
+    squares = np.einsum("ij,ij->j", values, values, dtype=np.float64)
+    return Totals(len(values), len(matrix) - len(values), values.sum(0, np.float64), squares)
+
+
+def _measured(parts: list[Totals]) -> Metadata:
+    rows, not_finite, sums, squares = map(sum, zip(*parts, strict=True))
+    mean, square = np.array([sums, squares]) / max(rows, 1)
     spread = np.sqrt(np.maximum(square - mean**2, 0))
     return {
         "width": len(mean),

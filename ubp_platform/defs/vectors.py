@@ -105,7 +105,7 @@ def _predictions(name: str, task: str) -> Asset:
     def predictions(run: Run, out: Path, prediction_matrices: Path) -> None:
         shards = sorted((prediction_matrices / task).iterdir())
         parts = (Probabilities.load(shard).rows() for shard in shards)
-        write_parts(out / TABLE_FILE, parts, use_dictionary=["client_id", "label"], write_statistics=["client_id"])
+        write_parts(out / TABLE_FILE, parts)
 
     return predictions
 
@@ -113,7 +113,7 @@ def _predictions(name: str, task: str) -> Asset:
 @asset("predictions", name=PRODUCT_VECTORS, reads=("items", "catalogue", "products"))
 def _product_vectors(run: Run, out: Path, model: Path) -> None:
     """A vector for each product, from who buys it, its name and its category."""
-    product_vectors(_model(run).dataset(run.events)).write_parquet(out / TABLE_FILE)
+    write_parts(out / TABLE_FILE, product_vectors(_model(run).dataset(run.events)))
 
 
 def _model(run: Run) -> "Model":

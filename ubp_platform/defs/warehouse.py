@@ -41,7 +41,7 @@ def _sql_asset(model: SqlModel) -> Asset:
         if file := published_table(run):
             _rewrite(file, out / TABLE_FILE)
         elif model.shards == "each":
-            run.cluster.for_each_shard(name, run.events.shards, lambda shard: run.events.write(name, out, shard))
+            run.cluster.write_shards(name, run.events, lambda events, shard: events.write(name, out, shard))
         else:
             run.events.write(name, out)
             if model.fitted and not model.shards:
@@ -78,8 +78,8 @@ def _carried_events(run: Run, out: Path) -> Metadata:
 def _carried_counts(run: Run, out: Path) -> Metadata:
     keys, before = carried.day_keys(run.events, run.cache.notes("events")), run.cache.notes("event_counts")
     kept, previous = {day for day, _ in keys.items() & before.items()}, run.cache.folder("event_counts")
-    write = partial(carried.write_counts, run.events, keys.keys() - kept, kept, previous, out)
-    run.cluster.for_each_shard("event_counts", run.events.shards, write)
+    write = partial(carried.write_counts, keys.keys() - kept, kept, previous, out)
+    run.cluster.write_shards("event_counts", run.events, write)
     return {"days_carried_over": len(kept), NOTES: keys}
 
 

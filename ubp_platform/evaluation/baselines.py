@@ -23,6 +23,7 @@ RFM = [
 ]
 MAX_PAIRS = 200_000
 SVD_WIDTH, SVD_HALF_LIFE_DAYS = 64, 112
+MAX_SVD_VALUES = 100_000  # of more, those that nobody met are left out, since each takes memory
 
 
 def rfm(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
@@ -48,7 +49,9 @@ def counts_and_svd(data: Dataset, snapshots: pl.DataFrame, later: pl.DataFrame |
         values = data.items[field].drop_nulls().unique().sort().to_list()
         if len(values) > 2:
             counts = (histories @ indicator(positions(data.items[field], values), len(values))).log1p()
-            svd = TruncatedSVD(min(SVD_WIDTH, len(values) - 1), random_state=0).fit(counts[: len(snapshots)])
+            if len(values) > MAX_SVD_VALUES and len(met := np.unique(counts.indices)) > 2:
+                counts = counts[:, met]
+            svd = TruncatedSVD(min(SVD_WIDTH, counts.shape[1] - 1), random_state=0).fit(counts[: len(snapshots)])
             parts.append(4 * normalize(svd.transform(counts)))
     vectors = np.hstack(parts).astype(np.float32)
     return Vectors(vectors[: len(snapshots)], vectors[-len(snapshots) :])

@@ -17,6 +17,7 @@ from ubp_platform.features.forest import Forest
 from ubp_platform.features.trees import fit_trees
 
 DATES, DAYS_APART, PAIRS_PER_SIDE = 12, 7, 8_000
+PAIRS_AT_ONCE = 350_000
 WINDOWS_DAYS = (7, 14, 28, 91, 364)
 CHURN_TREES: dict[str, Any] = {"rounds": 100, "num_leaves": 8, "learning_rate": 0.06, "feature_fraction": 0.5}
 PAIR_TREES = CHURN_TREES | {"rounds": 150, "num_leaves": 24, "min_data_in_leaf": 100}
@@ -44,8 +45,11 @@ def baseline_scores(
         return None
     options = CHURN_TREES if labels is None else PAIR_TREES
     trees = fit_trees(np.vstack(features), np.concatenate(targets), seed, **options)
-    today = pairs.features(as_of, np.arange(len(clients) * max(1, pairs.labels)))
-    return Forest(trees).scores(list(today.T)).reshape(len(clients), -1)
+    forest, asked = Forest(trees), np.arange(len(clients) * max(1, pairs.labels))
+    parts = np.array_split(asked, len(asked) // PAIRS_AT_ONCE + 1)
+    return np.concatenate([forest.scores(list(pairs.features(as_of, part).T)) for part in parts]).reshape(
+        len(clients), -1
+    )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The behaviour features: activity, SVD factors and label history at any cut-off."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 import polars.selectors as cs
@@ -34,7 +36,7 @@ def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.Dat
     """The client's SVD factors, then their own decayed purchases of each candidate label."""
     vectors = data.item_vectors
     factored = [
-        (event_type, field, vectors.spread(field, data.item_places))
+        (event_type, field, data.kept(("spread", field), partial(vectors.spread, field, data.item_places)))
         for event_type, fields in FACTOR_FIELDS.items()
         for field in fields
         if event_type in vectors.event_types and len(vectors.vocabularies[field]) > 1
@@ -48,7 +50,7 @@ def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.Dat
         f"purchases_of_top_{attribute}_{rank + 1}" for attribute, rank in candidates["attribute", "position"].rows()
     ]
 
-    values = np.zeros((len(snapshots), len(names)), np.float32)
+    values = np.zeros((len(snapshots), len(names)), np.float32, order="F")  # as the frame will hold them
     history, items = data.history, len(data.items)
 
     def fill(chunk: pl.DataFrame) -> None:

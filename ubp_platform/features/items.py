@@ -114,9 +114,12 @@ class ItemVectors:
 
     def content(self, items: pl.DataFrame) -> np.ndarray:
         """Items by content width: the SVD vector of the product or URL, then the text vector. Unknown parts are 0."""
-        places = self.locate(items)
-        product, url = (self.spread(field, places) @ self.early_factors[field] for field in CONTENT_FIELDS)
-        return np.hstack([unit_rows(product + url), self.text.encode(items["text"])])
+        places, width = self.locate(items), self.early_factors["product"].shape[1]
+        known = np.flatnonzero(np.any([places[field] >= 0 for field in CONTENT_FIELDS], 0))
+        product, url = (self.spread(field, places)[known] @ self.early_factors[field] for field in CONTENT_FIELDS)
+        content = np.zeros((len(items), width + self.text.table.shape[1]), np.float32)
+        content[known, :width], content[:, width:] = unit_rows(product + url), self.text.encode(items["text"])
+        return content
 
     def spread(self, field: str, places: dict[str, np.ndarray]) -> sparse.csr_array:
         """Items by the field's vocabulary."""

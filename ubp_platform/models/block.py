@@ -88,9 +88,9 @@ class Encoder(Block):
     def vectors(self, table: pl.DataFrame) -> np.ndarray:
         return table["embedding"].to_numpy(writable=True)
 
-    def apply(self, data: Dataset, load: Load, count: int, size: int = 512) -> np.ndarray:
+    def apply(self, data: Dataset, load: Load, count: int) -> np.ndarray:
         device = choose_device(data.config.compute.device)
-        return in_batches(self.network.to(device), load, count, device, size)
+        return in_batches(self.network.to(device), load, count, device)
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)

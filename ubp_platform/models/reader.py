@@ -84,6 +84,8 @@ class HistoryReader:
     def _bags(self, spans: Spans, thinned: bool) -> Bags:
         """Decayed counts, through log(1 + x) and scaled to length 1 in each field; and the sums of their content."""
         owners, events = _events(spans)
+        known = np.flatnonzero(self.history.item[events])  # most page views are of no known page, and add nothing
+        owners, events = owners[known], events[known]
         if thinned:
             rng = np.random.default_rng(np.abs(spans.cutoff) + spans.end - spans.start)
             salts = rng.integers(1 << 32, size=len(spans.end), dtype=np.uint32) | 1

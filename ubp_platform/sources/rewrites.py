@@ -60,11 +60,12 @@ def _doubled_days(old: Warehouse, new: Warehouse) -> list[str]:
 
 def _changed_rows(old: Warehouse, new: Warehouse, start: date, end: date, max_changed_share: float) -> list[str]:
     """Of a sample of clients. Each counts once a day, so that no one large order decides."""
-    clients = old.read("clients").sort(pl.col("client_id").hash(0), "client_id")
-    sample = clients.filter(pl.col("events").cum_sum() - pl.col("events") < SAMPLED_EVENTS)["client_id"].cast(pl.String)
+    sample = _sample(old)
 
     def rows_of(events: Warehouse) -> pl.DataFrame:
-        rows = events.scan("events").select(_MATCHED)
+        is_sampled = pl.col("client_id").cast(pl.String).is_in(sample.implode())
+        having = [shard for shard in events.shards if len(events.read("clients", shard).filter(is_sampled))]
+        rows = pl.concat(events.scan("events", shard).select(_MATCHED) for shard in having or events.shards)
         # Ids are compared as text, but turning every id of a large log into text would take long.
         rows = rows.filter(
             pl.col("client_id").is_in(sample.cast(rows.collect_schema()["client_id"], strict=False).implode())
@@ -86,6 +87,13 @@ def _changed_rows(old: Warehouse, new: Warehouse, start: date, end: date, max_ch
         if len(days) and max_changed_share < 1:
             return [f"History was rewritten: most of the published events {how} on {_span(days['day'])}."]
     return []
+
+
+def _sample(events: Warehouse) -> pl.Series:
+    """Ids as text, from as few shards as it takes, so that the others need not be read."""
+    by_shard = (events.read("clients", shard).sort(pl.col("client_id").hash(0), "client_id") for shard in events.shards)
+    clients = pl.concat(by_shard).filter(pl.col("events").cum_sum() - pl.col("events") < SAMPLED_EVENTS)
+    return clients["client_id"].cast(pl.String)
 
 
 def _changed_products(old: Warehouse, new: Warehouse) -> list[str]:

@@ -27,15 +27,24 @@ def as_published(vectors: pl.Expr) -> pl.Expr:
 
 def write_entry(folder: Path, parts: Iterable[pl.DataFrame]) -> None:
     """`parts` have `client_id`, `embedding` and `has_history`."""
-    table = folder / VECTOR_TABLE
-    write_parts(table, (part.with_columns(as_published(pl.col("embedding"))) for part in parts))
-    ids = pl.scan_parquet(table, glob=False).select("client_id").collect().to_series()
-    np.save(folder / "client_ids.npy", _id_array(ids))
+    ids: list[pl.Series] = []
     with (folder / "embeddings.npy").open("wb") as file:
-        header = {"descr": "<f2", "fortran_order": False, "shape": (len(ids), EMBEDDING_WIDTH)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for part in read_parts(table):
-            file.write(part["embedding"].to_numpy().astype("<f2", order="C").data)
+
+        def write_header() -> None:
+            header = {"descr": "<f2", "fortran_order": False, "shape": (sum(map(len, ids)), EMBEDDING_WIDTH)}
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, header)
+
+        def copied(part: pl.DataFrame) -> pl.DataFrame:
+            halves = part.with_columns(pl.col("embedding").cast(pl.Array(pl.Float16, EMBEDDING_WIDTH)))
+            file.write(np.ascontiguousarray(halves["embedding"].to_numpy(), "<f2").data)
+            ids.append(part["client_id"])
+            return halves.with_columns(as_published(pl.col("embedding")))
+
+        write_header()
+        write_parts(folder / VECTOR_TABLE, map(copied, parts))
+        write_header()  # NumPy pads it, so that the number of rows can grow
+    np.save(folder / "client_ids.npy", _id_array(pl.concat(ids)))
 
 
 def inconsistent_files(folder: Path, parts: Collection[str] = ()) -> list[Path]:

@@ -56,8 +56,8 @@ def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, 
 def _write_version(cache: Cache, events: Warehouse, folder: Path) -> None:
     def vectors(shard: int) -> pl.DataFrame:
         rows, clients = (events.read(name, shard) for name in ("stacked_embedding", "clients"))
-        joined = rows.join(clients, "client_id", maintain_order="left")
-        return joined.select("client_id", "embedding", has_history=pl.col("events") > 0)
+        counts = rows.select("client_id").join(clients, "client_id", maintain_order="left")["events"]
+        return rows.select("client_id", "embedding", has_history=counts > 0)
 
     write_entry(folder, map(vectors, events.filled_shards()))
     model = cache.folder("model")

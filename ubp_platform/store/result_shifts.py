@@ -7,6 +7,8 @@ from ubp_platform.store.version import Version
 from ubp_platform.warehouse.engine import Warehouse
 
 SAMPLED_CLIENTS, MIN_CLIENTS = 5_000, 30
+# A large log's tables are compared by their first rows. Both nights have those in much the same order.
+MAX_VECTORS, MAX_PREDICTIONS = 100_000, 10_000_000
 MAX_MOVEMENT = 0.75  # where 1 is as far as from one client's vector to another's
 MAX_LEVEL_FACTOR = 3
 _WRITTEN_ID = pl.col("client_id").cast(pl.String)  # one new id can turn them all from numbers into text
@@ -14,7 +16,7 @@ _WRITTEN_ID = pl.col("client_id").cast(pl.String)  # one new id can turn them al
 
 def vector_shifts(old: Version, today: Warehouse) -> list[str]:
     before = pl.scan_parquet(old.tables[FINAL], glob=False).filter("has_history").head(SAMPLED_CLIENTS)
-    after = today.scan("stacked_embedding").with_columns(_WRITTEN_ID)
+    after = today.scan("stacked_embedding").head(MAX_VECTORS).with_columns(_WRITTEN_ID)
     both = before.with_columns(_WRITTEN_ID).join(after, "client_id").collect(engine="streaming")
     if len(both) < MIN_CLIENTS:
         return []
@@ -34,7 +36,8 @@ def prediction_shifts(old: Version, today: Warehouse) -> list[str]:
         chance = (1 - pl.col("probability") if task == "churn" else pl.col("probability")).cast(pl.Float64)
         tables = pl.scan_parquet(old.tables[table], glob=False), today.scan(table)
         published, new = (
-            rows.group_by("client_id").agg(chance=chance.sum()).with_columns(_WRITTEN_ID) for rows in tables
+            rows.head(MAX_PREDICTIONS).group_by("client_id").agg(chance=chance.sum()).with_columns(_WRITTEN_ID)
+            for rows in tables
         )
         before, after = published.join(new, "client_id").drop("client_id").sum().collect(engine="streaming").row(0)
         # A count of a few says nothing, so each side gets some more.

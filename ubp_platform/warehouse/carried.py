@@ -62,7 +62,7 @@ def day_keys(warehouse: Warehouse, batches: Batches) -> dict[str, str]:
 
 
 def write_counts(
-    warehouse: Warehouse, changed_days: set[str], kept_days: set[str], previous: Path, folder: Path, shard: int
+    changed_days: set[str], kept_days: set[str], previous: Path, folder: Path, warehouse: Warehouse, shard: int
 ) -> None:
     if not kept_days:
         warehouse.write("event_counts", folder, shard)

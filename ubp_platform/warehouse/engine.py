@@ -20,7 +20,7 @@ from ubp_platform.timeline import Timeline
 from ubp_platform.warehouse.models import SqlModel, downstream, identifier, literal
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of, shard_file
 
-SNAPSHOTS_PER_GB = 60_000
+SNAPSHOTS_PER_GB = 60_000  # that one query may take
 
 
 def connect(zone: str = "UTC", **options: str) -> duckdb.DuckDBPyConnection:
@@ -55,6 +55,7 @@ class Warehouse:
     scratch: Path
     source: "Warehouse | None" = None  # that this one was made from, and whose temporary tables it may read
     database: duckdb.DuckDBPyConnection | None = None  # for all its models to run in, which saves starting one each
+    queries_at_once: int = 1  # which share out the cores
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -106,7 +107,11 @@ class Warehouse:
     def connect(self) -> duckdb.DuckDBPyConnection:
         self.scratch.mkdir(parents=True, exist_ok=True)
         limit, spill = f"{self.config.compute.memory_gb}GB", self.scratch / uuid4().hex  # workers share the workspace
-        return connect(self.config.source.timezone, memory_limit=limit, temp_directory=str(spill))
+        connection = connect(self.config.source.timezone, memory_limit=limit, temp_directory=str(spill))
+        if self.queries_at_once > 1:
+            [(cores,)] = connection.sql("select current_setting('threads')").fetchall()
+            connection.sql(f"set threads = {-(-cores // self.queries_at_once)}")
+        return connection
 
     def scan(self, table: str, shard: int | None = None) -> pl.LazyFrame:
         return pl.scan_parquet(files_of(self.locate(table), shard), glob=False)

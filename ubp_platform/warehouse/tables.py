@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 import pyarrow.parquet as pq
+from polars.io.plugins import register_io_source
 
 TABLE_FILE = "table.parquet"
+NUMBERS_PER_ROW_GROUP = 3_000_000
 
 
 def shard_file(shard: int, part: int = 0) -> str:
@@ -23,13 +24,12 @@ def files_of(table: Path, shard: int | None = None) -> list[Path]:
     return sorted(own or table.glob("*.parquet"))
 
 
-def write_parts(file: Path, parts: Iterable[pl.DataFrame], **options: Any) -> None:
-    """Write one file, holding only one of its parts in memory."""
-    tables = (part.to_arrow() for part in parts)
-    first = next(tables)
-    with pq.ParquetWriter(file, first.schema, **options) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table)
+def write_parts(file: Path, parts: Iterable[pl.DataFrame]) -> None:
+    """Write one file, holding only a few of its parts in memory. Each is made while the one before is being encoded."""
+    first = next(rest := iter(parts))
+    rows = register_io_source(lambda *_: chain([first], rest), schema=first.schema)
+    numbers = sum(kind.size if isinstance(kind, pl.Array) else 1 for kind in first.dtypes)
+    rows.sink_parquet(file, compression_level=1, row_group_size=NUMBERS_PER_ROW_GROUP // numbers)
 
 
 def read_parts(file: Path, rows: int = 50_000) -> Iterator[pl.DataFrame]:

@@ -17,8 +17,6 @@ from ubp_platform.models.splits import Examples, at_most
 from ubp_platform.models.training import Trainer
 from ubp_platform.models.walk_forward import Stages, WalkForwardEncoder
 
-EMBEDDED_AT_ONCE = 128  # each client has a row for every label, and more would not fit in the processor's cache
-
 
 class PropensityEncoder(WalkForwardEncoder):
     """The other networks squeeze a history into a few dimensions. This one keeps repeat purchases label by label."""
@@ -63,7 +61,7 @@ class PropensityEncoder(WalkForwardEncoder):
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         history, activity = _inputs(data, snapshots)
-        return self.apply(data, lambda rows: (history[rows], activity[rows]), len(snapshots), EMBEDDED_AT_ONCE)
+        return self.apply(data, lambda rows: (history[rows], activity[rows]), len(snapshots))
 
 
 def _inputs(data: Dataset, snapshots: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:

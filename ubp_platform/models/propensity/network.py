@@ -45,7 +45,8 @@ class PropensityNetwork(nn.Module):
         label = self.label + self.popularity(self.usual_logits[:, None] / 3)
         without_history = self.shared_out((context[:, None] + (label + self.own.bias)).relu_()).flatten()
 
-        cells = history.any(2).flatten().nonzero()[:, 0]  # few, since most clients never met most labels
+        # Most clients never met most labels.
+        cells = (history.flatten().bool().nonzero()[:, 0] // history.shape[2]).unique_consecutive()
         clients, labels = cells // len(label), cells % len(label)
         own = history.flatten(0, 1).index_select(0, cells).float()
         baskets = history[:, 0].float().expm1().index_select(0, clients)

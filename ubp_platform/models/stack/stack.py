@@ -23,7 +23,7 @@ from ubp_platform.models.walk_forward import Stages
 from ubp_platform.schema import EMBEDDING_WIDTH
 from ubp_platform.threads import in_threads
 
-EMBEDDED_AT_ONCE = 2_048
+READ_AT_ONCE, EMBEDDED_AT_ONCE = 8_192, 512  # a frame has a cost for each column, and a batch should fit the cache
 Tables = dict[str, pl.DataFrame]
 
 
@@ -81,10 +81,12 @@ class Stack:
 
         @torch.inference_mode()
         def vectors(start: int) -> np.ndarray:
-            part = {name: table.slice(start, EMBEDDED_AT_ONCE) for name, table in tables.items()}
-            return np.asarray(self.network(*self._inputs(part)))
+            inputs = self._inputs({name: table.slice(start, READ_AT_ONCE) for name, table in tables.items()})
+            firsts = range(0, max(1, len(inputs[0][0])), EMBEDDED_AT_ONCE)
+            batches = ([[each[at : at + EMBEDDED_AT_ONCE] for each in group] for group in inputs] for at in firsts)
+            return np.concatenate([self.network(*batch).numpy() for batch in batches])
 
-        return np.concatenate(in_threads(vectors, range(0, max(1, *map(len, tables.values())), EMBEDDED_AT_ONCE)))
+        return np.concatenate(in_threads(vectors, range(0, max(1, *map(len, tables.values())), READ_AT_ONCE)))
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)
@@ -105,4 +107,4 @@ class Stack:
     def _inputs(self, tables: Tables) -> tuple[list[torch.Tensor], list[torch.Tensor]]:
         pairs = [(self.blocks[name], tables[name]) for name in self.spec["blocks"]]
         bypass = [] if self.spec["merged_only"] else [part for block, table in pairs for part in block.bypass(table)]
-        return [torch.tensor(block.for_stack(table)) for block, table in pairs], list(map(torch.tensor, bypass))
+        return [torch.from_numpy(block.for_stack(table)) for block, table in pairs], list(map(torch.from_numpy, bypass))
