@@ -33,6 +33,7 @@ PLAN = {
     measures.audience: ["generated"],
     scale.features: ["generated"],
     scale.whole_run: ["generated"],
+    scale.large_questions: ["generated"],
     training_speed.training_speed: ["generated", "complete_journey"],
     extra_blocks.budgets: REAL,
     extra_blocks.pisa: REAL,

@@ -13,6 +13,9 @@ from benchmarks.logs import Log
 from ubp_platform.files import read_json, remove
 from ubp_platform.warehouse.engine import connect
 
+PAST_VECTORS = 50_000
+OWN_TASK = '{"carts": {"event": "cart", "who": "all"}}'
+
 
 def events_at(log: Log, scale: float) -> Path:
     folder = log.folder / f"scale_{scale}"
@@ -51,6 +54,36 @@ def whole_run(log: Log) -> dict[str, Any]:
         "vectors": len(np.load(workspace / "published/current/client_ids.npy")),
         "disk_gb": disk_gb,
     }
+
+
+def large_questions(log: Log) -> dict[str, Any]:
+    """Each use of a million published customers, as a whole process that fits what it needs first."""
+    current, answer = log.folder / "workspace/published/current", log.folder / "answer.parquet"
+    if not current.exists():
+        whole_run(log)
+    remove(log.folder / "workspace/heads")
+    best_seller = {
+        task: pl.read_parquet(current / f"propensity_{task}_predictions.parquet", n_rows=1)["label"].item()
+        for task in ("sku", "category")
+    }
+    some = pl.DataFrame({"client_id": np.load(current / "client_ids.npy")[:: 1_000_000 // PAST_VECTORS]})
+    some.write_csv(seeds := log.folder / "seeds.csv")
+    day = date.fromisoformat(read_json(current / "manifest.json")["as_of"]) - timedelta(7)
+    commands = [
+        ["recommend"],
+        ["next-order", "--by-product"],
+        ["buyers", "--product", best_seller["sku"]],
+        ["launch", "--category", best_seller["category"]],
+        ["reasons"],
+        ["predict", "carts"],
+        ["segments"],
+        ["similar", "--seeds", seeds],
+        ["similar-products", best_seller["sku"]],
+        ["bought-together", best_seller["sku"]],
+        ["vectors", seeds, "--as-of", day],
+    ]
+    runs = {words[0]: log.run("ubp", *words, "--out", answer, UBP_TASKS=OWN_TASK) for words in commands}
+    return {name: {"seconds": run.seconds, "gb": run.peak_gb} for name, run in runs.items()}
 
 
 def _as_folders(events: Path, folder: Path) -> Path:

@@ -12,12 +12,16 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import ray
+from polars.testing import assert_frame_equal
 from support import Shop
 
+import ubp_platform
 from ubp_platform.errors import UbpError
+from ubp_platform.schema import FINAL
 
 SET_FLAGS, UP = 0x8914, 1
 
@@ -31,6 +35,11 @@ def kill_a_worker_in_training(checkpoints, outcome):
     outcome["killed"] = True
 
 
+def answers(shop):
+    profiles = ubp_platform.open(shop.workspace, shop.config)
+    return profiles.recommend(3), profiles.next_order(), profiles.reasons(), profiles.likely_buyers(categories=[1])
+
+
 assert not Path("/proc/net/route").read_text().splitlines()[1:], "Ray must have no way out"
 fcntl.ioctl(socket.socket(), SET_FLAGS, struct.pack("16sH14x", b"lo", UP))
 shop, outcome = Shop(Path(sys.argv[1])), {}
@@ -38,7 +47,15 @@ with tempfile.TemporaryDirectory() as scratch:
     ray.init("local", num_cpus=3, include_dashboard=False, _temp_dir=scratch, object_store_memory=100_000_000)
     compute = {"engine": "ray", "ray_address": "auto", "shards": 2, "memory_gb": 0.5, "checkpoint_seconds": 0}
     shop.configure("[compute]\nshards = 2")
-    shop.build(refresh=True).ensure(["history", "model"])
+    shop.build(refresh=True).ensure([FINAL])
+    here = answers(shop)
+    shop.configure('engine = "ray"\nray_address = "auto"')
+    with patch("ubp_platform.serving.server.Shop", side_effect=AssertionError("The workers must do the work")):
+        for ours, theirs in zip(here, answers(shop), strict=True):
+            assert_frame_equal(ours, theirs, abs_tol=1e-4, check_row_order=False)
+    shop.config.write_text(shop.config.read_text().partition('engine = "ray"')[0])
+    for name in ("aggregated_features", "contrastive_outputs", "contrastive_embedding"):
+        shutil.rmtree(shop.workspace / "build" / name)
     # One asset of each kind: an SQL model as tasks, and a block on a pool of workers.
     shop.build(refresh=True, compute=compute).ensure(["aggregated_features", "contrastive_embedding"])
     shutil.copytree(shop.workspace / "build", "on_ray")

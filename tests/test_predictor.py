@@ -158,7 +158,7 @@ def test_the_level_is_the_shops_current_one(daily_pace, note, tmp_path):
     churn, products = (case.scored(predictor, task) for task in ("churn", "propensity_sku"))
     assert churn["probability"].mean() == pytest.approx(churn["happened"].mean(), abs=0.05)
     assert products["probability"].sum() == pytest.approx(products["happened"].sum(), rel=0.2)
-    values = Head.fit(shop, spend, HORIZON, "test").predict(shop, spend, case.snapshots, np.empty(0))["value"]
+    values = Head.fit(shop, spend, HORIZON, "test").predict(shop, spend, case.snapshots)["value"]
     assert values.sum() == pytest.approx(case.orders.filter(pl.col("day") >= DAYS)["price"].sum(), rel=0.15)
     assert [note in each for each in predictor.notes] == ([True] if note else [])
 

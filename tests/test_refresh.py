@@ -6,7 +6,7 @@ import dagster as dg
 import polars as pl
 import pytest
 import torch
-from support import PUBLISHED_AS_OF, TINY, Shop, as_orders, same_vectors
+from support import PUBLISHED_AS_OF, TINY, Build, Shop, as_orders, built, order_lines, same_vectors
 
 from ubp_platform.files import remove
 from ubp_platform.schema import FINAL, PREDICTION_TABLES
@@ -56,6 +56,50 @@ def test_late_corrected_and_withdrawn_rows_give_what_a_refresh_from_nothing_does
     for table in ("events", "client_days", "aggregated_features", "activity_features", *PREDICTION_TABLES):
         ours, theirs = (build.warehouse.read(table).sort(pl.all()) for build in builds)
         assert ours.equals(theirs), table
+
+
+def test_events_that_are_carried_over_equal_those_from_nothing_on_any_night(tmp_path, monkeypatch):
+    """Each night brings a day, and some bring late rows, a correction, a withdrawn file or an earlier as-of date."""
+    monkeypatch.setattr("ubp_platform.warehouse.carried.MIN_BATCH_ROWS", 5)
+    lines = order_lines(400).rename({"customer_id": "Customer ID", "ordered_at": "Order Date", "sku": "SKU"})
+    lines = lines.select(
+        "Customer ID", "Order Date", "SKU", Category=pl.lit("a"), Qty="quantity", **{"Unit Price": "price"}
+    )
+    day, folder = pl.col("Order Date").dt.ordinal_day(), tmp_path / "orders"
+    folder.mkdir()
+
+    def save(name, rows):
+        rows.write_parquet(folder / f"{name}.parquet")
+
+    def night(settings=""):
+        settings = f"{SOURCE}\n[compute]\nshards = 2\n{settings}"
+        carried = built(tmp_path, settings, "event_counts")
+        remove(tmp_path / "full")
+        full = Build(tmp_path / "full", carried.run.settings)
+        full.ensure(["event_counts"])
+        for shard in (0, 1):
+            assert pl.DataFrame.equals(
+                *(each.warehouse.read("events", shard).sort(pl.all()) for each in (carried, full))
+            )
+        assert carried.record("event_counts").content == full.record("event_counts").content
+        rows, days = carried.record("events").metadata, carried.record("event_counts").metadata
+        return rows["rows_carried_over"], days["days_carried_over"]
+
+    save("history", history := lines.filter(day <= 100))
+    assert night() == (0, 0)
+    save("101", first := lines.filter(day == 101))
+    assert night() == (len(history), 100)
+    save("102", lines.filter(day == 102).head(2).vstack(lines.filter(day == 40).head(1)))  # and a late duplicate
+    assert night() == (len(history) + len(first), 100)
+    save("101", first.with_columns(Qty=pl.col("Qty") + 1))
+    assert night() == (len(history), 99)
+    (folder / "102.parquet").unlink()
+    assert night() == (len(history), 99)
+    assert night("[time]\nas_of = 2024-04-05")[0] == 0 and night()[0] < len(history)
+
+    save("103", lines.filter(day == 103))
+    max((tmp_path / "workspace/build/events").glob("*.parquet"), key=lambda file: file.stat().st_size).write_text("")
+    assert night() == (0, 0)
 
 
 def runs_of(shop):

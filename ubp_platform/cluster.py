@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from ubp_platform.config.operations import Compute
 from ubp_platform.errors import UbpError, explained
 from ubp_platform.files import remove
@@ -20,6 +22,10 @@ SHARDS_AT_ONCE = 2
 RETRIES = 3  # after the loss of a worker
 NO_TELEMETRY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_USAGE_DISABLED": "1"}
 ShardWork = Callable[[int], object]
+
+
+class NoCluster(UbpError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,16 @@ class Cluster:
             numbers = ray.data.range(len(shards), override_num_blocks=len(shards)).materialize()
             numbers.map(Embed, compute=pool, num_cpus=1, num_gpus=int(self._uses_gpus(ray))).materialize()
 
+    def answer_in_shares(self, clients: pl.DataFrame, answer: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+        """On Ray, a task for each worker's share of the clients. A reader asks, and so nothing is written."""
+        ray = self._ray()
+        task = ray.remote(max_retries=RETRIES, num_gpus=int(self._uses_gpus(ray)))(lambda share: answer(share))
+        shares = clients.iter_slices(-(-len(clients) // self.compute.ray_workers))
+        try:
+            return pl.concat(ray.get(list(map(task.remote, shares))))
+        except UbpError as error:  # Ray has put the worker's traceback in its message
+            raise getattr(error, "cause", error) from None
+
     def train(self, work: Callable[[], None]) -> None:
         """On Ray, all workers run it in one process group. If one is lost, all start again from the checkpoint."""
         if self.compute.engine == "local":
@@ -92,24 +108,28 @@ class Cluster:
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
+        ray, note = self._ray(), self.scratch / "mistake.txt"
+        note.parent.mkdir(exist_ok=True)
+        remove(note)
+        yield ray
+        if note.exists():
+            raise UbpError(note.read_text("utf-8"))
+
+    def _ray(self) -> Any:
         os.environ.update(NO_TELEMETRY)
         try:
             import ray
             import ray.data
             import ray.train
         except ImportError as error:
-            raise UbpError('compute.engine = "ray" needs the ray extra: pip install ".[ray]"') from error
-        address, note = self.compute.ray_address, self.scratch / "mistake.txt"
+            raise NoCluster('compute.engine = "ray" needs the ray extra: pip install ".[ray]"') from error
+        address = self.compute.ray_address
         if not ray.is_initialized():
             try:
                 ray.init(address, logging_level=logging.WARNING, runtime_env={"env_vars": NO_TELEMETRY})
             except (ConnectionError, ValueError) as error:
-                raise UbpError(f"Cannot reach the Ray cluster at compute.ray_address, {address}: {error}") from error
-        note.parent.mkdir(exist_ok=True)
-        remove(note)
-        yield ray
-        if note.exists():
-            raise UbpError(note.read_text("utf-8"))
+                raise NoCluster(f"Cannot reach the Ray cluster at compute.ray_address, {address}: {error}") from error
+        return ray
 
 
 def _on_own_device(scratch: Path, work: Callable[[], object]) -> None:

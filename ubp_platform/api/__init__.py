@@ -33,7 +33,8 @@ class Profiles(Vectors, Questions):
         `net_spend` has an 80% interval too, from `low` to `high`.
         """
         if task == "net_spend" and self._is_question(task, labels):
-            return self._net_spend(_horizon(horizon_days, VALUE_HORIZON_DAYS))
+            with self._answering() as answers:
+                return answers.net_spend(self._chosen(None), _horizon(horizon_days, VALUE_HORIZON_DAYS))
         if own := self._own_task(task, labels, horizon_days):
             with self._serving() as server:
                 return server.predict(task, own, self._clients["client_id"], self._vectors)
@@ -95,15 +96,13 @@ class Profiles(Vectors, Questions):
 
     def explain(self, client_id: Id) -> "Explanation":
         from ubp_platform.serving.explanation import explain
-        from ubp_platform.serving.reasons import churn_reasons
 
         client = self._clients["client_id"][self._rows([client_id])]
         predictions = {
             task: self._table(f"{task}_predictions").filter(client_id=client[0]).collect() for task in PREDICTED_TASKS
         }
         with self._serving() as server:
-            snapshot = server.snapshots(client)
-            reasons = churn_reasons(server.forecast(), snapshot, count=3)
+            snapshot, reasons = server.snapshots(client), server.reasons(client, count=3)
             return explain(server.data, server.model.predictor, snapshot, predictions, reasons)
 
     def create_campaign(

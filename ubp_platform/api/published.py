@@ -1,5 +1,6 @@
 """What every part of the API reads of one published version."""
 
+import copy
 import os
 import shutil
 import tempfile
@@ -39,6 +40,7 @@ class Published:
         self._workspace, self._config_file = Workspace(workspace.resolve()), config
         self._version = require_current(self._workspace)
         self.manifest, self._published_at = self._version.manifest, _modified(self._version.folder / MANIFEST)
+        self._given_settings: Config | None = None
 
     def _file(self, name: str) -> Path:
         """A file of this version, which is as it was published."""
@@ -94,11 +96,11 @@ class Published:
         """A folder of the workspace for what is fitted on demand; or, with no right to write there, a copy of it."""
         if os.access(folder if folder.exists() else folder.parent, os.W_OK):
             return folder
-        if not (copy := self._scratch / folder.name).exists() and folder.exists():
+        if not (own := self._scratch / folder.name).exists() and folder.exists():
             for file in filter(Path.is_file, folder.glob("[!.]*/**/*")):
-                (target := copy / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+                (target := own / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(file, target)
-        return copy
+        return own
 
     def _spelt(self, ids: Iterable[Id], rules: str = "client_ids") -> list[str]:
         """As this version spells them."""
@@ -117,7 +119,7 @@ class Published:
 
     def _settings(self) -> Config:
         """The version may have come from `--data`, and so from other settings than today's file has."""
-        today = load_config(self._config_file)
+        today = self._given_settings or load_config(self._config_file)
         return Config.model_validate(self.manifest["settings"] | {"sql": today.sql, "compute": today.compute})
 
     @contextmanager
@@ -156,7 +158,16 @@ class Published:
 
         with self._reading() as events:
             stamps = digest([file_stamp(file)[1:] for file in files_of(events.locate("events"))])
-            yield Server(events, *self._models, self.manifest, self._writable(self._workspace.heads), stamps)
+            heads, reopen = self._writable(self._workspace.heads), self._for_worker(events.config)._serving
+            yield Server(events, *self._models, self.manifest, heads, stamps, reopen)
+
+    def _for_worker(self, settings: Config) -> "Published":
+        """The same version with nothing loaded, for a machine that has the workspace but not the file of settings."""
+        bare = copy.copy(self)
+        for name in [name for name in vars(bare) if isinstance(getattr(type(bare), name, None), cached_property)]:
+            delattr(bare, name)
+        bare._given_settings = settings
+        return bare
 
 
 def _modified(path: Path) -> int | None:

@@ -1,6 +1,5 @@
 """A shop's own questions, about its customers and its products."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from ubp_platform.api.published import Id, Published, positive, texts
-from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.errors import UbpError
 from ubp_platform.schema import PRODUCT_VECTORS
 
 if TYPE_CHECKING:
@@ -82,18 +81,8 @@ class Questions(Published):
 
     def reasons(self, client_ids: Iterable[Id] | None = None, k: int = 3) -> pl.DataFrame:
         """`client_id`, `rank`, `theme`, `reason` and `effect`: what moves each past buyer's churn most."""
-        from ubp_platform.serving.reasons import churn_reasons
-
         with self._serving() as server:
-            return churn_reasons(server.forecast(), server.snapshots(self._chosen(client_ids)), positive(k))
-
-    def _net_spend(self, horizon_days: int) -> pl.DataFrame:
-        with self._answering() as answers:
-            model, server = answers.value_model(horizon_days), answers.server
-            rows = model.predict(server.shop, server.snapshots(self._chosen(None)))
-        for caveat in model.caveats():
-            warnings.warn(caveat, UbpWarning, stacklevel=3)
-        return rows.select("client_id", "value", "low", "high")
+            return server.reasons(self._chosen(client_ids), positive(k))
 
     @contextmanager
     def _answering(self) -> Iterator["Answers"]:

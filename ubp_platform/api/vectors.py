@@ -14,14 +14,15 @@ import polars as pl
 from ubp_platform.api.published import Id, Published, as_date, as_frame, matched, positive
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.files import replacing
-from ubp_platform.schema import KEYS
-from ubp_platform.store.entries import ENTRY_FILES, as_published
+from ubp_platform.schema import EMBEDDING_WIDTH, KEYS
+from ubp_platform.store.entries import ENTRY_FILES
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import all_versions
 from ubp_platform.timeline import DAY
 
 if TYPE_CHECKING:
     from ubp_platform.serving.frames import FrameEmbedder
+    from ubp_platform.serving.server import Server
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,12 @@ class Vectors(Published):
                     UbpWarning,
                     stacklevel=3,
                 )
-            distinct = wanted.unique().sort("cutoff", "client_id")
+            distinct = wanted.unique()
             snapshots = server.snapshots(distinct["client_id"]).with_columns(distinct["cutoff"])
-            found = pl.concat(server.model.embed(server.events, part) for part in server.data.history.chunks(snapshots))
-        rows = wanted.join(found, KEYS, maintain_order="left").select(as_published(pl.col("embedding")))
-        return rows.to_series().to_numpy(writable=True)
+            # In this order, a chunk's clients are from one shard or two.
+            found = server.for_clients(snapshots.sort("client_index", "cutoff"), _embedded)
+        rows = wanted.join(found.select(KEYS).with_row_index(), KEYS, maintain_order="left")["index"]
+        return found["embedding"].gather(rows).to_numpy().astype(np.float32)
 
     @cached_property
     def _embedder(self) -> "FrameEmbedder":
@@ -152,6 +154,12 @@ class Vectors(Published):
 
         with self._serving() as server:
             return FrameEmbedder.of(server.model, server.events)
+
+
+def _embedded(server: "Server", snapshots: pl.DataFrame) -> pl.DataFrame:
+    """In float16, as they would be published."""
+    parts = (server.model.embed(server.events, part) for part in server.data.history.chunks(snapshots))
+    return pl.concat(part.cast({"embedding": pl.Array(pl.Float16, EMBEDDING_WIDTH)}) for part in parts)
 
 
 def _ids_and_days(rows: pl.DataFrame, days: pl.Series | None) -> tuple[pl.Series, pl.Series]:

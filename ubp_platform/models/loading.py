@@ -16,6 +16,7 @@ from ubp_platform.threads import in_threads
 Load = Callable[[np.ndarray], tuple[Any, ...]]  # from rows to a network's arguments, on the CPU
 MIN_BF16_WIDTH = 128  # a processor with bf16 is slower with it on narrower layers
 GPU_LOADERS = 2
+EMBEDDED_AT_ONCE = 512
 
 
 def choose_device(setting: str) -> torch.device:
@@ -57,16 +58,14 @@ def prefetch(load: Load, batches: Iterable[np.ndarray], device: torch.device) ->
         yield tree_map(lambda value: torch.as_tensor(value).to(device, non_blocking=True), batch)
 
 
-def in_batches(
-    network: Callable[..., Tensor], load: Load, count: int, device: torch.device, size: int = 512
-) -> np.ndarray:
+def in_batches(network: Callable[..., Tensor], load: Load, count: int, device: torch.device) -> np.ndarray:
     """The network's output for rows 0 to `count`. It is float32 throughout, so that it is alike on any machine."""
 
     @torch.inference_mode()
     def outputs(batches: list[np.ndarray]) -> np.ndarray:
         return np.concatenate([network(*inputs).cpu().numpy() for inputs in prefetch(load, batches, device)])
 
-    batches = split(np.arange(count), size)
+    batches = split(np.arange(count), EMBEDDED_AT_ONCE)
     if device.type == "cuda":
         return outputs(batches)
     return np.concatenate(in_threads(lambda rows: outputs([rows]), batches))

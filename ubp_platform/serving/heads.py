@@ -124,13 +124,18 @@ class Head:
         }
         return cls(facts, axes, fitted(shipped, np.full(len(days), True), calendar, found.today))
 
-    def predict(self, shop: Shop, task: OwnTask, clients: pl.DataFrame, vectors: np.ndarray) -> pl.DataFrame:
-        """For those of the clients that the task is about."""
+    def components(self, vectors: np.ndarray) -> pl.DataFrame:
+        slices = np.array_split(vectors, len(vectors) // MAX_EMBEDDED + 1)  # they are float16, and on disk
+        return pl.DataFrame({"components": np.vstack([part.astype(np.float32) @ self.axes for part in slices])})
+
+    def predict(self, shop: Shop, task: OwnTask, clients: pl.DataFrame) -> pl.DataFrame:
+        """For those of the clients that the task is about. For a task from a file, they bring their `components`."""
         if task.labels:
-            slices = np.array_split(vectors, len(vectors) // MAX_EMBEDDED + 1)  # they are float16, and on disk
-            components = np.vstack([part.astype(np.float32) @ self.axes for part in slices])
-            features = activity(shop, clients, shop.as_of, self.facts["horizon_days"]) | _named(components)
-            return self._rows(clients, self.estimator.predict(features))
+            parts = []
+            for part in clients.iter_slices(MAX_EMBEDDED):
+                features = activity(shop, part, shop.as_of, self.facts["horizon_days"])
+                parts.append(self._rows(part, self.estimator.predict(features | _named(part["components"].to_numpy()))))
+            return pl.concat(parts)
         declared, market = DeclaredTask(shop, task), shop.market(shop.today, self.facts["horizon_days"])
 
         def of_chunk(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:

@@ -75,14 +75,14 @@ THEMES: dict[str, tuple[str, Callable[[Facts], str]]] = {
         lambda facts: f"{_count(facts['orders'], 'order')} in {_count(facts['since_first'], 'day')} as a customer",
     ),
 }
-COLUMNS = {"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64}
+COLUMNS = pl.Schema({"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64})
 
 
 def churn_reasons(forecast: Forecast, snapshots: pl.DataFrame, count: int) -> pl.DataFrame:
     """For each past buyer. `effect` is in log-odds against the average buyer, and positive where it raises churn."""
     shop, names = forecast.shop, forecast.churn_trees.trees.feature_name()
     themes = [next(theme for theme, (pattern, _) in THEMES.items() if re.fullmatch(pattern, name)) for name in names]
-    used, schema = list(dict.fromkeys(themes)), pl.Schema({"client_id": snapshots["client_id"].dtype, **COLUMNS})
+    used, nobody = list(dict.fromkeys(themes)), snapshots.select("client_id").clear().hstack(COLUMNS.to_frame())
 
     def of_chunk(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
         features, rows = forecast.market.client_features(past), []
@@ -92,7 +92,7 @@ def churn_reasons(forecast: Forecast, snapshots: pl.DataFrame, count: int) -> pl
             for rank, at in enumerate(weightiest[:count], 1):
                 sentence = THEMES[used[at]][1](facts | {"purchase_mean_price_bucket": price})
                 rows.append((facts["client_id"], rank, used[at], sentence[0].upper() + sentence[1:], own[at]))
-        return pl.DataFrame(rows, schema, orient="row")
+        return pl.DataFrame(rows, nobody.schema, orient="row")
 
     warehouse, is_wanted = shop.data.warehouse, pl.col("client_id").is_in(snapshots["client_id"].implode())
     facts = pl.concat(
@@ -100,7 +100,7 @@ def churn_reasons(forecast: Forecast, snapshots: pl.DataFrame, count: int) -> pl
         for shard in warehouse.shards
     )
     buyers = snapshots.join(facts, "client_id", maintain_order="left")
-    return pl.concat([pl.DataFrame(schema=schema), *shop.for_each_chunk(forecast.market, buyers, of_chunk)])
+    return pl.concat([nobody, *shop.for_each_chunk(forecast.market, buyers, of_chunk)])
 
 
 def _facts(events: pl.LazyFrame, as_of: date, horizon_days: int) -> pl.DataFrame:

@@ -1,7 +1,9 @@
 """A published model, run on its version's data: what own tasks and recommendations are built on."""
 
 import shutil
+import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
@@ -12,8 +14,9 @@ from uuid import uuid4
 import numpy as np
 import polars as pl
 
+from ubp_platform.cluster import Cluster, NoCluster
 from ubp_platform.config.source import OwnTask
-from ubp_platform.errors import UbpError
+from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.files import creating, digest, read_json, write_json
 from ubp_platform.models.model import Model
 from ubp_platform.models.names import EXTRA_METHODS
@@ -26,6 +29,7 @@ from ubp_platform.models.ranker import Ranker
 from ubp_platform.serving.backtests import backtest_built_in
 from ubp_platform.serving.heads import Embedder, Head
 from ubp_platform.serving.ranking import block_scorer, top_products
+from ubp_platform.serving.reasons import churn_reasons
 from ubp_platform.serving.recommender import Recommender, Shelf
 from ubp_platform.serving.recommender_scores import score_recommender
 from ubp_platform.sources.pieces import pieces_of
@@ -43,6 +47,7 @@ class Server:
     manifest: dict[str, Any]
     heads: Path  # where what is fitted on demand is kept
     events_digest: str
+    reopen: Callable[[], AbstractContextManager["Server"]]  # on a Ray worker
 
     def __post_init__(self) -> None:
         self.data = self.model.dataset(self.events)
@@ -65,6 +70,23 @@ class Server:
         return self.data.snapshots_at(
             client_ids.to_frame().join(clients, "client_id", maintain_order="left"), self.as_of
         )
+
+    def for_clients(
+        self, snapshots: pl.DataFrame, answer: Callable[["Server", pl.DataFrame], pl.DataFrame]
+    ) -> pl.DataFrame:
+        """On Ray, the workers share out more than a shard's worth. `answer` travels, so it must not hold a server."""
+        compute, reopen = self.events.config.compute, self.reopen
+
+        def on_worker(share: pl.DataFrame) -> pl.DataFrame:
+            with reopen() as server:
+                return answer(server, share)
+
+        if compute.engine == "ray" and len(snapshots) * len(self.events.shards) > len(self.events.read("snapshots")):
+            try:
+                return Cluster(compute, self.events.scratch).answer_in_shares(snapshots, on_worker)
+            except NoCluster as error:
+                warnings.warn(f"{error} This machine does the work.", UbpWarning, stacklevel=2)
+        return answer(self, snapshots)
 
     def require_amounts(self) -> None:
         amounts = self.data.warehouse.scan("events").select(pl.col("amount").count())
@@ -102,8 +124,14 @@ class Server:
         return dict(read_json(self.kept(f"_backtest_{task}", [self.events_digest], fit) / "backtest.json"))
 
     def predict(self, name: str, task: OwnTask, client_ids: pl.Series, vectors: np.ndarray) -> pl.DataFrame:
-        clients = self.snapshots(client_ids)
-        return self.head(name, task).predict(self.shop, task, clients, vectors)
+        clients, head = self.snapshots(client_ids), self.head(name, task)
+        clients = clients.hstack(head.components(vectors)) if task.labels else clients
+        return self.for_clients(clients, lambda server, some: head.predict(server.shop, task, some))
+
+    def reasons(self, client_ids: pl.Series, count: int) -> pl.DataFrame:
+        return self.for_clients(
+            self.snapshots(client_ids), lambda server, some: churn_reasons(server.forecast(), some, count)
+        )
 
     def recommend(
         self,
@@ -121,19 +149,21 @@ class Server:
             raise UbpError("There is nothing to recommend, since the log names no product.")
         if not allowed.any():
             raise UbpError("No product is left to recommend. Do the ids in the in-stock list match those in the data?")
-        clients = snapshots["client_index"].to_numpy()
-        if model is None:
-            recommender = self._recommender()
-            shelf = Shelf(self.shop, self.shop.today, recommender.horizon_days, allowed)
-            ranked = recommender.recommend(self.shop, shelf, snapshots, repeats, k)
-        elif block := _rankers(self.model).get(model):
-            scorer = block_scorer(self.data, block, snapshots, repeats)
-            ranked = top_products(self.data, scorer, clients, self.as_of, allowed, repeats, k)
-        else:
+        if model is not None and model not in _rankers(self.model):
             raise UbpError(
                 f"The published version has no model '{model}'. Name one of {', '.join(EXTRA_METHODS)} in "
                 "stack.extra_blocks, and `ubp run` trains it."
             )
+        ranker = self._recommender() if model is None else model
+
+        def best(server: Server, some: pl.DataFrame) -> pl.DataFrame:
+            if isinstance(ranker, Recommender):
+                shelf = Shelf(server.shop, server.shop.today, ranker.horizon_days, allowed)
+                return ranker.recommend(server.shop, shelf, some, repeats, k)
+            scorer = block_scorer(server.data, _rankers(server.model)[ranker], some, repeats)
+            return top_products(server.data, scorer, some["client_index"].to_numpy(), server.as_of, allowed, repeats, k)
+
+        ranked = self.for_clients(snapshots, best)
         ranked = ranked.join(snapshots, "client_index").join(self.data.products, "item_index")
         return ranked.select("client_id", "rank", "product_id", "name", "score").sort("client_id", "rank")
 

@@ -15,7 +15,7 @@ import polars as pl
 from ubp_platform.files import digest
 from ubp_platform.warehouse.engine import Warehouse, scan
 from ubp_platform.warehouse.models import literal
-from ubp_platform.warehouse.tables import files_of
+from ubp_platform.warehouse.tables import files_of, shard_file
 
 MIN_BATCH_ROWS = 1_000_000  # a smaller batch is soon written again, and many small files would slow every reader
 
@@ -37,8 +37,7 @@ def write_events(
         name, draft = digest(new)[:12], folder / "batch"
         draft.mkdir()
         staged = scan(sorted(parts[key] for key in new))
-        sql = f"with stg_events as ({staged}) from (\n{warehouse.models['events'].sql}\n)"
-        _write(warehouse, "events", sql, draft)
+        _reading(warehouse, "events", "stg_events", staged).write("events", draft)
         files = [file.rename(folder / f"{file.stem}.{name}.parquet") for file in files_of(draft)]
         draft.rmdir()
         with warehouse.connect() as connection:
@@ -64,21 +63,16 @@ def day_keys(warehouse: Warehouse, batches: Batches) -> dict[str, str]:
 def write_counts(
     changed_days: set[str], kept_days: set[str], previous: Path, folder: Path, warehouse: Warehouse, shard: int
 ) -> None:
-    if not kept_days:
-        warehouse.write("event_counts", folder, shard)
-        return
-    # The bound lets DuckDB skip the files of earlier days.
-    is_changed = (
-        f"occurred_at >= {literal(min(changed_days, default=date.max))} and {_among('occurred_at', changed_days)}"
-    )
-    sql = f"""
-        with events as (from ({scan(files_of(warehouse.locate("events"), shard))}) where {is_changed})
-        from (\n{warehouse.models["event_counts"].sql}\n)
-        union all
-        from ({scan(files_of(previous, shard))}) where {_among("day", kept_days)}
-        order by all
-    """
-    _write(warehouse, "event_counts", sql, folder, shard)
+    """The same counts give the same bytes, however they were had, so that what follows from them stays valid."""
+    events, parts = scan(files_of(warehouse.locate("events"), shard)), []
+    if kept_days:
+        before = pl.read_parquet(files_of(previous, shard), glob=False)
+        parts.append(before.filter(pl.col("day").cast(pl.String).is_in(kept_days)))
+        since = literal(min(changed_days, default=date.max))  # which lets DuckDB skip the files of earlier days
+        days = f"select unnest({sorted(changed_days)}::date[])"
+        events = f"from ({events}) where occurred_at >= {since} and occurred_at::date in ({days})"
+    parts.append(_reading(warehouse, "event_counts", "events", events).run("event_counts", shard))
+    pl.concat(parts).sort(pl.all()).rechunk().write_parquet(folder / shard_file(shard))
 
 
 def _keyed_parts(warehouse: Warehouse, checksums: dict[str, str]) -> dict[str, Path]:
@@ -108,10 +102,8 @@ def _rows(file: Path, *conditions: pl.Expr) -> int:
     return int(pl.scan_parquet(file, glob=False).filter(True, *conditions).select(pl.len()).collect().item())
 
 
-def _among(column: str, days: set[str]) -> str:
-    return f"{column}::date in (select unnest({sorted(days)}::date[]))"
-
-
-def _write(warehouse: Warehouse, name: str, sql: str, folder: Path, shard: int | None = None) -> None:
-    models = warehouse.models | {name: replace(warehouse.models[name], sql=sql)}
-    replace(warehouse, models=models).write(name, folder, shard)
+def _reading(warehouse: Warehouse, name: str, table: str, rows: str) -> Warehouse:
+    """In which the model `name` finds only these `rows`, which are SQL, in a table that it reads."""
+    model = warehouse.models[name]
+    narrowed = replace(model, sql=f"with {table} as ({rows}) from (\n{model.sql}\n)")
+    return replace(warehouse, models=warehouse.models | {name: narrowed})

@@ -130,10 +130,14 @@ class Warehouse:
     def query(self, name: str, snapshots: pl.DataFrame) -> pl.DataFrame:
         """Run a model on other snapshots than today's: this is how features are had at any cut-off."""
         model = self.models[name]
-        if model.shards != "each" or len(self.shards) == 1 or snapshots.is_empty() or self._fits(model, snapshots):
+        if model.shards != "each" or len(self.shards) == 1 or snapshots.is_empty():
             return self.run(name, snapshots=snapshots)
         with self._opened(model, refs=()) as connection:
             placed = connection.from_arrow(snapshots.to_arrow()).select("*, shard_of(client_id) as shard").pl()
+        # Our own models hold only their snapshots' rows, so a sample from most shards is best had in one query.
+        is_small = len(snapshots) <= SNAPSHOTS_PER_GB * self.config.compute.memory_gb
+        if is_small and not model.is_own and placed["shard"].n_unique() > len(self.shards) / 2:
+            return self.run(name, snapshots=snapshots)
         return pl.concat(
             self.run(name, shard, snapshots=rows.drop("shard")) for (shard,), rows in placed.group_by("shard")
         )
@@ -145,11 +149,6 @@ class Warehouse:
                 self._split(connection, model.sql, folder)
             else:
                 copy_to(connection, model.sql, folder / (TABLE_FILE if shard is None else shard_file(shard)))
-
-    def _fits(self, model: SqlModel, snapshots: pl.DataFrame) -> bool:
-        """Our own models hold only their snapshots' rows, so a sample takes one query, and not one for each shard."""
-        limit = SNAPSHOTS_PER_GB * self.config.compute.memory_gb
-        return not model.is_own and len(snapshots) <= limit
 
     def _write_whole(self, name: str, folder: Path) -> None:
         for shard in self.shards if self.models[name].shards == "each" else [None]:

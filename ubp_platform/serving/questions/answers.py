@@ -29,12 +29,18 @@ from ubp_platform.serving.server import Server
 class Answers:
     server: Server
 
-    def value_model(self, horizon_days: int) -> ValueModel:
+    def net_spend(self, client_ids: pl.Series, horizon_days: int) -> pl.DataFrame:
         self.server.require_amounts()
         kept = self._kept(
             f"net_spend_{horizon_days}", lambda folder: ValueModel.fit(self.server.shop, horizon_days).save(folder)
         )
-        return ValueModel.load(kept)
+        model, clients = ValueModel.load(kept), self.server.snapshots(client_ids)
+        rows = self.server.for_clients(clients, lambda server, some: model.predict(server.shop, some))
+        if rows.is_empty():
+            raise UbpError("None of these customers has bought anything.")
+        for caveat in model.caveats():
+            warnings.warn(caveat, UbpWarning, stacklevel=3)
+        return rows.select("client_id", "value", "low", "high")
 
     def next_order(self, client_ids: pl.Series, product_id: str | None, by_product: bool) -> pl.DataFrame:
         server, by_product = self.server, by_product or product_id is not None
@@ -43,7 +49,10 @@ class Answers:
             "next_product" if by_product else "next_order",
             lambda folder: Timing.fit(server.shop, by_product).save(folder),
         )
-        rows = Timing.load(kept).predict(server.shop, server.snapshots(client_ids), item)
+        timing = Timing.load(kept)
+        rows = server.for_clients(
+            server.snapshots(client_ids), lambda there, some: timing.predict(there.shop, some, item)
+        )
         rows = rows.with_columns(date=pl.lit(server.as_of) + pl.duration(days="days"))
         rows = rows.select(
             "client_id", "item_index", "days", "date", pl.exclude("client_id", "item_index", "days", "date")
@@ -59,8 +68,11 @@ class Answers:
                 "None of these has ever sold. `ubp launch`, or launch_audience(), ranks customers for a new product."
             )
         members = sparse.csr_array(items[:, None].astype(np.float32))
-        found = probabilities(server.forecast(), server.snapshots(client_ids), members)
-        return pl.DataFrame({"client_id": client_ids, "probability": found[:, 0]})
+
+        def chances(there: Server, some: pl.DataFrame) -> pl.DataFrame:
+            return some.select("client_id", probability=probabilities(there.forecast(), some, members)[:, 0])
+
+        return server.for_clients(server.snapshots(client_ids), chances)
 
     def launch(
         self, client_ids: pl.Series, name: str | None, category: str | None, price: float | None
@@ -79,9 +91,12 @@ class Answers:
         )
         shop, networks = server.shop, server.networks
         kept = self._kept("launch", lambda folder: Launch.fit(shop, networks).trees.save(folder / "trees.json"))
-        scores = Launch(Learner.load(kept / "trees.json")).scores(shop, networks, server.snapshots(client_ids), new)
-        odds = np.exp(scores[:, 0])
-        return pl.DataFrame({"client_id": client_ids, "lift": odds / odds.mean()})
+        launch = Launch(Learner.load(kept / "trees.json"))
+
+        def odds(there: Server, some: pl.DataFrame) -> pl.DataFrame:
+            return some.select("client_id", lift=np.exp(launch.scores(there.shop, there.networks, some, new)[:, 0]))
+
+        return server.for_clients(server.snapshots(client_ids), odds).with_columns(pl.col("lift") / pl.mean("lift"))
 
     def bought_together(self, products: list[str], count: int) -> pl.DataFrame:
         data = self.server.data

@@ -22,6 +22,7 @@ from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.predictor.visits import PURCHASE, Visits
 from ubp_platform.serving.questions.facts import backtest_facts, means_of
+from ubp_platform.threads import in_threads
 from ubp_platform.timeline import DAY
 
 STEP_ENDS = (2, 4, 7, 10, 14, 21, 28, 42, 60, 90, 130, 180, 270, 365)
@@ -66,25 +67,22 @@ class Timing:
 
     def predict(self, shop: Shop, clients: pl.DataFrame, item: int | None = None) -> pl.DataFrame:
         """A row for each buyer, or for each buyer and product of theirs."""
-        parts = []
-        for chunk in shop.data.history.chunks(shop.data.snapshots_at(clients, shop.as_of)):
+
+        def of_chunk(chunk: pl.DataFrame) -> pl.DataFrame:
             visits = shop.read(chunk)
             series = _series(shop, visits, shop.today, self.by_product)
             series = series if item is None else series.filter(item=item)
-            days = self.median_days(shop, visits, series)
-            is_late = (pl.col("orders") > MIN_GAPS) & (pl.col("since") > OVERDUE_GAPS * pl.col("gap") + 1)
-            parts.append(
-                series.select(
-                    client_id=chunk["client_id"].gather(series["row"]),
-                    item_index="item",
-                    days=pl.Series(days.round()).fill_nan(None).cast(pl.Int64),
-                    orders="orders",
-                    days_since_last="since",
-                    usual_gap_days="gap",
-                    is_overdue=is_late,
-                )
+            return series.select(
+                client_id=chunk["client_id"].gather(series["row"]),
+                item_index="item",
+                days=pl.Series(self.median_days(shop, visits, series).round()).fill_nan(None).cast(pl.Int64),
+                orders="orders",
+                days_since_last="since",
+                usual_gap_days="gap",
+                is_overdue=(pl.col("orders") > MIN_GAPS) & (pl.col("since") > OVERDUE_GAPS * pl.col("gap") + 1),
             )
-        return pl.concat(parts)
+
+        return pl.concat(in_threads(of_chunk, shop.data.history.chunks(shop.data.snapshots_at(clients, shop.as_of))))
 
     def median_days(self, shop: Shop, visits: Visits, series: pl.DataFrame) -> np.ndarray:
         """By when an order is as likely as not; NaN if that is beyond the last step."""

@@ -24,6 +24,7 @@ from ubp_platform.models.predictor.visits import PURCHASE, RETURN, Visits, event
 from ubp_platform.schema import MIN_BUYERS, ORDER_EVENTS
 from ubp_platform.serving.questions.bg_nbd import BgNbd, Buyers
 from ubp_platform.serving.questions.facts import Scores, backtest_facts
+from ubp_platform.threads import in_threads
 from ubp_platform.timeline import DAY, SECONDS_PER_DAY
 
 CUTOFFS, CLIENTS_PER_CUTOFF, MAX_REACH_DAYS = 8, 8_000, 250
@@ -76,9 +77,10 @@ class ValueModel:
 
     def predict(self, shop: Shop, clients: pl.DataFrame) -> pl.DataFrame:
         """For the past buyers among them: `value`, its interval from `low` to `high`, and the first `guess`."""
-        parts = []
-        for chunk in shop.data.history.chunks(shop.data.snapshots_at(clients, shop.as_of)):
+
+        def of_chunk(chunk: pl.DataFrame) -> pl.DataFrame:
             past = _past(shop, shop.read(chunk), shop.today)
+            columns = dict.fromkeys(("value", "low", "high", "guess"), np.empty(0))
             if len(rows := _buyers(past)[0]):
                 features = _features(past, self.classic, self.horizon_days)
                 value = features["guess"] * np.exp(self.trees.score(features)) * self.level
@@ -87,10 +89,9 @@ class ValueModel:
                 known_orders = value / features["order_value"] * self.learned_days / self.horizon_days
                 low, high = (value * np.interp(known_orders, orders, end) for end in ends)
                 columns = {"value": value, "low": low, "high": high, "guess": features["guess"]}
-                parts.append(chunk[rows].select("client_id", "client_index", **columns))
-        if not parts:
-            raise UbpError("None of these customers has bought anything.")
-        return pl.concat(parts)
+            return chunk[rows].select("client_id", "client_index").hstack(pl.DataFrame(columns).cast(pl.Float64))
+
+        return pl.concat(in_threads(of_chunk, shop.data.history.chunks(shop.data.snapshots_at(clients, shop.as_of))))
 
     def caveats(self) -> list[str]:
         extrapolates = (
