@@ -1,7 +1,8 @@
 """Independent pieces of work, side by side. NumPy and SciPy use one core, and small networks little more."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 from typing import TypeVar
 
 import torch
@@ -32,3 +33,12 @@ def in_threads(work: Callable[[Piece], Result], pieces: Sequence[Piece], progres
             return collected(pool.map(work, pieces))
     finally:
         torch.set_num_threads(cores)
+
+
+def one_ahead(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
+    """Each result in turn. The next is worked out while the caller uses this one."""
+    with ThreadPoolExecutor(1) as pool:
+        started = (pool.submit(work, piece) for piece in pieces)
+        for this, _ in pairwise(chain(started, [None])):
+            assert this
+            yield this.result()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, asset
@@ -17,6 +17,9 @@ from ubp_platform.schema import FORMAT_VERSION
 from ubp_platform.store.cache import Metadata, copy_output
 from ubp_platform.store.publishing import MODEL_FACTS
 from ubp_platform.warehouse.tables import TABLE_FILE
+
+if TYPE_CHECKING:
+    from ubp_platform.models.model import Model
 
 _SCORES = ("evaluation", "prediction_evaluation", "feature_importance")
 
@@ -35,10 +38,9 @@ def backtest_model(run: Run, out: Path, backtest_alignment: Path) -> None:
 def evaluation(run: Run, out: Path, backtest_model: Path) -> Metadata:
     """The AUROC of the final vector, every block and three baselines on the hold-out's six tasks."""
     from ubp_platform.evaluation.backtest import backtest_vectors
-    from ubp_platform.models.model import Model
 
     with mlflow_run(run, "evaluation", {"holdout_start": run.events.timeline.holdout_start}) as link:
-        result = backtest_vectors(Model.load(backtest_model), run.events)
+        result = backtest_vectors(_blind_model(run), run.events)
         write_json(out / "evaluation.json", result)
         means = {f"mean_auroc/{name}": round(mean["auroc"], 4) for name, mean in result["means"].items()}
         if link:
@@ -57,9 +59,8 @@ def evaluation(run: Run, out: Path, backtest_model: Path) -> Metadata:
 def prediction_evaluation(run: Run, out: Path, backtest_model: Path) -> Metadata:
     """The predictions' AUROC and calibration on the first hold-out window, beside trees on hand-made features."""
     from ubp_platform.evaluation.backtest import backtest_predictions
-    from ubp_platform.models.model import Model
 
-    result = backtest_predictions(Model.load(backtest_model), run.events)
+    result = backtest_predictions(_blind_model(run), run.events)
     write_json(out / "evaluation.json", result)
     if run_id := _run_ids(run, BACKTEST).get("predictor"):
         log_scores(run, run_id, "predictor", Findings({}, result))
@@ -103,6 +104,12 @@ def _model_source(run: Run) -> Any:
 
 model = replace(_trained_model, name="model", outside=lambda run: run.settings.source.model_dump(mode="json"))
 published_model = replace(model, write=_published_model, inputs={}, reads=(), outside=_model_source)
+
+
+def _blind_model(run: Run) -> "Model":
+    from ubp_platform.models.model import Model
+
+    return run.loaded("model", "backtest_model", lambda: Model.load(run.cache.folder("backtest_model")))
 
 
 def _assemble(run: Run, fit: Fit, out: Path) -> None:

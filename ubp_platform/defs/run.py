@@ -1,10 +1,13 @@
 """What the assets of one run share."""
 
+import gc
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 from uuid import uuid4
+
+import pyarrow as pa
 
 from ubp_platform.cluster import Cluster
 from ubp_platform.config import Config
@@ -27,7 +30,7 @@ class Run:
     assets: Collection[str]
     wants_refresh: bool = False
     id: str = field(default_factory=lambda: uuid4().hex)  # a child run has its parent's
-    _loaded: dict[str, tuple[str, Any]] = field(default_factory=dict, init=False)
+    _loaded: dict[tuple[str, str, str], Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.cache = Cache(self.workspace.build)
@@ -51,12 +54,15 @@ class Run:
         return Warehouse(self.settings, load_models(self.settings), tables, self.workspace.scratch / "tables")
 
     def loaded(self, kind: str, name: str, load: Callable[[], Value]) -> Value:
-        """What `load` makes of an asset. The latest of each kind is kept, since the next asset often reads it too."""
-        version = self.cache.record(name).version
-        if kind not in self._loaded or self._loaded[kind][0] != version:
-            self._loaded.pop(kind, None)
-            self._loaded[kind] = version, load()
-        value: Value = self._loaded[kind][1]
+        """What `load` makes of an asset. That of the latest asset is kept, since the next step often reads it too."""
+        asset = name, self.cache.record(name).version
+        if any(key[1:] != asset for key in self._loaded):
+            self._loaded.clear()
+            gc.collect()
+            pa.system_memory_pool().release_unused()  # or the C library would keep gigabytes that are free
+        if (kind, *asset) not in self._loaded:
+            self._loaded[kind, *asset] = load()
+        value: Value = self._loaded[kind, *asset]
         return value
 
     def _published_model(self) -> Version | None:

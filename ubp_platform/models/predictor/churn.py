@@ -5,24 +5,24 @@ import polars as pl
 
 from ubp_platform.models.predictor.learner import CLIENT_TREES, Learner, joined, recency_weights, taken
 from ubp_platform.models.predictor.market import Market
-from ubp_platform.models.predictor.past import Features
+from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.shop import Shop
 
 EXAMPLES_PER_OUTCOME = 4_000  # at each cut-off
 
 
-def churn_examples(shop: Shop, market: Market) -> tuple[pl.DataFrame, Features, np.ndarray]:
+def churn_examples(shop: Shop, market: Market, past: Past | None = None) -> tuple[pl.DataFrame, Features, np.ndarray]:
     """The past buyers at the market's cut-off, their features, and whether each bought nothing in its window."""
     clients, visits = shop.learners
-    past = shop.past(market, visits)
+    past = past or shop.past(market, visits)
     buyers = np.flatnonzero(past.activity["purchase_days"])
     bought = np.diff(visits.bought(past.cutoff, past.cutoff + past.horizon_days).indptr)
     return clients[buyers], taken(market.client_features(past), buyers), bought[buyers] == 0
 
 
-def churn_sample(shop: Shop, market: Market, rng: np.random.Generator) -> Features:
+def churn_sample(shop: Shop, market: Market, past: Past, rng: np.random.Generator) -> Features:
     """A bounded sample of each outcome, with the weights that undo the sampling."""
-    _, features, churned = churn_examples(shop, market)
+    _, features, churned = churn_examples(shop, market, past)
     weights = (np.bincount(churned, minlength=2) / EXAMPLES_PER_OUTCOME).clip(1)[churned.astype(int)]
     features |= {"churned": churned, "weight": weights, "age": np.full(len(churned), shop.today - market.past.cutoff)}
     return taken(features, np.flatnonzero(rng.random(len(weights)) < 1 / weights))

@@ -14,12 +14,14 @@ from ubp_platform.files import read_json, write_json
 from ubp_platform.models.predictor.churn import churn_examples, churn_sample, cycle_note, fit_churn
 from ubp_platform.models.predictor.forecast import Forecast
 from ubp_platform.models.predictor.learner import Learner
+from ubp_platform.models.predictor.market import Market
 from ubp_platform.models.predictor.network_scores import Networks
-from ubp_platform.models.predictor.past import Features
+from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.probabilities import CHURN_LABEL, Probabilities
 from ubp_platform.models.predictor.propensity import LABELS_PER_CUTOFF, Propensity, pair_examples
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.progress import track
+from ubp_platform.threads import one_ahead
 
 CHURN_CUTOFFS, PAIR_CUTOFFS = 20, 10
 
@@ -42,10 +44,16 @@ class Predictor:
         pair_cutoffs = PAIR_CUTOFFS if np.count_nonzero(sold) > 1 else 0
         clients: list[Features] = []
         pairs: list[Features] = []
-        for cutoff in track(cutoffs, "predictor", len(cutoffs)):
+
+        def as_it_stood(cutoff: int) -> tuple[Market, Past]:
+            """With the costly parts that draw nothing at random."""
             market = shop.market(cutoff, horizon_days)
-            clients.append(churn_sample(shop, market, rng))
-            if len(pairs) < pair_cutoffs and (found := pair_examples(shop, market, networks, families, rng)):
+            market.client_features(past := shop.past(market, shop.learners[1]))
+            return market, past
+
+        for market, past in track(one_ahead(as_it_stood, cutoffs), "predictor", len(cutoffs)):
+            clients.append(churn_sample(shop, market, past, rng))
+            if len(pairs) < pair_cutoffs and (found := pair_examples(shop, market, past, networks, families, rng)):
                 pairs.append(found)
         if not sum(len(part["age"]) for part in clients):
             raise UbpError(f"There is nothing to learn churn from: nobody bought {horizon_days} days before {until}.")

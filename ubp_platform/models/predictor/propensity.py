@@ -15,7 +15,7 @@ from ubp_platform.models.predictor.learner import Learner, joined
 from ubp_platform.models.predictor.market import Market
 from ubp_platform.models.predictor.network_scores import Networks
 from ubp_platform.models.predictor.pairs import pair_features
-from ubp_platform.models.predictor.past import Features
+from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.models.predictor.visits import present
 
@@ -54,11 +54,15 @@ class Propensity:
 
 
 def pair_examples(
-    shop: Shop, market: Market, networks: Networks, families: dict[str, sparse.csr_array], rng: np.random.Generator
+    shop: Shop,
+    market: Market,
+    past: Past,
+    networks: Networks,
+    families: dict[str, sparse.csr_array],
+    rng: np.random.Generator,
 ) -> Features:
     """For some labels that sold in the market's window: a sample of their buyers, and of everyone else."""
-    past, cutoff = shop.past(market, shop.learners[1]), market.past.cutoff
-    known = np.flatnonzero(past.is_known)
+    cutoff, known = past.cutoff, np.flatnonzero(past.is_known)
     future = shop.learners[1].bought(cutoff, cutoff + past.horizon_days)[known]
     members = sparse.hstack(
         [
