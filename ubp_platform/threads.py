@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import chain, pairwise
 from typing import TypeVar
 
@@ -26,11 +27,8 @@ def in_threads(work: Callable[[Piece], Result], pieces: Sequence[Piece], progres
     if (threads := min(cores, len(pieces), MAX_THREADS)) < 2:
         return collected(map(work, pieces))
     try:
-        with (
-            threadpool_limits(cores // threads, "blas"),
-            ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores // threads,)) as pool,
-        ):
-            return collected(pool.map(work, pieces))
+        with threadpool_limits(cores // threads, "blas"):
+            return collected(_pool(threads, cores // threads).map(work, pieces))
     finally:
         torch.set_num_threads(cores)
 
@@ -42,3 +40,9 @@ def one_ahead(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Itera
         for this, _ in pairwise(chain(started, [None])):
             assert this
             yield this.result()
+
+
+@cache
+def _pool(threads: int, cores_each: int) -> ThreadPoolExecutor:
+    """It lasts, since the C library keeps each thread's freed memory apart, and new threads would take more."""
+    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores_each,))

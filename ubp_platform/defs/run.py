@@ -7,8 +7,6 @@ from functools import cached_property
 from typing import Any, TypeVar
 from uuid import uuid4
 
-import pyarrow as pa
-
 from ubp_platform.cluster import Cluster
 from ubp_platform.config import Config
 from ubp_platform.progress import log
@@ -58,8 +56,7 @@ class Run:
         asset = name, self.cache.record(name).version
         if any(key[1:] != asset for key in self._loaded):
             self._loaded.clear()
-            gc.collect()
-            pa.system_memory_pool().release_unused()  # or the C library would keep gigabytes that are free
+            gc.collect()  # a model's parts refer to each other, and hold gigabytes
         if (kind, *asset) not in self._loaded:
             self._loaded[kind, *asset] = load()
         value: Value = self._loaded[kind, *asset]
