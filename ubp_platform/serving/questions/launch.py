@@ -5,7 +5,7 @@ Trees learn from the shop's earlier launches who buys first. Where there were fe
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -33,6 +33,14 @@ TASTE_PRODUCTS = 3_000
 TREES = {"rounds": 200, "learning_rate": 0.05, "num_leaves": 12, "feature_fraction": 0.5, "lambda_l2": 30}
 
 
+class Likeness(NamedTuple):
+    """In one sense, such as by name. Each has a column for each new product."""
+
+    items: sparse.csr_array
+    usual: np.ndarray  # over all that the shop sells
+    taste: np.ndarray  # for each best seller: how much more than usual the buyers of the like products buy it
+
+
 class Range:
     """What the shop had sold by a cut-off, and how like each of those products some new ones are."""
 
@@ -42,19 +50,23 @@ class Range:
         self.is_young = self.is_sold & (shop.visits.bought(-1, cutoff - NEW_FOR_DAYS).sum(0) == 0)
         self.best_sellers = np.argsort(-self.market.long_sales, kind="stable")[:TASTE_PRODUCTS]
 
-    def _taste(self, alike: sparse.csr_array) -> np.ndarray:
-        """Best sellers by new products: how much more than usual the buyers of the like ones buy each."""
+    def _with_buyers(self, alike: sparse.csr_array) -> Likeness:
         profiles, sales = self.market.past.long, self.market.long_sales
-        theirs = unit_rows((profiles @ alike).T, order=1) @ unit_rows(profiles, order=1)[:, self.best_sellers]
-        return np.asarray(theirs.toarray() / (sales[self.best_sellers] / sales.sum() + 1e-4), np.float32).T
+        theirs = unit_rows((profiles @ alike).T, order=1) @ self._shares_of_best_sellers
+        taste = np.asarray(theirs.toarray() / (sales[self.best_sellers] / sales.sum() + 1e-4), np.float32).T
+        return Likeness(alike, sales @ alike / sales.sum() + 1e-6, taste)
+
+    @cached_property
+    def _shares_of_best_sellers(self) -> sparse.csr_array:
+        return unit_rows(self.market.past.long, order=1)[:, self.best_sellers]
 
     @cached_property
     def _words(self) -> TfidfVectorizer:
         names = self.shop.data.items["text"].filter(self.is_sold).drop_nulls()
         return TfidfVectorizer(analyzer=tokens, binary=True, dtype=np.float32).fit([*names, "_"])
 
-    def likeness(self, new: pl.DataFrame, own_items: np.ndarray | None = None) -> dict[str, sparse.csr_array]:
-        """Items by new products, in several senses. `new` has `text`, `category` and `price`, which is a bucket."""
+    def likeness(self, new: pl.DataFrame, own_items: np.ndarray | None = None) -> dict[str, Likeness]:
+        """In several senses. `new` has `text`, `category` and `price`, which is a bucket."""
         items = self.shop.data.items
         names, new_names = (
             sparse.csr_array(self._words.transform(rows["text"].fill_null(""))) for rows in (items, new)
@@ -70,13 +82,19 @@ class Range:
         near = (by_name.power(2) + 0.2 * by_category).tocoo()
         prices = self.shop.catalogue.price[near.row] - new["price"].cast(pl.Float32).to_numpy()[near.col]
         near.data *= np.nan_to_num(np.exp(-np.square(prices / PRICE_WIDTH)), nan=1)
-        return {"name": by_name.power(2), "close_name": by_name.power(6), "category": by_category, "near": near.tocsr()}
+        senses = {
+            "name": by_name.power(2),
+            "close_name": by_name.power(6),
+            "category": by_category,
+            "near": near.tocsr(),
+        }
+        return {name: self._with_buyers(alike) for name, alike in senses.items()}
 
     def features(
         self,
         past: Past,
         new: pl.DataFrame,
-        likeness: dict[str, sparse.csr_array],
+        likeness: dict[str, Likeness],
         rows: np.ndarray,
         columns: np.ndarray,
     ) -> Features:
@@ -84,12 +102,12 @@ class Range:
         features = {name: values[rows] for name, values in self.market.client_features(past).items()}
         features |= {"new_products": (past.long @ self.is_young)[rows], "size": size}
         features["new_share"] = features["new_products"] / size
-        for name, alike in likeness.items():
-            usual = (self.market.long_sales @ alike / self.market.long_sales.sum() + 1e-6)[columns]
+        best_sellers = past.long[:, self.best_sellers]
+        for name, (alike, usual, taste) in likeness.items():
             long, short = ((profile @ alike).toarray()[rows, columns] for profile in (past.long, past.short))
-            features |= {name: long, f"{name}_lately": short, f"{name}_usual": usual}
-            features[f"{name}_lift"] = (long + 0.1) / (size * usual + 0.1)
-            features[f"{name}_taste"] = (past.long[:, self.best_sellers] @ self._taste(alike))[rows, columns] / size
+            features |= {name: long, f"{name}_lately": short, f"{name}_usual": usual[columns]}
+            features[f"{name}_lift"] = (long + 0.1) / (size * usual[columns] + 0.1)
+            features[f"{name}_taste"] = (best_sellers @ taste)[rows, columns] / size
         price = new["price"].cast(pl.Float32).to_numpy()[columns]
         return features | {"price": price, "price_gap": price - features["purchase_mean_price_bucket"]}
 
@@ -159,7 +177,7 @@ def backtest_launch(data: Dataset, networks: Networks) -> dict[str, Any]:
         raise UbpError(f"There is no launch to test on: known customers bought no new product from {start} on.")
     past, new = Past(shop.read(clients), shop.today, WINDOW_DAYS, shop.catalogue), data.items[items]
     activity = np.log1p(past.activity["purchase_events_decayed_100d"])[:, None] + np.zeros(len(items))
-    in_category = (past.long @ Range(shop, shop.today).likeness(new)["category"]).toarray()
+    in_category = (past.long @ Range(shop, shop.today).likeness(new)["category"].items).toarray()
     scores = {
         "profile": Launch.fit(shop, networks).scores(shop, networks, clients, new),
         "past_buyers_of_the_category": in_category + 1e-3 * activity,
