@@ -1,6 +1,5 @@
 """What the assets of one run share."""
 
-import gc
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -56,7 +55,6 @@ class Run:
         asset = name, self.cache.record(name).version
         if any(key[1:] != asset for key in self._loaded):
             self._loaded.clear()
-            gc.collect()  # a model's parts refer to each other, and hold gigabytes
         if (kind, *asset) not in self._loaded:
             self._loaded[kind, *asset] = load()
         value: Value = self._loaded[kind, *asset]

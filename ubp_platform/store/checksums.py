@@ -64,5 +64,7 @@ def damaged_files(folder: Path, parts: Iterable[str] = ()) -> list[Path]:
 
 
 def _of_each(files: list[Path]) -> list[str | None]:
+    if not any(file.is_file() and file.stat().st_size >= _LARGE_BYTES for file in files):
+        return list(map(checksum, files))  # sooner than threads could start
     with ThreadPoolExecutor() as pool:
         return list(pool.map(checksum, files))
