@@ -1,15 +1,18 @@
 """A refresh does only the work that the night's changes call for, and arrives where one from nothing does."""
 
 import shutil
+import threading
+import time
 
 import dagster as dg
 import polars as pl
 import pytest
 import torch
-from support import PUBLISHED_AS_OF, TINY, Build, Shop, as_orders, built, order_lines, same_vectors
+from support import HANG_SECONDS, PUBLISHED_AS_OF, TINY, Build, Shop, as_orders, built, order_lines, same_vectors
 
 from ubp_platform.files import remove
 from ubp_platform.schema import FINAL, PREDICTION_TABLES
+from ubp_platform.threads import in_threads
 
 SOURCE = """
 [[source.events]]
@@ -142,3 +145,18 @@ def test_threads_give_what_one_does(shop, published, four_cores, monkeypatch):
         ours, theirs = (each.read(table) for each in (build.warehouse, published.build().warehouse))
         assert ours.drop("probability").equals(theirs.drop("probability"))
         assert (ours["probability"] - theirs["probability"]).abs().mean() < 1e-5
+
+
+def test_threads_keep_to_their_share_of_the_cores_and_stop_with_an_error(four_cores):
+    barrier, finished = threading.Barrier(3), []
+    in_threads(lambda _: barrier.wait(HANG_SECONDS), range(3))  # the threads begin with work that is not PyTorch's
+    assert in_threads(lambda _: in_threads(lambda _: torch.get_num_threads(), range(3)), range(3)) == [[1] * 3] * 3
+
+    def work(piece):
+        barrier.wait(HANG_SECONDS)
+        time.sleep(piece / 10)
+        finished.append(1 / piece)
+
+    with pytest.raises(ZeroDivisionError):
+        in_threads(work, range(3))
+    assert sorted(finished) == [0.5, 1]

@@ -1,9 +1,9 @@
 """Independent pieces of work, side by side. NumPy and SciPy use one core, and small networks little more."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from itertools import chain, pairwise
 from typing import TypeVar
 
 import torch
@@ -26,23 +26,33 @@ def in_threads(work: Callable[[Piece], Result], pieces: Sequence[Piece], progres
     cores = torch.get_num_threads()
     if (threads := min(cores, len(pieces), MAX_THREADS)) < 2:
         return collected(map(work, pieces))
-    try:
-        with threadpool_limits(cores // threads, "blas"):
-            return collected(_pool(threads, cores // threads).map(work, pieces))
-    finally:
-        torch.set_num_threads(cores)
+    started: list[Future[Result]] = []
+    with threadpool_limits(cores // threads, "blas"):
+        try:
+            started += (_pool(threads, cores // threads).submit(work, piece) for piece in pieces)
+            return collected(each.result() for each in started)
+        finally:
+            wait([each for each in started if not each.cancel()])  # after an error, nothing goes on behind the caller
+            torch.set_num_threads(cores)
 
 
 def one_ahead(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
     """Each result in turn. The next is worked out while the caller uses this one."""
     with ThreadPoolExecutor(1) as pool:
-        started = (pool.submit(work, piece) for piece in pieces)
-        for this, _ in pairwise(chain(started, [None])):
-            assert this
-            yield this.result()
+        started: deque[Future[Result]] = deque()
+        for piece in pieces:
+            started.append(pool.submit(work, piece))
+            if len(started) > 1:
+                yield started.popleft().result()
+        yield from (each.result() for each in started)
 
 
 @cache
 def _pool(threads: int, cores_each: int) -> ThreadPoolExecutor:
     """It lasts, since the C library keeps each thread's freed memory apart, and new threads would take more."""
-    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(cores_each,))
+
+    def limit_cores() -> None:
+        torch.get_num_threads()  # a thread's first call takes the process's limit, and would undo ours
+        torch.set_num_threads(cores_each)
+
+    return ThreadPoolExecutor(threads, initializer=limit_cores)

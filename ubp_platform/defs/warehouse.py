@@ -18,7 +18,7 @@ from ubp_platform.sources.events import find_timeline, timeline_table
 from ubp_platform.sources.quality import ACCOUNTED_TABLES, summarise
 from ubp_platform.store.cache import NOTES, Metadata
 from ubp_platform.warehouse import carried
-from ubp_platform.warehouse.models import SqlModel
+from ubp_platform.warehouse.models import SqlModel, load_models
 from ubp_platform.warehouse.tables import TABLE_FILE
 
 
@@ -63,7 +63,8 @@ def _carrying(table: Asset, write: Callable[[Run, Path], Metadata]) -> Asset:
     """A user's own SQL may read across files and days, and so does the dropping of duplicates."""
 
     def either(run: Run, out: Path) -> Metadata | None:
-        is_own = run.events.models["events"].is_own or run.events.models[table.name].is_own
+        ours = load_models(run.settings.changed(sql={"folder": None}))
+        is_own = any(run.events.models[name].sql != ours[name].sql for name in ("events", table.name))
         return (table.write if is_own or run.settings.source.duplicates == "drop" else write)(run, out)
 
     return replace(table, write=either)

@@ -35,7 +35,7 @@ class Branch(NamedTuple):
 
 class Group(NamedTuple):
     roots: list[Branch | None]
-    values: np.ndarray  # of the trees together, for each combination of their leaves. The last axis is the first tree's
+    leaves: np.ndarray  # trees by the values of their leaves
 
 
 class Forest:
@@ -53,9 +53,7 @@ class Forest:
         self.groups: list[list[Group]] = []  # for each class
         for trees_of_class in np.arange(len(roots)).reshape(-1, classes).T:
             parts = np.split(trees_of_class, range(together, len(trees_of_class), together))
-            self.groups.append(
-                [Group([roots[tree] for tree in part], reduce(np.add.outer, leaves[part[::-1]])) for part in parts]
-            )
+            self.groups.append([Group([roots[tree] for tree in part], leaves[part]) for part in parts])
 
     def scores(self, features: Sequence[np.ndarray]) -> np.ndarray:
         """`features` are in the model's order, and are read as float32. Several classes are along a last axis."""
@@ -71,11 +69,12 @@ class Forest:
     def _total(self, groups: list[Group], goes_right: dict[Split, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
         *outer, words = shape
         total = np.zeros((_DIGITS, *outer, words * 64 // _DIGITS), np.float32)  # as `_transposed` orders the rows
-        for roots, values in groups:
+        for roots, leaves in groups:
             digits = np.zeros((_DIGITS, *shape), np.uint64)
             for place, root in enumerate(roots):
                 if root:
                     _send_down(root, _EVERY_ROW, goes_right, digits[place * self.bits :])
+            values = reduce(np.add.outer, leaves[::-1])  # for each combination of the trees' leaves
             for part, numbers in zip(total, _transposed(digits), strict=True):
                 part += values.take(numbers, mode="wrap")
         return np.moveaxis(total, 0, -1).reshape(*outer, words * 64)

@@ -53,11 +53,11 @@ def _write(version: Version, output: Output) -> None:
     elif isinstance(output.path, Path):
         for name, parts in tables.items():
             with replacing(output.path / f"{name}.parquet") as draft:
-                write_parts(draft, parts)
+                write_parts(draft, parts, "snappy")
     else:
         for name, parts in tables.items():
             with tempfile.TemporaryDirectory() as scratch:
-                write_parts(file := Path(scratch, f"{name}.parquet"), parts)
+                write_parts(file := Path(scratch, f"{name}.parquet"), parts, "snappy")
                 s3.upload(file, output.path)
 
 

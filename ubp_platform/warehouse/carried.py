@@ -25,7 +25,7 @@ Batches = dict[str, dict[str, Any]]  # by name: the keys of its `parts`, their `
 def write_events(
     warehouse: Warehouse, checksums: dict[str, str], before: Batches, previous: Path, folder: Path
 ) -> tuple[Batches, int]:
-    """`checksums` are the staged parts'. Returns the batches, and the number of rows that were carried over."""
+    """`checksums` are the staged parts'. Returns the batches, and the number of staged rows that were carried over."""
     parts = _keyed_parts(warehouse, checksums)
     rows = {key: _rows(file) for key, file in parts.items()}
     batches = _worth_keeping({name: each for name, each in before.items() if rows.keys() >= set(each["parts"])}, rows)

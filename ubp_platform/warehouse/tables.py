@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -24,12 +25,14 @@ def files_of(table: Path, shard: int | None = None) -> list[Path]:
     return sorted(own or table.glob("*.parquet"))
 
 
-def write_parts(file: Path, parts: Iterable[pl.DataFrame]) -> None:
+def write_parts(file: Path, parts: Iterable[pl.DataFrame], compression: Literal["zstd", "snappy"] = "zstd") -> None:
     """Write one file, holding only a few of its parts in memory. Each is made while the one before is being encoded."""
     first = next(rest := iter(parts))
     rows = register_io_source(lambda *_: chain([first], rest), schema=first.schema)
     numbers = sum(kind.size if isinstance(kind, pl.Array) else 1 for kind in first.dtypes)
-    rows.sink_parquet(file, compression_level=1, row_group_size=NUMBERS_PER_ROW_GROUP // numbers)
+    rows.sink_parquet(
+        file, compression=compression, compression_level=1, row_group_size=NUMBERS_PER_ROW_GROUP // numbers
+    )
 
 
 def read_parts(file: Path, rows: int = 50_000) -> Iterator[pl.DataFrame]:
