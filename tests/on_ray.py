@@ -15,12 +15,13 @@ from pathlib import Path
 from unittest.mock import patch
 
 import psutil
+import pytest
 import ray
 from polars.testing import assert_frame_equal
 from support import Shop
 
 import ubp_platform
-from ubp_platform.errors import UbpError
+from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.schema import FINAL
 
 SET_FLAGS, UP = 0x8914, 1
@@ -43,16 +44,22 @@ def answers(shop):
 assert not Path("/proc/net/route").read_text().splitlines()[1:], "Ray must have no way out"
 fcntl.ioctl(socket.socket(), SET_FLAGS, struct.pack("16sH14x", b"lo", UP))
 shop, outcome = Shop(Path(sys.argv[1])), {}
+shop.configure("[compute]\nshards = 2")
+shop.build(refresh=True).ensure([FINAL])
+here = answers(shop)
+shop.configure('engine = "ray"\nray_address = "auto"')
+with pytest.warns(UbpWarning, match="This machine does the work"):
+    assert_frame_equal(ubp_platform.open(shop.workspace, shop.config).next_order(), here[1])
 with tempfile.TemporaryDirectory() as scratch:
     ray.init("local", num_cpus=3, include_dashboard=False, _temp_dir=scratch, object_store_memory=100_000_000)
     compute = {"engine": "ray", "ray_address": "auto", "shards": 2, "memory_gb": 0.5, "checkpoint_seconds": 0}
-    shop.configure("[compute]\nshards = 2")
-    shop.build(refresh=True).ensure([FINAL])
-    here = answers(shop)
-    shop.configure('engine = "ray"\nray_address = "auto"')
-    with patch("ubp_platform.serving.server.Shop", side_effect=AssertionError("The workers must do the work")):
+    not_here = AssertionError("The workers must do the work")
+    with (
+        patch("ubp_platform.models.predictor.shop.Shop.for_each_chunk", side_effect=not_here),
+        patch("ubp_platform.serving.questions.timing.Timing.predict", side_effect=not_here),
+    ):
         for ours, theirs in zip(here, answers(shop), strict=True):
-            assert_frame_equal(ours, theirs, abs_tol=1e-4, check_row_order=False)
+            assert_frame_equal(ours, theirs, abs_tol=1e-4)
     shop.config.write_text(shop.config.read_text().partition('engine = "ray"')[0])
     for name in ("aggregated_features", "contrastive_outputs", "contrastive_embedding"):
         shutil.rmtree(shop.workspace / "build" / name)
