@@ -16,6 +16,7 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.labels import BaseLogits
 from ubp_platform.files import read_json
 from ubp_platform.models.block import Block, Encoder, budget, load_weights, save_network
+from ubp_platform.models.loading import EMBEDDED_AT_ONCE
 from ubp_platform.models.splits import Examples, at_most, representative
 from ubp_platform.models.stack.network import StackNetwork
 from ubp_platform.models.training import Trainer
@@ -23,7 +24,7 @@ from ubp_platform.models.walk_forward import Stages
 from ubp_platform.schema import EMBEDDING_WIDTH
 from ubp_platform.threads import in_threads
 
-READ_AT_ONCE, EMBEDDED_AT_ONCE = 8_192, 512  # a frame has a cost for each column, and a batch should fit the cache
+READ_AT_ONCE = 8_192  # more than a batch, since reading a frame has a cost for each column
 Tables = dict[str, pl.DataFrame]
 
 
