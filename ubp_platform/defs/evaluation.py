@@ -54,7 +54,13 @@ def evaluation(run: Run, out: Path, backtest_model: Path) -> Metadata:
 
 
 @asset(
-    "evaluation", reads=("history",), settings=("seed",), checks=PREDICTION_CHECKS, kind="lightgbm", is_training=True
+    "evaluation",
+    reads=("history",),
+    after=("evaluation",),  # which says whether there are enough buyers to judge by
+    settings=("seed",),
+    checks=PREDICTION_CHECKS,
+    kind="lightgbm",
+    is_training=True,
 )
 def prediction_evaluation(run: Run, out: Path, backtest_model: Path) -> Metadata:
     """The predictions' AUROC and calibration on the first hold-out window, beside trees on hand-made features."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os.path import getsize
 from pathlib import Path
 from uuid import uuid4
 
@@ -34,7 +35,8 @@ def _in_zone(connection: duckdb.DuckDBPyConnection, zone: str) -> duckdb.DuckDBP
 
 
 def scan(files: list[Path]) -> str:
-    paths = ", ".join(literal(glob.escape(str(file))) for file in files)
+    """The largest comes first: DuckDB takes every file to be of that one's size, and plans its joins by it."""
+    paths = ", ".join(literal(glob.escape(str(file))) for file in sorted(files, key=getsize, reverse=True))
     return f"select * from read_parquet([{paths}], hive_partitioning = false)"
 
 
