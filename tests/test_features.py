@@ -3,9 +3,13 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
 from support import built
 
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.linear import weighted_sums
 from ubp_platform.features.text import TextEncoder
 from ubp_platform.schema import CHALLENGE_TABLES
 from ubp_platform.sources.simulator import simulate
@@ -119,6 +123,14 @@ def test_texts_that_share_words_or_positioned_codes_are_close():
     alike = vectors @ vectors.T
     assert alike[0, 1] > 0.3 > alike[0, 2] and alike[4, 5] > 0.3 > alike[4, 6]
     assert alike[0, 7] == pytest.approx(1) and not vectors[8].any()
+
+
+@given(st.integers(0, 6), st.integers(1, 6), st.sampled_from([np.float32, np.float64]), st.sampled_from("CF"))
+def test_weighted_sums_are_the_product_of_the_matrices(rows, items, kind, order):
+    weights = sparse.random_array((rows, items), density=0.3, format="csr", dtype=kind, rng=rows)
+    table = np.random.default_rng(items).random((items, 3)).astype(kind, order)
+    table.flags.writeable = False
+    np.testing.assert_allclose(weighted_sums(weights, table), weights @ table, rtol=1e-5)
 
 
 def test_the_simulator_repeats_and_plants_a_funnel(tmp_path, log):

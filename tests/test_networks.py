@@ -66,6 +66,15 @@ def test_the_projection_gives_each_part_its_share_of_a_variance_of_one():
     assert [each.var(0).sum() for each in (alone, projection([small, large]))] == pytest.approx([0.75, 1], abs=0.01)
 
 
+def test_a_projection_takes_in_the_map_that_follows_it():
+    torch.manual_seed(0)
+    parts, matrix, shift = [torch.randn(50, 6), torch.randn(50, 3)], torch.randn(4, 4), torch.randn(4)
+    (projection := PcaProjection([6, 3], [1, 1], 4)).fit(parts)
+    expected = projection(parts) @ matrix + shift
+    projection.follow_with(matrix, shift)
+    torch.testing.assert_close(projection(parts), expected)
+
+
 def test_a_gpu_multiplies_the_default_steps_only():
     cpu, gpu = torch.device("cpu"), torch.device("cuda")
     assert budget(Contrastive(), gpu).max_steps == 10 * budget(Contrastive(), cpu).max_steps

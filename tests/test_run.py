@@ -17,7 +17,7 @@ from ubp_platform.defs.published import publish_checked
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.probes import challenge_protocol
 from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
-from ubp_platform.files import read_json
+from ubp_platform.files import read_json, remove
 from ubp_platform.schema import FINAL, TASKS
 from ubp_platform.sources.layouts import active_clients
 
@@ -121,6 +121,12 @@ def test_a_run_ends_with_a_few_lines_and_only_verbose_shows_dagsters_log(shop):
     assert said.out.startswith("Nothing new to publish") and len(said.out.splitlines()) <= 5
     assert f"{published_mean(shop):.3f}" in said.out and "report.html" in said.out and "STEP_" not in said.err
     assert "STEP_SUCCESS" in shop.ubp("run", "--select", "stg_clients", "--verbose").err
+
+
+def test_the_predictions_backtest_can_be_selected_alone(shop):
+    for name in ("evaluation", "prediction_evaluation"):
+        remove(shop.workspace / "build" / name)
+    assert "Built prediction_evaluation" in shop.ubp("run", "--select", "prediction_evaluation").out
 
 
 def published_mean(shop):

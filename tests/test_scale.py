@@ -1,5 +1,7 @@
 """Shards: how the work is divided must not change the result."""
 
+import json
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -9,6 +11,7 @@ import ubp_platform
 from ubp_platform.schema import FINAL
 from ubp_platform.store import warehouse_export
 from ubp_platform.store.warehouse_export import export_warehouse
+from ubp_platform.warehouse.engine import scan
 
 
 def test_training_on_three_shards_gives_what_one_does(fresh, published):
@@ -20,6 +23,8 @@ def test_training_on_three_shards_gives_what_one_does(fresh, published):
     ours, theirs = (ubp_platform.open(shop.workspace, shop.config) for shop in (fresh, published))
     joined = ours.predict("propensity_sku").join(theirs.predict("propensity_sku"), ["client_id", "label"], "full")
     np.testing.assert_allclose(joined["probability"], joined["probability_right"], atol=1e-4)
+    buyer = ours.predict("churn")["client_id"][-1]
+    assert ours.reasons([buyer])["reason"].equals(theirs.reasons([buyer])["reason"])
 
 
 def test_less_memory_means_more_shards_and_some_may_be_empty(shop, published):
@@ -47,3 +52,11 @@ def test_a_large_warehouse_is_shown_as_views(shop, monkeypatch):
         assert len(connection.sql("from aggregated_features join final_embedding using (client_id)")) == len(
             shop.vectors()
         )
+
+
+def test_a_nights_small_file_does_not_make_duckdb_expect_a_small_table(tmp_path):
+    files = [tmp_path / "a_night.parquet", tmp_path / "history.parquet"]
+    for file, rows in zip(files, (10, 10_000), strict=True):
+        pl.select(client_id=pl.int_range(rows)).write_parquet(file)
+    [plan] = json.loads(duckdb.sql(f"explain (format json) {scan(files)}").fetchall()[0][1])
+    assert int(plan["extra_info"]["Estimated Cardinality"]) >= 10_010

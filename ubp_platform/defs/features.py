@@ -7,7 +7,7 @@ from ubp_platform.config import Config
 from ubp_platform.defs import warehouse
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
-from ubp_platform.defs.vector_checks import checked, feature_values
+from ubp_platform.defs.vector_checks import checked
 from ubp_platform.features.history import History
 from ubp_platform.models.names import methods
 from ubp_platform.schema import AGGREGATED_WIDTH
@@ -31,7 +31,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
     tables = {each.name: each for each in warehouse.assets(settings, sql)}
     for name in tables.keys() & {"aggregated_features", *settings.stack.extra_blocks}:
         width = AGGREGATED_WIDTH if name == "aggregated_features" else None
-        tables[name] = checked(replace(tables[name], group="features"), feature_values, width, may_skip=not width)
+        tables[name] = checked(replace(tables[name], group="features"), width=width, may_skip=not width)
     staged = ["stg_candidates", "stg_clients", *(f"stg_{name}" for name in settings.source.features)]
     if "ecr" in methods(settings):
         staged += ["product_facts", *(f"stg_{name}" for name in settings.source.conversation_tables)]

@@ -1,6 +1,5 @@
 """The checks of an asset that holds a vector for each requested client."""
 
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
@@ -18,7 +17,6 @@ from ubp_platform.store.cache import Metadata
 from ubp_platform.warehouse.tables import files_of
 
 _MEASURED_AT_ONCE = 8_192  # rows
-_FLOAT16_MAX = 65_504
 
 
 class Totals(NamedTuple):
@@ -30,21 +28,9 @@ class Totals(NamedTuple):
     squares: np.ndarray
 
 
-def feature_values(table: pl.DataFrame) -> np.ndarray:
-    return table.cast(pl.Float32).fill_null(0).to_numpy()
-
-
-def published_values(table: pl.DataFrame) -> np.ndarray:
-    """What float16 cannot hold is infinite."""
-    values = table["embedding"].to_numpy()
-    return np.where(np.abs(values) > _FLOAT16_MAX, np.inf, values)
-
-
-def checked(
-    asset: Asset, values_of: Callable[[pl.DataFrame], np.ndarray], width: int | None = None, may_skip: bool = False
-) -> Asset:
+def checked(asset: Asset, is_embedding: bool = False, width: int | None = None, may_skip: bool = False) -> Asset:
     """With `may_skip`, a client who has no row counts as zeros. Features may be alike for all, but no embedding."""
-    name, must_vary = asset.name, values_of is published_values
+    name, totals = asset.name, _embedding_totals if is_embedding else _feature_totals
 
     def write(run: Run, out: Path, **inputs: Path) -> Metadata:
         if skipped := asset.write(run, out, **inputs):
@@ -53,7 +39,7 @@ def checked(
         def totals_of(shard: int) -> list[Totals]:
             rows = pl.read_parquet(files_of(out, shard), glob=False)
             table = aligned(rows, run.events.read("snapshots", shard), name)
-            return [_totals(values_of(part)) for part in table.iter_slices(_MEASURED_AT_ONCE)]
+            return list(map(totals, table.iter_slices(_MEASURED_AT_ONCE)))
 
         with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
             return _measured(list(chain.from_iterable(pool.map(totals_of, run.events.filled_shards()))))
@@ -73,19 +59,28 @@ def checked(
             return Verdict(True, found["skipped"])
         if found["not_finite"]:
             return Verdict(False, f"{found['not_finite']:,} vectors hold NaN or infinity.")
-        if must_vary and found["rows"] > 1 and found["spread"] <= 1e-3 * found["size"]:
+        if is_embedding and found["rows"] > 1 and found["spread"] <= 1e-3 * found["size"]:
             return Verdict(False, "The vectors have collapsed: every client has much the same one.")
         return Verdict(True, f"All values are finite, with a mean standard deviation of {found['spread']:.3f}.")
 
     checks = (
         Check("shape", "One vector for each requested client" + (f", {width} wide." if width else "."), shape),
-        Check("values", "The values are finite" + (" and not collapsed." if must_vary else "."), values),
+        Check("values", "The values are finite" + (" and not collapsed." if is_embedding else "."), values),
     )
     return replace(asset, write=write, checks=checks)
 
 
-def _totals(matrix: np.ndarray) -> Totals:
-    is_finite = np.isfinite(matrix).all(1)
+def _feature_totals(table: pl.DataFrame) -> Totals:
+    return _totals(table.cast(pl.Float32).fill_null(0).to_numpy(), np.float32)
+
+
+def _embedding_totals(table: pl.DataFrame) -> Totals:
+    return _totals(table["embedding"].to_numpy(), np.float16)
+
+
+def _totals(matrix: np.ndarray, stored_as: type[np.floating]) -> Totals:
+    """What the type cannot hold is infinite."""
+    is_finite = np.maximum(matrix.max(1), -matrix.min(1)) <= np.finfo(stored_as).max
     values = matrix if is_finite.all() else matrix[is_finite]
     squares = np.einsum("ij,ij->j", values, values, dtype=np.float64)
     return Totals(len(values), len(matrix) - len(values), values.sum(0, np.float64), squares)

@@ -10,7 +10,7 @@ import polars as pl
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
-from ubp_platform.defs.vector_checks import checked, feature_values, published_values
+from ubp_platform.defs.vector_checks import checked
 from ubp_platform.features.product_vectors import product_vectors
 from ubp_platform.models.names import block_names, model_name
 from ubp_platform.models.predictor.probabilities import Probabilities
@@ -41,7 +41,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
     return [
         contrastive_outputs,
         *(_block(name) for name in blocks if name not in sql),
-        checked(stacked_embedding, published_values, EMBEDDING_WIDTH),
+        checked(stacked_embedding, is_embedding=True, width=EMBEDDING_WIDTH),
         prediction_matrices,
         *(_predictions(name, task) for name, task in PREDICTION_TABLES.items()),
         _product_vectors,
@@ -84,7 +84,7 @@ def _block(name: str) -> Asset:
         _write_shards(run, out, name, stored, table)
         return None
 
-    return checked(block, published_values if is_trained else feature_values)
+    return checked(block, is_embedding=is_trained)
 
 
 @asset("predictions", reads=("history", "candidates"), kind="lightgbm")

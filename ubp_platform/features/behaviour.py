@@ -10,7 +10,7 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import SVD_HALF_LIFE_DAYS
 from ubp_platform.features.label_history import label_matrix
-from ubp_platform.features.linear import unit_rows
+from ubp_platform.features.linear import unit_rows, weighted_sums
 from ubp_platform.threads import in_threads
 
 FACTOR_COLUMNS = cs.matches(r"_factor_\d+$")
@@ -60,7 +60,8 @@ def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.Dat
             for kind in {"purchase", *(kind for kind, _, _ in factored)}
         }
         parts = [
-            unit_rows((counts[kind] @ spread).log1p() @ vectors.factors[field]) for kind, field, spread in factored
+            unit_rows(weighted_sums((counts[kind] @ spread).log1p(), vectors.factors[field]))
+            for kind, field, spread in factored
         ]
         values[chunk["index"].to_numpy()] = np.hstack([*parts, (counts["purchase"] @ labels).toarray()])
 

@@ -1,11 +1,13 @@
 """A client's own history with each candidate label: the strongest single sign that they will buy it again."""
 
+from itertools import groupby
+
 import numpy as np
 import polars as pl
 from scipy import sparse
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.history import ranges, seconds_of
+from ubp_platform.features.history import History, ranges, seconds_of
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
 from ubp_platform.threads import in_threads
@@ -36,25 +38,32 @@ def label_history(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_arr
         clients, cutoffs = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])
         first = np.searchsorted(history.basket_start, history.position(clients))
         lengths = np.searchsorted(history.basket_start, history.position(clients, cutoffs)) - first
-        baskets, column = np.unique(ranges(first, lengths), return_inverse=True)
-        starts = history.basket_start[baskets]
-        sizes = history.basket_start[baskets + 1] - starts
-        items = history.item[ranges(starts, sizes)]
-        contents = sparse.csr_array(
-            (np.ones(len(items), np.float32), items, _offsets(sizes)), (len(baskets), labels.shape[0])
-        )
-        holds = (contents @ labels).sign()
-        age_days = ((np.repeat(cutoffs, lengths) - history.second(starts)[column]) / SECONDS_PER_DAY).astype(np.float32)
-        kinds = history.kind[starts][column]
-        for channel, (kind, days) in enumerate(channels):
-            weights = np.exp2(-age_days / np.float32(days)) * np.equal(history.event_types, kind)[kinds]
-            decayed = sparse.csr_array((weights, column, _offsets(lengths)), (len(chunk), len(baskets)))
-            found = (decayed @ holds).tocoo()
-            result[chunk["index"].to_numpy()[found.row], found.col, channel] = np.log1p(found.data)
+        baskets, owners = ranges(first, lengths), np.arange(len(chunk)).repeat(lengths)
+        kinds, rows = history.kind[history.basket_start[baskets]], chunk["index"].to_numpy()
+        for kind, numbered in groupby(enumerate(channels), lambda each: each[1][0]):
+            chosen = np.flatnonzero(np.equal(history.event_types, kind)[kinds])
+            distinct, column = np.unique(baskets[chosen], return_inverse=True)
+            holds, ends = (
+                _labels_held(history, distinct, labels),
+                np.searchsorted(owners[chosen], range(len(chunk) + 1)),
+            )
+            age_days = (
+                cutoffs[owners[chosen]] - history.second(history.basket_start[distinct])[column]
+            ) / SECONDS_PER_DAY
+            for channel, (_, days) in numbered:
+                weights = np.exp2(-age_days.astype(np.float32) / np.float32(days))
+                found = (sparse.csr_array((weights, column, ends), (len(chunk), len(distinct))) @ holds).tocoo()
+                result[rows[found.row], found.col, channel] = np.log1p(found.data)
 
     in_threads(fill, history.chunks(snapshots.with_row_index().sort("client_index")))
     return result
 
 
-def _offsets(lengths: np.ndarray) -> np.ndarray:
-    return np.r_[0, np.cumsum(lengths)]
+def _labels_held(history: History, baskets: np.ndarray, labels: sparse.csr_array) -> sparse.csr_array:
+    """Baskets by labels."""
+    starts = history.basket_start[baskets]
+    sizes = history.basket_start[baskets + 1] - starts
+    items, ends = history.item[ranges(starts, sizes)], np.r_[0, np.cumsum(sizes)]
+    return (
+        sparse.csr_array((np.ones(len(items), np.float32), items, ends), (len(baskets), labels.shape[0])) @ labels
+    ).sign()

@@ -21,6 +21,15 @@ def indicator(columns: np.ndarray, width: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(columns), width))
 
 
+def weighted_sums(weights: sparse.csr_array, table: np.ndarray) -> np.ndarray:
+    """`weights @ table` in float32. PyTorch fetches the table's rows ahead, and is several times as fast as SciPy."""
+    import torch
+
+    rows, starts = (torch.from_numpy(each) for each in (weights.indices, weights.indptr[:-1]))
+    values, vectors = (torch.from_numpy(np.require(each, np.float32, ["C", "W"])) for each in (weights.data, table))
+    return torch.nn.functional.embedding_bag(rows, vectors, starts, mode="sum", per_sample_weights=values).numpy()
+
+
 def is_grid(rows: np.ndarray, columns: np.ndarray) -> bool:
     """Whether the indexes stand for each of the columns by every row, as from `np.ogrid`, and are no list of pairs."""
     return rows.ndim == columns.ndim == 2

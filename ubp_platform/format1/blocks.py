@@ -17,6 +17,7 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.label_history import label_history, label_matrix
 from ubp_platform.files import read_json
 from ubp_platform.format1 import networks
+from ubp_platform.models.alignment import Alignment
 from ubp_platform.models.block import Block
 from ubp_platform.models.layers import SequenceShape
 from ubp_platform.models.loading import Load, in_batches
@@ -97,6 +98,9 @@ class Stack:
         self.spec: dict[str, Any] = read_json(folder / "spec.json")
         shape = self.spec["shape"]
         self.network = _loaded(networks.StackNetwork(shape["inputs"], shape["kept"], shape["width"]), folder)
+
+    def aligned(self, alignment: Alignment) -> Callable[[Tables], np.ndarray]:
+        return lambda tables: alignment(self.embed(tables))
 
     def embed(self, tables: Tables) -> np.ndarray:
         for name, columns in self.spec["columns"].items():

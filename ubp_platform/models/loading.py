@@ -16,7 +16,7 @@ from ubp_platform.threads import in_threads
 Load = Callable[[np.ndarray], tuple[Any, ...]]  # from rows to a network's arguments, on the CPU
 MIN_BF16_WIDTH = 128  # a processor with bf16 is slower with it on narrower layers
 GPU_LOADERS = 2
-EMBEDDED_AT_ONCE = 512
+EMBEDDED_AT_ONCE = 1_024
 
 
 def choose_device(setting: str) -> torch.device:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -32,7 +33,7 @@ AsOf = date | pl.DataFrame  # a date for every requested client, or snapshots th
 
 
 class Merges(Protocol):
-    def embed(self, tables: Tables) -> np.ndarray: ...
+    def aligned(self, alignment: Alignment) -> Callable[[Tables], np.ndarray]: ...
 
 
 class Predicts(Protocol):
@@ -57,8 +58,11 @@ class Model:
     def embed(self, events: Warehouse, as_of: AsOf) -> pl.DataFrame:
         """`client_id`, `cutoff` and `embedding`. Each vector depends on that client's earlier events alone."""
         snapshots = _snapshots(events, as_of)
-        vectors = self.alignment(self.stack.embed(self.block_tables(events, snapshots)))
-        return snapshots.select(*KEYS, embedding=vectors)
+        return snapshots.select(*KEYS, embedding=self._merge(self.block_tables(events, snapshots)))
+
+    @cached_property
+    def _merge(self) -> Callable[[Tables], np.ndarray]:
+        return self.stack.aligned(self.alignment)
 
     def predict(self, events: Warehouse, as_of: AsOf, task: str) -> pl.DataFrame:
         """`client_id`, `label` and `probability` for the horizon from one date. Churn is of past buyers only."""

@@ -37,6 +37,11 @@ class PcaProjection(nn.Module):
         self.mean.copy_(torch.cat(parts, 1).mean(0))
         self.scale.copy_(torch.cat(scales))
 
+    def follow_with(self, matrix: Tensor, shift: Tensor) -> None:
+        """Take in a linear map of the output, which then costs nothing."""
+        self.axes.copy_(self.axes @ matrix)
+        self.constant.copy_(self.constant @ matrix + shift)
+
     def forward(self, parts: list[Tensor]) -> Tensor:
         return self._scaled(parts) @ self.axes + self.constant
 

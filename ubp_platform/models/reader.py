@@ -12,6 +12,7 @@ from ubp_platform.config.models import SequenceModel
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.history import ranges
 from ubp_platform.features.items import CONTENT_FIELDS, FIELDS
+from ubp_platform.features.linear import weighted_sums
 from ubp_platform.models.batch import Bags, Choices, Past
 from ubp_platform.models.history_encoder import HistoryShape
 from ubp_platform.models.layers import SequenceShape
@@ -100,7 +101,7 @@ class HistoryReader:
                 matrices.append(self._matrix(decays, owners[held], events[held], len(spans.end)))
         items = sparse.vstack(matrices, format="csr")
 
-        content, counts = items @ self.content, items @ self.tokenizer.ids_of
+        content, counts = weighted_sums(items, self.content), items @ self.tokenizer.ids_of
         content /= np.sqrt(np.square(content).sum(1, keepdims=True) + FAINT)
         weights = np.log1p(counts.data)
         bags = np.repeat(np.arange(len(content)), np.diff(counts.indptr))

@@ -14,7 +14,7 @@ from ubp_platform.config.models import SequenceModel
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.history import ranges, seconds_of
 from ubp_platform.features.items import FIELDS, positions
-from ubp_platform.features.linear import indicator
+from ubp_platform.features.linear import indicator, weighted_sums
 from ubp_platform.models.batch import Tokens
 from ubp_platform.timeline import SECONDS_PER_DAY
 
@@ -104,7 +104,7 @@ class Tokenizer:
             age_days=((np.repeat(spans.cutoff, lengths) - self.history.second(first_event)) / SECONDS_PER_DAY).astype(
                 np.float32
             ),
-            content=baskets @ self.content,
+            content=weighted_sums(baskets, self.content),
             ids=ids.indices.astype(np.int64),
             id_weights=ids.data,
             id_offsets=ids.indptr[:-1].astype(np.int64),

@@ -97,7 +97,7 @@ def churn_reasons(forecast: Forecast, snapshots: pl.DataFrame, count: int) -> pl
     warehouse, is_wanted = shop.data.warehouse, pl.col("client_id").is_in(snapshots["client_id"].implode())
     facts = pl.concat(
         _facts(warehouse.scan("events", shard).filter(is_wanted), shop.as_of, forecast.horizon_days)
-        for shard in warehouse.shards
+        for shard in warehouse.filled_shards(is_wanted) or [0]
     )
     buyers = snapshots.join(facts, "client_id", maintain_order="left")
     return pl.concat([nobody, *shop.for_each_chunk(forecast.market, buyers, of_chunk)])

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.features.linear import indicator
+from ubp_platform.features.linear import indicator, weighted_sums
 from ubp_platform.models.predictor.demand import Sales
 from ubp_platform.models.predictor.learner import Learner, joined
 from ubp_platform.models.predictor.market import MAX_LINKED_LABELS
@@ -41,7 +41,7 @@ class Shelf:
         # Far enough down the shelf that nobody has bought all but `size` of it.
         pool = min(len(self.items), max(MAX_LINKED_LABELS, size + np.diff(bought.indptr).max()))
         is_old, link = bought[:, :pool].toarray() > 0, self.facts.link[:pool]
-        similar = self.market.similarity.profiles(past, clients)["ease"] @ self.facts.weights["ease_long"]
+        similar = weighted_sums(self.market.similarity.profiles(past, clients)["ease"], self.facts.weights["ease_long"])
         sources = (similar[:, link] * (link >= 0) * np.sqrt(self.facts.features["reach"][:pool]), -np.arange(pool))
         places = np.hstack([top_columns(np.where(is_old, -np.inf, scores), size) for scores in sources])
         pairs = pl.DataFrame({"row": np.arange(len(clients)).repeat(places.shape[1]), "place": places.ravel()})

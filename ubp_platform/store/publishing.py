@@ -1,6 +1,7 @@
 """Making a version of what the cache holds."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -44,22 +45,29 @@ def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, 
         return False
     if current and manifest["format_version"] == 1:
         manifest["settings"] = _with_model_settings(manifest["settings"], current.manifest["settings"])
-    with publishing(workspace, settings.publish.keep_versions) as (version, draft):
-        _write_version(cache, events, draft)
-        keep_data(version, events, {table: cache.record(table).version for table in (*events.models, "history")})
+    data_versions = {table: cache.record(table).version for table in (*events.models, "history")}
+    with publishing(workspace, settings.publish.keep_versions) as (version, draft), ThreadPoolExecutor(1) as pool:
+        # Copying waits for the disk, and encoding the vectors for the processor.
+        copies = pool.submit(keep_data, version, events, data_versions), pool.submit(_copy_results, cache, draft)
+        _write_vectors(events, draft)
+        for each in copies:
+            each.result()
         write_json(
             draft / MANIFEST, {"version": version.name, "previous_version": current and current.name, **manifest}
         )
     return True
 
 
-def _write_version(cache: Cache, events: Warehouse, folder: Path) -> None:
+def _write_vectors(events: Warehouse, folder: Path) -> None:
     def vectors(shard: int) -> pl.DataFrame:
         rows, clients = (events.read(name, shard) for name in ("stacked_embedding", "clients"))
         counts = rows.select("client_id").join(clients, "client_id", maintain_order="left")["events"]
         return rows.select("client_id", "embedding", has_history=counts > 0)
 
     write_entry(folder, map(vectors, events.filled_shards()))
+
+
+def _copy_results(cache: Cache, folder: Path) -> None:
     model = cache.folder("model")
     copy_output(model, folder / "model")
     write_json(folder / "scores.json", read_json(model / VECTOR_SCORES)["scores"])

@@ -68,9 +68,10 @@ class Warehouse:
     def shards(self) -> range:
         return range(self.read("sharding")["shards"].item())
 
-    def filled_shards(self) -> list[int]:
-        """The shards that have a requested client."""
-        return [shard for shard in self.shards if len(self.scan("snapshots", shard).head(1).collect())]
+    def filled_shards(self, *conditions: pl.Expr) -> list[int]:
+        """The shards that have a requested client, who meets any conditions."""
+        found = {shard: self.scan("snapshots", shard).filter(True, *conditions).head(1) for shard in self.shards}
+        return [shard for shard, rows in found.items() if len(rows.collect())]
 
     def locate(self, name: str) -> Path:
         if name not in self.tables:

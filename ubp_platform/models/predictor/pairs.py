@@ -7,7 +7,7 @@ needs: a client's is not repeated for each label.
 import numpy as np
 from scipy import sparse
 
-from ubp_platform.features.linear import is_grid, pair_products, picked
+from ubp_platform.features.linear import is_grid, pair_products, picked, weighted_sums
 from ubp_platform.models.predictor.market import LabelFacts, Market
 from ubp_platform.models.predictor.past import Features, Past, rhythm
 from ubp_platform.models.predictor.visits import KINDS, PURCHASE
@@ -77,7 +77,7 @@ def _affinities(market: Market, labels: LabelFacts, past: Past, rows: np.ndarray
     profiles, link, features = market.similarity.profiles(past, clients), labels.link[columns], {}
 
     def scores(profile: str, weights: np.ndarray) -> np.ndarray:
-        found = picked(profiles[profile] @ weights, places, link)
+        found = picked(weighted_sums(profiles[profile], weights), places, link)
         return np.where(link < 0, np.float32("nan"), found) if link.min(initial=0) < 0 else found
 
     for name, profile in PROFILES.items():

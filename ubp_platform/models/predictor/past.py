@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ubp_platform.features.history import ranges
-from ubp_platform.features.linear import unit_rows
+from ubp_platform.features.linear import unit_rows, weighted_sums
 from ubp_platform.models.predictor.visits import KINDS, PURCHASE, RETURN, Visits
 
 HALF_LIVES_DAYS = (3, 10, 30, 100)
@@ -57,7 +57,7 @@ class Past:
 
     @cached_property
     def text(self) -> np.ndarray:
-        return unit_rows(self.long @ self.catalogue.text)
+        return unit_rows(weighted_sums(self.long, self.catalogue.text))
 
     @cached_property
     def categories(self) -> sparse.csr_array:

@@ -19,7 +19,7 @@ from ubp_platform.timeline import SECONDS_PER_DAY
 
 MAX_CLIENTS, MAX_EVENTS = 60_000, 2_500_000  # of a sample
 MIN_REQUESTED = 1_000  # with fewer requested clients than this, the others are learned from as well
-PAIRS_PER_CHUNK = 800_000
+PAIRS_PER_CHUNK = 1_600_000  # with fewer, the threads wait for each other at Python's lock
 
 
 class Shop:

@@ -46,7 +46,7 @@ class PropensityNetwork(nn.Module):
         without_history = self.shared_out((context[:, None] + (label + self.own.bias)).relu_()).flatten()
 
         # Most clients never met most labels.
-        cells = (history.flatten().bool().nonzero()[:, 0] // history.shape[2]).unique_consecutive()
+        cells = history.half().view(torch.int16).amax(2).flatten().nonzero()[:, 0]  # integers compare faster
         clients, labels = cells // len(label), cells % len(label)
         own = history.flatten(0, 1).index_select(0, cells).float()
         baskets = history[:, 0].float().expm1().index_select(0, clients)

@@ -3,6 +3,8 @@
 The stack learns from the encoders' earlier weights, which saw none of its labels, and then reads their latest ones.
 """
 
+import copy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.labels import BaseLogits
 from ubp_platform.files import read_json
+from ubp_platform.models.alignment import Alignment
 from ubp_platform.models.block import Block, Encoder, budget, load_weights, save_network
 from ubp_platform.models.loading import EMBEDDED_AT_ONCE
 from ubp_platform.models.splits import Examples, at_most, representative
@@ -80,14 +83,24 @@ class Stack:
                     f"The block {name} is gone or has changed since the model was trained. `ubp run` retrains."
                 )
 
-        @torch.inference_mode()
-        def vectors(start: int) -> np.ndarray:
-            inputs = self._inputs({name: table.slice(start, READ_AT_ONCE) for name, table in tables.items()})
-            firsts = range(0, max(1, len(inputs[0][0])), EMBEDDED_AT_ONCE)
-            batches = ([[each[at : at + EMBEDDED_AT_ONCE] for each in group] for group in inputs] for at in firsts)
-            return np.concatenate([self.network(*batch).numpy() for batch in batches])
+        vectors = np.empty((max(map(len, tables.values())), EMBEDDING_WIDTH), np.float32)
 
-        return np.concatenate(in_threads(vectors, range(0, max(1, *map(len, tables.values())), READ_AT_ONCE)))
+        @torch.inference_mode()
+        def fill(start: int) -> None:
+            inputs = self._inputs({name: table.slice(start, READ_AT_ONCE) for name, table in tables.items()})
+            for at in range(0, len(inputs[0][0]), EMBEDDED_AT_ONCE):
+                batch = self.network(*([each[at : at + EMBEDDED_AT_ONCE] for each in group] for group in inputs))
+                vectors[start + at :][: len(batch)] = batch.numpy()
+
+        in_threads(fill, range(0, len(vectors), READ_AT_ONCE))
+        return vectors
+
+    def aligned(self, alignment: Alignment) -> Callable[[Tables], np.ndarray]:
+        """`embed`, into the published space."""
+        stack = copy.copy(self)
+        stack.network = copy.deepcopy(self.network)
+        stack.network.projection.follow_with(torch.tensor(alignment.matrix), torch.tensor(alignment.shift))
+        return stack.embed
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 from scipy import sparse
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer
 
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
@@ -60,22 +60,21 @@ class Range:
     def _shares_of_best_sellers(self) -> sparse.csr_array:
         return unit_rows(self.market.past.long, order=1)[:, self.best_sellers]
 
-    @cached_property
-    def _words(self) -> TfidfVectorizer:
-        names = self.shop.data.items["text"].filter(self.is_sold).drop_nulls()
-        return TfidfVectorizer(analyzer=tokens, binary=True, dtype=np.float32).fit([*names, "_"])
+    def _names(self, texts: pl.Series) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """TF-IDF vectors in the words of the sold products: for those products among the items, and for the texts."""
+        data = self.shop.data
+        counter, words = data.kept("words", lambda: _words(data.items["text"]))
+        sold = sparse.diags_array(self.is_sold, dtype=np.float32) @ words
+        counts, named = sold.sum(0), data.items["text"].filter(self.is_sold).count()
+        weights = sparse.diags_array((np.log((named + 2) / (counts + 1)) + 1) * (counts > 0))
+        return unit_rows(sold @ weights), unit_rows(counter.transform(texts.fill_null("")) @ weights)
 
     def likeness(self, new: pl.DataFrame, own_items: np.ndarray | None = None) -> dict[str, Likeness]:
         """In several senses. `new` has `text`, `category` and `price`, which is a bucket."""
-        items = self.shop.data.items
-        names, new_names = (
-            sparse.csr_array(self._words.transform(rows["text"].fill_null(""))) for rows in (items, new)
-        )
+        items, (names, new_names) = self.shop.data.items, self._names(new["text"])
         categories = new["category"].drop_nulls().unique().sort().to_list()
         ours, theirs = (indicator(positions(rows["category"], categories), len(categories)) for rows in (items, new))
-        by_name, by_category = (
-            sparse.csr_array(each * self.is_sold[:, None]) for each in (names @ new_names.T, ours @ theirs.T)
-        )
+        by_name, by_category = names @ new_names.T, sparse.csr_array(ours * self.is_sold[:, None]) @ theirs.T
         if own_items is not None:  # a product that stands in for a launch must not be its own neighbour
             itself = indicator(own_items, len(items)).T
             by_name, by_category = (each - each * itself for each in (by_name, by_category))
@@ -110,6 +109,13 @@ class Range:
             features[f"{name}_taste"] = (best_sellers @ taste)[rows, columns] / size
         price = new["price"].cast(pl.Float32).to_numpy()[columns]
         return features | {"price": price, "price_gap": price - features["purchase_mean_price_bucket"]}
+
+
+def _words(texts: pl.Series) -> tuple[CountVectorizer, sparse.csr_array]:
+    """Texts by the words that they hold. The one more text is for a catalogue with no names."""
+    counter, texts = CountVectorizer(analyzer=tokens, binary=True, dtype=np.float32), texts.fill_null("")
+    words = sparse.csr_array(counter.fit_transform([*texts.unique().sort(), "_"]))
+    return counter, words[texts.rank("dense").to_numpy() - 1]
 
 
 @dataclass(frozen=True)
