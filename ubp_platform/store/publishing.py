@@ -25,6 +25,7 @@ from ubp_platform.workspace import Workspace
 
 # What a manifest says of its model, and a refresh carries over.
 MODEL_FACTS = ("format_version", "model_version", "fitted_until", "horizon_days", "blocks", "mlflow_run_ids")
+_AT_ONCE = 8_192  # vectors: few enough that their copies use the same memory again
 _MAY_HOLD_SECRETS = {"tracking": {"uri"}, "schedule": {"failure_webhook", "webhook_headers"}}
 
 
@@ -64,7 +65,7 @@ def _write_vectors(events: Warehouse, folder: Path) -> None:
         counts = rows.select("client_id").join(clients, "client_id", maintain_order="left")["events"]
         return rows.select("client_id", "embedding", has_history=counts > 0)
 
-    write_entry(folder, map(vectors, events.filled_shards()))
+    write_entry(folder, (part for shard in events.filled_shards() for part in vectors(shard).iter_slices(_AT_ONCE)))
 
 
 def _copy_results(cache: Cache, folder: Path) -> None:
