@@ -122,8 +122,10 @@ def test_an_unchanged_refresh_starts_no_run_and_any_change_does(shop, monkeypatc
     assert not starts_a_run() and (shop.workspace / "warehouse.duckdb").exists()
     (shop.workspace / "build/catalogue/table.parquet").write_text("damaged")
     assert starts_a_run()
-    shop.edit(lambda name, rows: rows.slice(1))
-    assert starts_a_run() and shop.json("manifest")["version"] == "000002" and not starts_a_run()
+    changed = shop.log / "product_buy.parquet"
+    (rows := pl.read_parquet(changed.read_bytes()).slice(1)).write_parquet(changed)
+    assert f"Source files: 1 new or changed ({len(rows):,} rows), 4 unchanged." in shop.ubp("refresh").err
+    assert shop.json("manifest")["version"] == "000002" and not starts_a_run()
     monkeypatch.setattr("ubp_platform.defs.data_checks.days_ago", lambda *_: 10**6)
     assert "The export is stale" in shop.ubp("refresh", expect=1).err
 

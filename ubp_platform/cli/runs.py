@@ -180,7 +180,7 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
             typer.echo(
                 "The model was trained before that change. If units or ids have changed, retrain with `ubp run`."
             )
-    if manifest["is_refresh"]:
+    if manifest["is_refresh"] or (job == "refresh" and version == before):
         typer.echo(f"Its model was fitted on the events before {manifest['fitted_until']}. Its backtest then found:")
     typer.echo("\n".join(Findings.read(version.model).verdict()))
     if manifest["is_simulated"]:

@@ -26,7 +26,7 @@ class _Bars(logging.Handler):
             self.bars.update(self.bar, completed=progress.done, total=progress.total)
         elif record.levelno >= logging.WARNING:
             self.bars.console.print(f"Warning: {record.getMessage()}", soft_wrap=True)
-        elif getattr(record, "seconds", 0) >= LONG_STEP_SECONDS:
+        elif getattr(record, "seconds", 0) >= LONG_STEP_SECONDS or hasattr(record, "is_news"):
             self.bars.console.print(record.getMessage(), style="dim")
 
 

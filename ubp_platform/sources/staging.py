@@ -14,6 +14,7 @@ import polars as pl
 from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, Source, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
+from ubp_platform.progress import log
 from ubp_platform.remote.piece import Piece
 from ubp_platform.schema import CONVERSATION_TABLES, EVENT_NAMES, MAX_ID_LENGTH
 from ubp_platform.sources.ids import mention_pattern, respell, respelt
@@ -126,6 +127,9 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
                 counts["rows_cleaned"] += pl.scan_parquet(part, glob=False).select(pl.len()).collect().item()
     if not any(folder.iterdir()):
         raise UbpError("The source has no rows.")
+    if counts["files_unchanged"]:
+        news = "Source files: {files_cleaned:,} new or changed ({rows_cleaned:,} rows), {files_unchanged:,} unchanged."
+        log.info(news.format(**counts), extra={"is_news": True})
     return counts
 
 
