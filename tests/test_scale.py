@@ -1,6 +1,7 @@
 """Shards: how the work is divided must not change the result."""
 
 import json
+import shutil
 
 import duckdb
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 from support import features, same_vectors
 
 import ubp_platform
+from ubp_platform.files import remove
 from ubp_platform.schema import FINAL
 from ubp_platform.store import warehouse_export
 from ubp_platform.store.warehouse_export import export_warehouse
@@ -24,7 +26,11 @@ def test_training_on_three_shards_gives_what_one_does(fresh, published):
     joined = ours.predict("propensity_sku").join(theirs.predict("propensity_sku"), ["client_id", "label"], "full")
     np.testing.assert_allclose(joined["probability"], joined["probability_right"], atol=1e-4)
     buyer = ours.predict("churn")["client_id"][-1]
-    assert ours.reasons([buyer])["reason"].equals(theirs.reasons([buyer])["reason"])
+    assert (reasons := ours.reasons([buyer]))["reason"].equals(theirs.reasons([buyer])["reason"])
+
+    remove(fresh.workspace / "derived")  # another version of the same number has its customers in other places
+    shutil.copytree(published.workspace / "derived", fresh.workspace / "derived")
+    assert ubp_platform.open(fresh.workspace, fresh.config).reasons([buyer]).equals(reasons)
 
 
 def test_less_memory_means_more_shards_and_some_may_be_empty(shop, published):

@@ -1,5 +1,6 @@
 """Each version's own copy of the data that it was made from. No later night changes it, so readers need no lock."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -34,9 +35,10 @@ def keep_data(version: Version, events: Warehouse, data_versions: dict[str, str]
 def keep_derived(workspace: Workspace, version: Version) -> None:
     """Link the cache's other tables of the same data, which saves each reader the work of deriving them."""
     cache, folder = Cache(workspace.build), workspace.derived / version.folder.name
-    if damaged_files(folder):
+    if not _is_derived_from(version, folder):
         with replacing(folder) as draft:
             draft.mkdir()
+            shutil.copyfile(version.data / VERSIONS_FILE, draft / VERSIONS_FILE)
             for name, data_version in read_json(version.data / VERSIONS_FILE).items():
                 is_same = not name.startswith("stg_") and cache.record(name).version == data_version
                 if is_same and not (version.data / name).exists():
@@ -69,9 +71,15 @@ def open_published(workspace: Workspace, version: Version, settings: Config, scr
     """Those, and the derived ones if they are sound. A version with no data has only the cache."""
     if not (events := open_kept(version, settings, scratch)):
         return open_events(workspace, settings, scratch)
-    if not damaged_files(derived := workspace.derived / version.folder.name):
+    if _is_derived_from(version, derived := workspace.derived / version.folder.name):
         events.tables |= _tables(derived)
     return events
+
+
+def _is_derived_from(version: Version, folder: Path) -> bool:
+    """The name is not enough: numbers begin again if `published` is deleted, or replaced by another workspace's."""
+    ours, theirs = folder / VERSIONS_FILE, version.data / VERSIONS_FILE
+    return not damaged_files(folder) and ours.exists() and read_json(ours) == read_json(theirs)
 
 
 def _tables(folder: Path) -> dict[str, Path]:
