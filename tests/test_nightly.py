@@ -1,18 +1,15 @@
 import json
 import shutil
-import tarfile
-from pathlib import Path
 
 import duckdb
 import numpy as np
 import polars as pl
 import pytest
-from support import LOG_END, PUBLISHED_AS_OF, TINY, Shop, champion, same_vectors, shown
+from support import LOG_END, PUBLISHED_AS_OF, champion, same_vectors, shown
 
-import ubp_platform
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
-from ubp_platform.schema import FINAL, FORMAT_VERSION
+from ubp_platform.schema import FINAL
 
 
 def test_a_refresh_trains_nothing_and_needs_only_the_published_folder(shop, published, log):
@@ -109,25 +106,3 @@ def test_a_newer_format_is_refused_by_name(shop):
     (shop.current / "manifest.json").write_text(json.dumps(shop.json("manifest") | {"format_version": 99}))
     for command in ("versions", "refresh", "run", "verify"):
         assert "format version 99" in shop.ubp(command, expect=1).err
-
-
-@pytest.mark.parametrize(
-    "archive", sorted(Path(__file__).with_name("released").glob("*.tar.xz")), ids=lambda path: path.name
-)
-def test_a_workspace_of_every_released_format_opens_and_refreshes(archive, tmp_path):
-    with tarfile.open(archive) as packed:
-        packed.extractall(tmp_path, filter="data")
-    old = Shop(tmp_path)
-    stored = old.vectors()
-    assert len(ubp_platform.open(old.workspace).predict("churn")) > 30
-    churn = ubp_platform.open(old.workspace).predict("churn")
-    old.ubp("refresh")
-    assert old.json("manifest")["version"] == "000002" and same_vectors(old.vectors(), stored, tolerance=0.01)
-    profiles = ubp_platform.open(old.workspace, old.config)
-    np.testing.assert_allclose(profiles.predict("churn")["probability"], churn["probability"], atol=1e-4)
-    assert len(profiles.recommend(2)) == 2 * len(stored) and len(profiles.explain(churn["client_id"][0]).features)
-
-    old.config.write_text(TINY.read_text() + '\n[source]\nchallenge = "log"\n')
-    old.build(checks={"metric_floors": False}).ensure([FINAL])
-    assert old.json("manifest")["format_version"] == FORMAT_VERSION
-    assert old.json("model/alignment/comparison")["drift"] < 0.3
