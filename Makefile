@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 # On Linux, PyPI has only the CUDA build, of several gigabytes. With no GPU, and no index of your own, take the CPU build.
 torch_index = [ "$$(uname)" != Linux ] || nvidia-smi -L >/dev/null 2>&1 \
-	|| .venv/bin/pip config list | grep -Eq 'index|find-links' || echo --index-url https://download.pytorch.org/whl/cpu
+	|| .venv/bin/pip config list | grep -E 'index|find-links' >/dev/null || echo --index-url https://download.pytorch.org/whl/cpu
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 .PHONY: run test lint benchmark
@@ -25,6 +25,7 @@ benchmark: .venv/installed-benchmarks
 
 .venv/installed: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --upgrade pip
 	.venv/bin/pip show --quiet torch 2>/dev/null || .venv/bin/pip install --quiet $(TORCH) $$($(torch_index))
 	.venv/bin/pip install --quiet --editable .
 	touch $@

@@ -1,11 +1,22 @@
 """Errors that are shown as one message, with no traceback."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """With what a terminal would obey spelt out, as JSON spells it."""
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", str(text))
 
 
 class UbpError(Exception):
     """Something that the user can put right. The message says what, and how."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class UbpWarning(UserWarning):

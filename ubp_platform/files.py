@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -20,11 +20,30 @@ def replacing(target: Path) -> Iterator[Path]:
     try:
         yield draft
         _settle(draft)
-        if target.is_dir() and not target.is_symlink():
+        if target.is_file() and draft.is_file() and not draft.is_symlink():
+            shutil.copymode(target, draft)
+        # A folder gives way only to a folder or a link to one. A file's rename fails on it.
+        if target.is_dir() and not target.is_symlink() and (draft.is_dir() or draft.is_symlink()):
             discard(target)
         draft.replace(target)
     finally:
         remove(draft)
+
+
+@contextmanager
+def replacing_together(files: Sequence[Path]) -> Iterator[list[Path]]:
+    """As `replacing`, for files that belong together. If one cannot be replaced, the others are put back."""
+    kept = {file: file.with_name(f".previous.{file.name}") for file in files}
+    had = [file for file in files if file.exists()]
+    with ExitStack() as cleanup, ExitStack() as if_failed:
+        with ExitStack() as replacements:
+            yield [replacements.enter_context(replacing(file)) for file in files]
+            for file in had:
+                cleanup.callback(remove, kept[file])
+                shutil.copy2(file, kept[file])
+            for file in files:
+                if_failed.callback(kept[file].replace, file) if file in had else if_failed.callback(remove, file)
+        if_failed.pop_all()
 
 
 @contextmanager
@@ -69,6 +88,13 @@ def write_json(path: Path, value: Any) -> None:
 
 def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def matches(path: str, pattern: str) -> bool:
+    """As a shell's glob does: `*` stays within a folder, and `**/` stands for any number of folders."""
+    from wcmatch import glob
+
+    return glob.globmatch(path, pattern, flags=glob.GLOBSTAR)
 
 
 def plain_path(folder: Path) -> Path:

@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import uuid4
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from ubp_platform.errors import UbpError, if_damaged
-from ubp_platform.files import read_json
+from ubp_platform.files import creating, read_json
 from ubp_platform.progress import log
+
+ID_FILE = ".ubp-workspace"
+# What runs replace or delete in it. Any other name there is the user's.
+_OWN_FOLDERS = ("build", "scratch", "heads", "derived", "published", "campaigns", "segments", "mlflow-artifacts")
+_OWN_NAMES = (*_OWN_FOLDERS, "warehouse.duckdb", "mlflow.db")
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,27 @@ class Workspace:
         """It holds the id of the Dagster run that has the lock."""
         return self.root / ".running"
 
+    @property
+    def id(self) -> str:
+        """It tells this workspace's runs from another's, on a server that they share."""
+        self.claim()
+        return (self.home / ID_FILE).read_text()
+
+    def claim(self) -> None:
+        """Make the folder a workspace, unless it has the user's own files under our names."""
+        if (self.home / ID_FILE).exists():
+            return
+        if not _is_workspace(self.home) and (taken := [name for name in _OWN_NAMES if _has_files(self.home / name)]):
+            raise UbpError(
+                f"{self.home} is not a workspace, and a run would replace its {' and '.join(taken)}. "
+                "Give --workspace a folder of its own."
+            )
+        self.renew_id()
+
+    def renew_id(self) -> None:
+        with creating(self.home / ID_FILE) as draft:
+            draft.write_text(uuid4().hex)
+
     def forgotten(self) -> list[str]:
         with if_damaged(self.forgotten_file, "It lists the customers to leave out, so restore it from a backup."):
             return read_json(self.forgotten_file) if self.forgotten_file.exists() else []
@@ -94,6 +121,7 @@ class Workspace:
     @contextmanager
     def locked(self, wait_seconds: float = 0) -> Iterator[None]:
         """One writer at a time. The operating system frees the lock of a process that is killed."""
+        self.claim()
         self.root.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.root / ".lock", is_singleton=True)
         try:
@@ -106,6 +134,22 @@ class Workspace:
             yield
         finally:
             lock.release()
+
+
+def require_outside_workspaces(path: Path) -> None:
+    """For a file of the user's, which must neither damage what a workspace stores nor be deleted with it."""
+    for place in (resolved := path.resolve(), *resolved.parents):
+        if place.name in _OWN_NAMES and _is_workspace(place.parent):
+            raise UbpError(f"{path} is in a workspace's own {place.name}, which runs replace. Choose another place.")
+
+
+def _is_workspace(folder: Path) -> bool:
+    """Formats 1 and 2 had no id."""
+    return any(any(folder.glob(sign)) for sign in (ID_FILE, "published/versions", "build/*stg_*"))
+
+
+def _has_files(path: Path) -> bool:
+    return path.is_file() or any(map(Path.is_file, path.rglob("*")))
 
 
 def _acquire(lock: BaseFileLock, wait_seconds: float) -> None:

@@ -3,11 +3,10 @@
 import copy
 import os
 import shutil
-import tempfile
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +23,7 @@ from ubp_platform.files import digest
 from ubp_platform.sources.ids import respell
 from ubp_platform.store.version import MANIFEST
 from ubp_platform.store.versions import all_versions, require_current
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.warehouse.tables import files_of
 from ubp_platform.workspace import Workspace
 
@@ -88,9 +88,8 @@ class Published:
     @cached_property
     def _scratch(self) -> Path:
         """This reader's own folder. It may have no right to write in the workspace."""
-        folder = tempfile.mkdtemp(prefix="ubp-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Path(folder)
+        weakref.finalize(self, (held := ExitStack()).close)
+        return held.enter_context(temporary_folder())
 
     def _writable(self, folder: Path) -> Path:
         """A folder of the workspace for what is fitted on demand; or, with no right to write there, a copy of it."""

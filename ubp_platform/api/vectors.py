@@ -13,7 +13,7 @@ import polars as pl
 
 from ubp_platform.api.published import Id, Published, as_date, as_frame, matched, positive
 from ubp_platform.errors import UbpError, UbpWarning
-from ubp_platform.files import replacing
+from ubp_platform.exports import PAGE_SUFFIXES, writing
 from ubp_platform.schema import EMBEDDING_WIDTH, KEYS
 from ubp_platform.store.entries import ENTRY_FILES
 from ubp_platform.store.version import MANIFEST, Version
@@ -44,7 +44,7 @@ class Segments:
     def write_page(self, file: str | Path) -> None:
         from ubp_platform.serving.segments.page import render_page
 
-        with replacing(Path(file)) as draft:
+        with writing(Path(file), PAGE_SUFFIXES) as draft:
             draft.write_text(render_page(self.summary, self.moves, str(self.as_of), self.horizon_days), "utf-8")
 
 

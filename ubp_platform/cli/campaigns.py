@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
+from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
 from ubp_platform.cli.results import deliver, exportable, open_for
 
 commands = typer.Typer(help="Mail a list with a random control group, and measure the lift.", no_args_is_help=True)
@@ -48,18 +48,18 @@ def create(
     )
     facts = campaign.facts
     rate, lift = facts["expected_rate"], facts["detectable_lift"]
-    typer.echo(
+    say(
         f"{_heading(facts)}\n"
         f"About {rate:.1%} of them are expected to buy anyway. Groups of this size can detect a lift of "
         f"{100 * lift:.1f} points, to {rate + lift:.1%}, four times in five. A smaller lift will often be missed."
     )
     deliver(campaign.mailing, out)
     if start and facts["start"] < profiles.manifest["as_of"]:
-        typer.echo(
+        say(
             f"Warning: the data already runs past {facts['start']}. Purchases from before the mailing will count too, "
             "and hide its lift. --start should be the day on which you send it."
         )
-    typer.echo(f"Next: mail those customers alone. After a later refresh, run `ubp campaign report {name}`.")
+    say(f"Next: mail those customers alone. After a later refresh, run `ubp campaign report {name}`.")
 
 
 @commands.command()
@@ -69,18 +69,18 @@ def report(
     """Compare the mailed group's purchase rate and spend with the control group's."""
     found = ubp_platform.open(workspace, config).campaign_report(name)
     if as_json:
-        typer.echo(json.dumps(found, indent=1, ensure_ascii=False))
+        say(json.dumps(found, indent=1, ensure_ascii=False))
         return
-    typer.echo(_heading(found))
-    typer.echo(_in_words("Purchase rate", found["purchase_rate"], "{:.1%}", scale=100, unit=" points"))
+    say(_heading(found))
+    say(_in_words("Purchase rate", found["purchase_rate"], "{:.1%}", scale=100, unit=" points"))
     if found["spend"]:
-        typer.echo(_in_words("Spend for each customer", found["spend"], "{:,.2f}"))
+        say(_in_words("Spend for each customer", found["spend"], "{:,.2f}"))
     if missing := found["missing_days"]:
-        typer.echo(
+        say(
             f"Warning: the data has no event on {', '.join(missing)}. Unless the shop was shut, mend the export."
         )
     if found["days_seen"] < found["horizon_days"]:
-        typer.echo(
+        say(
             f"Warning: the data covers only {found['days_seen']} of the {found['horizon_days']} days. Wait for the "
             "rest before you decide: to stop at the first good result is to find lifts that are not there."
         )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ubp_platform.errors import printable
+
 if TYPE_CHECKING:
     from ubp_platform.config import Config
     from ubp_platform.workspace import Workspace
@@ -41,15 +43,19 @@ def opened(folder: Path) -> "Workspace":
     return Workspace(folder.resolve())
 
 
+def say(text: str, err: bool = False) -> None:
+    typer.echo(printable(text), err=err)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
     def cell(value: Any) -> str:
-        return "" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+        return "" if value is None else f"{value:.4f}" if isinstance(value, float) else printable(value)
 
-    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table = Table(*map(printable, header), box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for row in rows:
         table.add_row(*map(cell, row))
     console = Console(markup=False, emoji=False, highlight=False)

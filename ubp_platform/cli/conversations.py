@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table, settings
+from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table, settings
 from ubp_platform.cli.results import print_rows
 from ubp_platform.cli.terminal import progress_bars
 
@@ -41,24 +41,24 @@ def converse(
     if evaluate:
         with progress_bars():
             scores = assistant.evaluate()
-        typer.echo(json.dumps(scores, indent=1)) if as_json else _print_scores(scores)
+        say(json.dumps(scores, indent=1)) if as_json else _print_scores(scores)
         if is_simulated(settings(config).source.challenge):
-            typer.echo("These figures are from a simulated log.", err=as_json)
+            say("These figures are from a simulated log.", err=as_json)
         return
     answer = assistant.converse([*(read_dialogue(file) if file else []), *(turns or [])], k)
     if as_json:
         tables = {"products": answer.products.to_dicts(), "emotions": answer.emotions.to_dicts()}
-        typer.echo(json.dumps(vars(answer) | tables, indent=1, ensure_ascii=False))
+        say(json.dumps(vars(answer) | tables, indent=1, ensure_ascii=False))
     else:
         _print_answer(answer)
 
 
 def _print_answer(answer: "Answer") -> None:
-    typer.echo(f"{answer.reply}\n")
+    say(f"{answer.reply}\n")
     print_rows(answer.products)
-    typer.echo(f"\nProducts found in the dialogue: {', '.join(answer.mentioned) or 'none'}.")
+    say(f"\nProducts found in the dialogue: {', '.join(answer.mentioned) or 'none'}.")
     for turn, labels in answer.emotions.select("turn", "labels").rows():
-        typer.echo(f"Emotions in turn {turn} (model-labelled): {', '.join(labels) or 'none'}.")
+        say(f"Emotions in turn {turn} (model-labelled): {', '.join(labels) or 'none'}.")
 
 
 def _print_scores(scores: dict[str, dict[str, Any]]) -> None:
@@ -66,4 +66,4 @@ def _print_scores(scores: dict[str, dict[str, Any]]) -> None:
 
     columns = ["recall_at_1", "recall_at_10", "recall_at_50", "liked_recall_at_10", "auc"]
     print_table(["method", *columns], [(method, *map(found.get, columns)) for method, found in scores.items()])
-    typer.echo(verdict(scores))
+    say(verdict(scores))

@@ -2,14 +2,14 @@
 
 import json
 import os
-import tempfile
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
+from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ def init(
     from ubp_platform.sources.init.proposal import propose
 
     target = config or Path("ubp.toml")
+    if target.exists() and target.suffix.lower() != ".toml":
+        raise UbpError(f"{target} is not a .toml file, and was left alone. Name another with --config.")
     if target.exists() and not force:
         raise UbpError(f"{target} exists. Overwrite it with --force, or name another file with --config.")
     proposal = propose(_tables(files, table or [], encoding), target.resolve().parent)
@@ -51,13 +53,13 @@ def init(
             raise UbpError("\n".join([asking, *proposal.questions]))
         account = _try_out(proposal, target)
     finally:
-        typer.echo("\n".join([target.read_text("utf-8"), *proposal.remarks, ""]))
+        say("\n".join([target.read_text("utf-8"), *proposal.remarks, ""]))
     _print_account(account)
     if not account.found["buyers"] or account.failures:
         reasons = account.failures or [str(account.shortage)]
         raise UbpError("\n".join([f"{target} is written, but a run would stop.", *reasons]))
     step = "`ubp run` needs only more data" if account.shortage else "go on with `ubp run`"
-    typer.echo(f"Wrote {target}. If these figures are your shop's, {step}.")
+    say(f"Wrote {target}. If these figures are your shop's, {step}.")
 
 
 @app.command()
@@ -78,14 +80,14 @@ def validate(
         )
         found |= chats.found["tables"] if chats else {}
         warnings = [warning for account in accounts for warning in account.warnings]
-        typer.echo(json.dumps(found | {"warnings": warnings}, indent=1, ensure_ascii=False))
+        say(json.dumps(found | {"warnings": warnings}, indent=1, ensure_ascii=False))
         return
     if events:
         _print_account(events)
     if chats:
         _print_conversations(chats)
     if any(account.found["rejected"] for account in accounts):
-        typer.echo(f"The table rejects, in {place.database}, has each rejected row.")
+        say(f"The table rejects, in {place.database}, has each rejected row.")
 
 
 @app.command()
@@ -105,7 +107,7 @@ def simulate(
 
     rows = write(folder, clients, days, products, relevant_share, seed, chats)
     print_table(["table", "simulated rows"], [(name, f"{count:,}") for name, count in rows.items()])
-    typer.echo(f"Next: ubp run --config {folder / 'ubp.toml'}" if chats else f"Next: ubp run --data {folder}")
+    say(f"Next: ubp run --config {folder / 'ubp.toml'}" if chats else f"Next: ubp run --data {folder}")
 
 
 def _tables(places: list[str], names: list[str], encoding: str) -> list["Table"]:
@@ -118,7 +120,8 @@ def _tables(places: list[str], names: list[str], encoding: str) -> list["Table"]
     # The shell has replaced "$DATABASE_URL" by its value, which may hold a password.
     variables = {value: f"${{{name}}}" for name, value in os.environ.items() if "://" in value and "@" in value}
     try:
-        tables = [Table(path=variables.get(place, place), encoding=encoding) for place in places]
+        given = [{"path": variables.get(place, place), "encoding": encoding} for place in places]
+        tables = [Table.model_validate(each, context={"folder": Path.cwd()}) for each in given]
     except ValidationError as error:
         raise UbpError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
     found = []
@@ -134,9 +137,9 @@ def _try_out(proposal: "Proposal", target: Path) -> "Account":
     """Read every row, and adopt the settings that the whole log calls for. The user's workspace is left alone."""
     from ubp_platform.defs.validation import account_for_rows
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         while True:
-            account = account_for_rows(opened(Path(scratch)), settings(target))
+            account = account_for_rows(opened(scratch), settings(target))
             doubts = [doubt for doubt in account.found["doubts"] if doubt["setting"]]
             for doubt in doubts:
                 proposal.adopt(doubt["setting"], doubt["value"], doubt["why"])
@@ -158,11 +161,11 @@ def _print_account(account: "Account") -> None:
     ]
     print_table(["rows", "count", "worth"], [(name, f"{count:,}", worth) for name, count, worth in rows])
     if found["duplicates_kept"]:
-        typer.echo(
+        say(
             f'{found["duplicates_kept"]:,} kept rows repeat another exactly; source.duplicates = "drop" rejects them.'
         )
     for line in [*found["malformed_examples"], *(f"Warning: {warning}" for warning in account.warnings)]:
-        typer.echo(line)
+        say(line)
 
     revenue = [
         money(found["revenue"]) or ("0.00" if found["revenue"] == 0 else "not known: no price or amount is set"),
@@ -178,7 +181,7 @@ def _print_account(account: "Account") -> None:
         "revenue": " ".join(revenue) if len(found["currencies"]) < 2 else "in several currencies",
         "dates": f"{found['first_day']} to {found['last_day']}",
     }
-    typer.echo("\n".join(["", *(f"{name:<9}{figure}" for name, figure in figures.items()), ""]))
+    say("\n".join(["", *(f"{name:<9}{figure}" for name, figure in figures.items()), ""]))
 
 
 def _print_conversations(account: "Account") -> None:
@@ -188,4 +191,4 @@ def _print_conversations(account: "Account") -> None:
         rows += [(table, f"rejected: {why}", f"{count:,}") for why, count in counts["rejected"].items()]
     print_table(["table", "rows", "count"], rows)
     for line in [*account.found["malformed_examples"], *(f"Warning: {warning}" for warning in account.warnings)]:
-        typer.echo(line)
+        say(line)

@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from ubp_platform.cli import campaigns, conversations, data, operations, questions, runs, ui, uses
+from ubp_platform.cli.common import say
 from ubp_platform.errors import UbpError, UbpWarning, explained
 
 app = typer.Typer(
@@ -26,8 +27,8 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)
     try:
         with explained(), warnings.catch_warnings(action="always", category=UbpWarning):
-            warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", err=True)
             app(arguments, prog_name="ubp")
     except UbpError as error:
-        typer.echo(f"Error: {error}", err=True)
+        say(f"Error: {error}", err=True)
         sys.exit(1)

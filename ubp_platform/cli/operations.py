@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, opened, print_table, settings
+from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, opened, print_table, settings
 from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 
@@ -47,7 +47,7 @@ def verify(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) ->
     for name, version in all_versions(place).items():
         files = version.damaged_files()
         sound = "sound" if version.has_checksums else "consistent. Release 0.1 kept no checksums to check it against"
-        typer.echo(f"Version {name}{' (current)' * (version == current)} is {'damaged' if files else sound}.")
+        say(f"Version {name}{' (current)' * (version == current)} is {'damaged' if files else sound}.")
         damaged += files
     if damaged:
         own = current.damaged_files()
@@ -64,9 +64,9 @@ def monitor(as_json: AsJson = False, config: ConfigFile = None, workspace: Works
     """Show how published predictions scored against what then happened."""
     rows = ubp_platform.open(workspace, config).monitor()
     if as_json:
-        typer.echo(json.dumps(rows.to_dicts(), indent=1, default=str))
+        say(json.dumps(rows.to_dicts(), indent=1, default=str))
     elif rows.is_empty():
-        typer.echo("Nothing is scored yet. A refresh scores each night's predictions once their horizon has passed.")
+        say("Nothing is scored yet. A refresh scores each night's predictions once their horizon has passed.")
     else:
         _print_ledger(rows.to_dicts())
 
@@ -92,7 +92,7 @@ def rollback(
         current = roll_back(place, version)
         export_warehouse(place, chosen)
         report_rollback(place, chosen, current, Tracker(place, chosen.tracking).set_champion(current))
-    typer.echo(f"Version {current.name}, as of {current.manifest['as_of']}, is current.")
+    say(f"Version {current.name}, as of {current.manifest['as_of']}, is current.")
     _deliver(place, chosen)
 
 
@@ -122,7 +122,7 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
         client, had = forgetting.forget(place, client_id, chosen)
         runs = forget_in_history(place, chosen, client.spellings)
         export_warehouse(place, chosen)
-    typer.echo(
+    say(
         (
             f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
             if any(had.values())
@@ -143,7 +143,7 @@ def _deliver(workspace: "Workspace", chosen: "Config") -> None:
 
         with progress_bars():
             launch(workspace, chosen, DELIVER)
-        typer.echo(f"Delivered to {', '.join(chosen.outputs)}.")
+        say(f"Delivered to {', '.join(chosen.outputs)}.")
 
 
 def _print_ledger(scores: list[dict[str, Any]]) -> None:
@@ -154,4 +154,4 @@ def _print_ledger(scores: list[dict[str, Any]]) -> None:
         lead = {"low": row["lead_low"], "high": row["lead_high"]}
         row.update(expected=round(row["expected"]), standing=row["baseline_auroc"] and standing(lead))
     print_table([*columns, "model"], [[row[key] for key in (*columns, "model_version")] for row in scores])
-    typer.echo("For churn, the counts are of past buyers who bought. The baseline is trees on hand-made features.")
+    say("For churn, the counts are of past buyers who bought. The baseline is trees on hand-made features.")

@@ -1,12 +1,13 @@
 """Handing a command's rows to the user: in a file, or on the screen."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import print_table
+from ubp_platform.cli.common import say, print_table
 from ubp_platform.errors import UbpError
 
 if TYPE_CHECKING:
@@ -18,9 +19,12 @@ SHOWN_ROWS, SHOWN_DIMENSIONS = 20, 6
 
 
 def exportable(file: Path | None) -> Path | None:
-    from ubp_platform.exports import check_format
+    """Refused before the work, and not after it."""
+    from ubp_platform.exports import require_writable
 
-    return check_format(file)
+    if file:
+        require_writable(file)
+    return file
 
 
 Out = Annotated[
@@ -41,13 +45,15 @@ def listed_ids(file: Path | None, role: str) -> list[str]:
 def open_for(workspace: Path, config: Path | None, out: Path | None, *inputs: Path | None) -> "Profiles":
     """The current version, having made sure that `out` is no file that this command or the next run reads."""
     from ubp_platform.config import Config
+    from ubp_platform.config.loader import load_config
+    from ubp_platform.sources.pieces import require_unread
 
     profiles = ubp_platform.open(workspace, config)
     if out:
         read = [*Config.model_validate(profiles.manifest["settings"]).paths(), *filter(None, inputs)]
-        for path in map(Path.resolve, read):
-            if out.resolve().is_relative_to(path) or out.resolve().match(str(path)):
-                raise UbpError(f"{out} is among the files that are read, as {path}. Give --out another place.")
+        with suppress(UbpError):  # today's settings may name other files, and a mistake in them is a run's to report
+            read += load_config(config).paths()
+        require_unread(out, read)
     return profiles
 
 
@@ -58,11 +64,11 @@ def deliver(rows: "pl.DataFrame", out: Path | None) -> None:
         rows = _with_a_column_for_each_dimension(rows, None if out else SHOWN_DIMENSIONS)
     if out:
         export(rows, out)
-        typer.echo(f"Wrote {len(rows):,} rows to {out}.")
+        say(f"Wrote {len(rows):,} rows to {out}.")
         return
     print_rows(rows.head(SHOWN_ROWS))
     if len(rows) > SHOWN_ROWS:
-        typer.echo(f"... and {len(rows) - SHOWN_ROWS:,} more rows; --out FILE writes them all.")
+        say(f"... and {len(rows) - SHOWN_ROWS:,} more rows; --out FILE writes them all.")
 
 
 def print_rows(rows: "pl.DataFrame") -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from ubp_platform.cli.common import (
+    say,
     WORKSPACE,
     AsJson,
     AsOf,
@@ -93,18 +94,18 @@ def evaluate(
     if (embeddings / "manifest.json").exists() and read_json(embeddings / "manifest.json").get("as_of", "") > str(
         start
     ):
-        typer.echo(
+        say(
             f"Warning: these vectors hold events from {start} on, which they are scored on. The scores are too high.",
             err=True,
         )
     scores = {}
     for task, found in score_entry(ids, vectors, holdout, protocol, choose_device(chosen.compute.device)):
-        typer.echo(f"{task.name} is scored", err=True)
+        say(f"{task.name} is scored", err=True)
         scores[task.name] = found
     for name, reason in holdout.skipped.items():
-        typer.echo(f"{name} is skipped, since {reason}", err=True)
+        say(f"{name} is skipped, since {reason}", err=True)
     if as_json:
-        typer.echo(json.dumps(scores, indent=1))
+        say(json.dumps(scores, indent=1))
         return
     columns = ["auroc", "novelty", "diversity", "score"] if protocol == "challenge" else ["auroc"]
     print_table(["task", *columns], [(task, *map(found.get, columns)) for task, found in scores.items()])
@@ -132,7 +133,7 @@ def ablate(
     with progress_bars():
         means = {name: found["means"] for name, found in ablations.ablate(opened(workspace), wanted)}
     if as_json:
-        typer.echo(json.dumps(means, indent=1))
+        say(json.dumps(means, indent=1))
         return
     full = means[ablations.FULL][FINAL]["auroc"]
     rows = [
@@ -144,7 +145,7 @@ def ablate(
         for name, found in means.items()
     ]
     print_table(["variant", "contrastive", "multi-task", "final", "change"], rows)
-    typer.echo("Each is one seed. Run the full variant with another UBP_SEED to see how much of a change is chance.")
+    say("Each is one seed. Run the full variant with another UBP_SEED to see how much of a change is chance.")
     _label_if_simulated(chosen.source.challenge)
 
 
@@ -152,7 +153,7 @@ def _label_if_simulated(folder: Path | None) -> None:
     from ubp_platform.sources.layouts import is_simulated
 
     if is_simulated(folder):
-        typer.echo("These figures are from a simulated log.")
+        say("These figures are from a simulated log.")
 
 
 def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, verbose: bool) -> None:
@@ -165,28 +166,28 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
     with progress_bars(unless=verbose):
         launch(workspace, chosen, job, [select], verbose)
     if select != FINAL:
-        typer.echo(f"Built {select}. The tables are in {workspace.database}.")
+        say(f"Built {select}. The tables are in {workspace.database}.")
         if select == "ecr_model":
-            typer.echo(Cache(workspace.build).record(select).metadata["verdict"])
-            typer.echo('Next: try `ubp converse "I am looking for ..."`.')
+            say(Cache(workspace.build).record(select).metadata["verdict"])
+            say('Next: try `ubp converse "I am looking for ..."`.')
         return
     version = require_current(workspace)
     manifest = version.manifest
     outcome = "Nothing new to publish. The current one is" if version == before else "Published"
-    typer.echo(f"{outcome} version {version.name}, as of {manifest['as_of']}, in {workspace.current}.")
+    say(f"{outcome} version {version.name}, as of {manifest['as_of']}, in {workspace.current}.")
     if accepted := version.accepted_changes:
-        typer.echo("\n".join(accepted))
+        say("\n".join(accepted))
         if manifest["is_refresh"]:
-            typer.echo(
+            say(
                 "The model was trained before that change. If units or ids have changed, retrain with `ubp run`."
             )
     if manifest["is_refresh"] or (job == "refresh" and version == before):
-        typer.echo(f"Its model was fitted on the events before {manifest['fitted_until']}. Its backtest then found:")
-    typer.echo("\n".join(Findings.read(version.model).verdict()))
+        say(f"Its model was fitted on the events before {manifest['fitted_until']}. Its backtest then found:")
+    say("\n".join(Findings.read(version.model).verdict()))
     if manifest["is_simulated"]:
-        typer.echo("These figures are from a simulated log.")
-    typer.echo(f"Next: open {workspace.current / 'report.html'}, or try `ubp predict churn` or `ubp ui`.")
+        say("These figures are from a simulated log.")
+    say(f"Next: open {workspace.current / 'report.html'}, or try `ubp predict churn` or `ubp ui`.")
     if manifest["fitted_until"] > manifest["as_of"]:
-        typer.echo(
+        say(
             f"Warning: its weights were fitted on events up to {manifest['fitted_until']}, after that day.", err=True
         )

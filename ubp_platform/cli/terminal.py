@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from ubp_platform.errors import printable
 from ubp_platform.progress import log
 
 if TYPE_CHECKING:
@@ -25,9 +26,9 @@ class _Bars(logging.Handler):
                 self.bar = self.bars.add_task(progress.name, total=None)
             self.bars.update(self.bar, completed=progress.done, total=progress.total)
         elif record.levelno >= logging.WARNING:
-            self.bars.console.print(f"Warning: {record.getMessage()}", soft_wrap=True)
+            self.bars.console.print(printable(f"Warning: {record.getMessage()}"), soft_wrap=True)
         elif getattr(record, "seconds", 0) >= LONG_STEP_SECONDS or hasattr(record, "is_news"):
-            self.bars.console.print(record.getMessage(), style="dim")
+            self.bars.console.print(printable(record.getMessage()), style="dim")
 
 
 @contextmanager

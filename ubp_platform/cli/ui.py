@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from ubp_platform.cli.common import WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, settings
+from ubp_platform.cli.common import say, WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, settings
 from ubp_platform.errors import UbpError
 
 app = typer.Typer()
@@ -41,6 +41,7 @@ def ui(
     chosen, place = settings(config, data), opened(workspace)
     layout(chosen.source)  # with no data set, or a misspelt block, every run from the UI would fail
     block_names(chosen, load_models(chosen))
+    place.claim()
     environment = {
         "DAGSTER_HOME": str(prepare_home(place.root)),
         **FILE_STORE,
@@ -69,7 +70,7 @@ def ui(
             processes[name] = running.enter_context(subprocess.Popen(command, env=environment, start_new_session=True))
             running.callback(_stop, processes[name])
             page = f"/#/experiments{TRAINING_VIEW}" if name == "MLflow" else ""
-            typer.echo(f"{name} is starting at http://{LOOPBACK}:{number}{page}")
+            say(f"{name} is starting at http://{LOOPBACK}:{number}{page}")
         while not (ended := [name for name, process in processes.items() if process.poll() is not None]):
             time.sleep(0.5)
         raise UbpError(f"{ended[0]} stopped; its own message is above.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
+from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
 from ubp_platform.cli.results import Out, deliver, exportable, listed_ids, open_for, print_rows
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS
@@ -41,7 +41,7 @@ def predict(
         try:
             _print_backtest(profiles.backtest(task, labels, horizon_days, compare_vectors=False))
         except UbpError as error:  # net_spend can be predicted from less history than its test needs
-            typer.echo(f"Warning: there is no backtest. {error}", err=True)
+            say(f"Warning: there is no backtest. {error}", err=True)
     deliver(rows, out)
 
 
@@ -57,7 +57,7 @@ def backtest(
     """Test a task out of time: with and without the vectors, and against a baseline."""
     facts = ubp_platform.open(workspace, config).backtest(task, labels, horizon_days)
     if as_json:
-        typer.echo(json.dumps(facts, indent=1, ensure_ascii=False))
+        say(json.dumps(facts, indent=1, ensure_ascii=False))
     else:
         _print_backtest(facts)
 
@@ -81,7 +81,7 @@ def similar(
     elif seeds and client_id is None:
         audience = profiles.audience(listed_ids(seeds, "client_id"), k or 1_000, excluded)
         missing = audience.seeds_not_found
-        typer.echo(f"Seeds not found: {len(missing):,}" + (f", such as {', '.join(missing[:5])}." if missing else "."))
+        say(f"Seeds not found: {len(missing):,}" + (f", such as {', '.join(missing[:5])}." if missing else "."))
         deliver(audience.clients, out)
     else:
         raise UbpError("Give either a customer's id or --seeds FILE.")
@@ -97,19 +97,24 @@ def segments(
     workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Cluster the customers, and say who is in each segment. Segments keep their numbers from night to night."""
-    for file in (moves, page):
-        open_for(workspace, config, file)
+    from ubp_platform.exports import PAGE_SUFFIXES, require_writable
+
+    if page:
+        require_writable(page, PAGE_SUFFIXES)
+    if out and moves and out.resolve() == moves.resolve():
+        raise UbpError("--out and --moves name the same file.")
+    open_for(workspace, config, moves)
     found = open_for(workspace, config, out).segments(count)
     print_rows(found.summary.with_columns(found.summary["typical_products"].list.join("; ")))
     if len(found.moves):
-        typer.echo(f"{len(found.moves):,} customers have moved or are new since the version before.")
+        say(f"{len(found.moves):,} customers have moved or are new since the version before.")
     if out:
         deliver(found.clients, out)
     if moves:
         deliver(found.moves, moves)
     if page:
         found.write_page(page)
-        typer.echo(f"Wrote {page}.")
+        say(f"Wrote {page}.")
 
 
 @app.command()
@@ -138,7 +143,7 @@ def recommend(
     scores = profiles.recommendation_scores()
     deliver(scores, out)
     if "als" not in scores["method"]:
-        typer.echo("ALS is left out: `pip install implicit` adds it.")
+        say("ALS is left out: `pip install implicit` adds it.")
 
 
 @app.command()
@@ -146,14 +151,14 @@ def explain(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolde
     """Show a customer's scores, the reasons for their churn, and their latest events."""
     found = ubp_platform.open(workspace, config).explain(client_id)
     for reason, effect in found.reasons.select("reason", "effect").rows():
-        typer.echo(f"{reason}. This {'raises' if effect > 0 else 'lowers'} their churn.")
+        say(f"{reason}. This {'raises' if effect > 0 else 'lowers'} their churn.")
     for title, rows in {"Likeliest in the next horizon": found.scores, "Latest events": found.recent_events}.items():
-        typer.echo(f"\n{title}")
+        say(f"\n{title}")
         print_rows(rows)
 
 
 def _print_backtest(facts: dict[str, Any]) -> None:
-    typer.echo(
+    say(
         f"Backtest of a {facts['kind']} task over {facts['horizon_days']} days, "
         f"on {facts['tested_examples']:,} examples from {facts['tested_from']}, with model {facts['model_version']}:"
     )
@@ -161,13 +166,13 @@ def _print_backtest(facts: dict[str, Any]) -> None:
         ["", *facts["scores"]["profile"]], [(name, *scores.values()) for name, scores in facts["scores"].items()]
     )
     if gain := facts["vector_gain"]:
-        typer.echo(f"The vectors change the {gain['score'].upper()} by {_difference(gain['gain'], gain)}.")
+        say(f"The vectors change the {gain['score'].upper()} by {_difference(gain['gain'], gain)}.")
     for rule, lead in facts.get("leads", {}).items():
-        typer.echo(f"Against {rule}, the {lead['score']} differs by {_difference(lead['lead'], lead)}.")
+        say(f"Against {rule}, the {lead['score']} differs by {_difference(lead['lead'], lead)}.")
     uses = "uses" if facts["uses_vectors"] else "does not use"
-    typer.echo(f"What you get is the row 'profile', which {uses} the vectors.")
+    say(f"What you get is the row 'profile', which {uses} the vectors.")
     for warning in facts["warnings"]:
-        typer.echo(f"Warning: {warning}")
+        say(f"Warning: {warning}")
 
 
 def _difference(size: float, interval: dict[str, float]) -> str:

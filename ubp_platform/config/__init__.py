@@ -55,7 +55,8 @@ class Config(Section):
         tables += [*source.features.values(), *(join for table in source.events for join in table.join)]
         tables += source.conversation_tables.values()
         tables += [task.labels for task in self.tasks.values()]
-        return [table.path for table in tables if table and isinstance(table.path, Path)]
+        places = [source.challenge, *(table.path for table in tables if table)]
+        return [place for place in places if isinstance(place, Path)]
 
     def changed(self, **sections: Any) -> "Config":
         """A copy with some settings replaced, as in `changed(time={"horizon_days": 7})`."""

@@ -14,13 +14,31 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 def _path_or_address(place: str | Path, info: ValidationInfo) -> str | Path:
     """An address stays text, and keeps its `${NAME}`s: only a connection ever sees their values."""
-    if isinstance(place, Path) or not re.match(r"\$\{\w+\}|[a-z][\w+]+://", place):
-        return _beside_config(Path(place), info)
+    if isinstance(place, Path):
+        return _beside_config(place, info)
     if place.startswith("sqlite:///"):
         return _beside_config(Path(place.removeprefix("sqlite:///")), info)
-    if re.search(r"://[^/:@]*:(?!\$\{\w+\}@).+@|[?&](password|passwd|pwd)=(?!\$\{)", place):
-        raise ValueError("the address holds a password. Put it in an environment variable, and write ${NAME} for it")
-    return place
+    if info.context and _may_hold_password(place):  # only what the user gives is judged: stored settings always open
+        raise ValueError(
+            "the address holds a password, or is malformed. Put a password in an environment variable, and write "
+            "${NAME} for it, as in postgresql://user:${DB_PASSWORD}@host/shop"
+        )
+    return place if re.match(r"\$\{\w+\}|[a-z][\w+]+://", place) else _beside_config(Path(place), info)
+
+
+def _may_hold_password(place: str) -> bool:
+    variable = "65535"  # what stands for a `${NAME}` must pass as a port too
+    address = re.sub(r"\$\{\w+\}", variable, place)
+    if re.search(rf"(?i)(password|passwd|pwd|secret|token)\s*=(?!{variable}\b)", address):
+        return True
+    if "://" not in address:
+        return False
+    import sqlalchemy as sa
+
+    try:
+        return sa.make_url(address).password not in (None, "", variable)
+    except (sa.exc.ArgumentError, ValueError):
+        return True
 
 
 def _known_zone(name: str) -> str:
@@ -37,4 +55,4 @@ TableName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)

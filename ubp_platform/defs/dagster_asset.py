@@ -9,6 +9,7 @@ import dagster as dg
 from ubp_platform.defs.asset import Asset
 from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.defs.run import Run
+from ubp_platform.errors import printable
 from ubp_platform.progress import log
 from ubp_platform.store.cache import NOTES, Metadata
 
@@ -45,7 +46,7 @@ def to_dagster(
             yield dg.AssetCheckResult(
                 check_name=check.name,
                 passed=verdict.passed,
-                description=verdict.message,
+                description=printable(verdict.message),
                 severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
             )
 

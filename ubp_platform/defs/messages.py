@@ -8,7 +8,7 @@ from typing import Any
 
 import dagster as dg
 
-from ubp_platform.errors import UbpError, explained
+from ubp_platform.errors import UbpError, explained, printable
 from ubp_platform.progress import log
 
 PROGRESS_SECONDS = 10
@@ -29,7 +29,7 @@ class _DagsterHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.INFO or time.monotonic() - self.said_at > PROGRESS_SECONDS:
-            self.target.log(max(record.levelno, logging.INFO), record.getMessage())
+            self.target.log(max(record.levelno, logging.INFO), printable(record.getMessage()))
             self.said_at = time.monotonic()
 
 

@@ -56,17 +56,34 @@ def reaching(place: str | Path, action: str) -> Iterator[None]:
         problem = f'its library is not installed. Run: pip install "ubp-platform[{extra}]"' if extra else str(error)
     except Exception as error:
         problem = " ".join(str(getattr(error, "orig", error)).split())  # SQLAlchemy's own text quotes the rows
-    for secret in sorted(_secrets(str(place)), key=len, reverse=True):
-        problem = problem.replace(secret, "***")
-    raise UbpError(f"Cannot {action} {place}: {problem[:500]}") from None
+    raise UbpError(f"Cannot {action} {place}: {redacted(problem, str(place))[:500]}") from None
+
+
+def redacted(text: str, address: str) -> str:
+    for secret in sorted(_secrets(address), key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
 
 
 def _secrets(address: str) -> set[str]:
     values = {os.environ.get(name, "") for name in (*_VARIABLE.findall(address), *_SECRET_VARIABLES)}
-    for value in list(values):  # a variable may hold a whole address, of which a message may quote any part
-        for password in re.findall(r"://[^/:@]*:(.+)@", value) + re.findall(r"[?&]passw(?:or)?d=([^&]+)", value):
-            values |= {password, unquote(password), *password.split("@")}
+    for value in [address, *values]:  # a variable may hold a whole address, of which a message may quote any part
+        for password in _passwords(value):
+            values |= {password, unquote(password)}
     return (values | {quote(value, safe="") for value in values}) - {""}
+
+
+def _passwords(address: str) -> list[str]:
+    """With an `@` in a password, its second half is taken for the host."""
+    import sqlalchemy as sa
+
+    try:
+        url = sa.make_url(address)
+    except (sa.exc.ArgumentError, ValueError):
+        return re.split("[:@]", address.partition("://")[2].rpartition("@")[0])
+    in_query = [each for key, values in url.normalized_query.items() if re.search("pass|pwd", key) for each in values]
+    in_host = (url.host or "").split("@")[:-1]
+    return [each for each in (url.password, *in_query, *in_host) if each and not _VARIABLE.fullmatch(each)]
 
 
 def _is_sqlite(path: Path) -> bool:

@@ -1,9 +1,9 @@
 """Reading a table or a query from PostgreSQL, MySQL or SQLite."""
 
+import hashlib
 import json
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Sequence
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -15,72 +15,60 @@ import sqlalchemy as sa
 
 from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError, choose_table
-from ubp_platform.remote.addresses import reaching, resolved
+from ubp_platform.remote.connection import read
 from ubp_platform.remote.piece import Piece
 
-BATCH_ROWS, CONNECT_SECONDS = 50_000, 15
-BLOCKS_PER_PIECE = 30
-_DRIVERS = {"postgres": "postgresql+psycopg2", "mysql": "mysql+pymysql", "mariadb": "mysql+pymysql"}
-_DRIVERS["postgresql"] = _DRIVERS["postgres"]
-_READ_ONLY = {
-    "postgresql": "set transaction read only",
-    "mysql": "set transaction read only",
-    "sqlite": "pragma query_only = on",
+BATCH_ROWS, BLOCKS_PER_PIECE = 50_000, 30
+_IN_MYSQL = {  # by the protocol's type codes
+    # TIMESTAMP is an instant, which the server would show in its own zone without saying so.
+    7: "concat(timestampadd(microsecond, 1000000 * nullif(unix_timestamp({0}), 0), '1970-01-01 00:00:00'), '+00:00')",
+    16: "{0} + 0",  # BIT comes as bytes
 }
 
 
-@contextmanager
-def transaction(place: str | Path, writes: bool = False) -> Iterator[sa.Connection]:
-    with reaching(place, "write to" if writes else "read"):
-        if isinstance(place, Path):
-            address = f"{place.as_uri()}?mode={'rwc' if writes else 'ro'}"
-            engine = sa.create_engine(
-                "sqlite://", creator=partial(sqlite3.connect, address, uri=True), poolclass=sa.NullPool
-            )
-        else:
-            url = sa.make_url(resolved(place))
-            url = url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
-            timeout = {} if url.get_backend_name() == "sqlite" else {"connect_timeout": CONNECT_SECONDS}
-            engine = sa.create_engine(url, connect_args=timeout, poolclass=sa.NullPool)
-        with engine.begin() as connection:
-            if not writes:
-                connection.exec_driver_sql(_READ_ONLY[engine.name])
-            yield connection
-
-
 def table_names(place: str | Path) -> list[str]:
-    with transaction(place) as connection:
+    def listed(connection: sa.Connection) -> list[str]:
         inspector = sa.inspect(connection)
         return sorted([*inspector.get_table_names(), *inspector.get_view_names()])
 
+    return read(place, listed)
+
 
 def first_rows(table: Table, count: int) -> Piece:
-    query = sa.select(sa.text("*")).select_from(_rows(table)).limit(count)
-    return Piece(table.label, None, partial(_fetch, table, query))
+    return _piece(table.label, None, table, sa.select().select_from(_rows(table)).limit(count))
 
 
 def pieces(table: Table) -> list[Piece]:
-    """Without `new_rows_by`, one piece that is read every time. With it, the server counts the rows of each day or
-    block of ids, and a piece is read again only if its counts have changed, as they do for a late or deleted row."""
+    """Without `new_rows_by`, one piece that is read every time. With it, the server sums a hash of the rows of each
+    day or block of ids, and a piece is read again only if a sum has changed."""
     rows, name = _rows(table), table.table or "the query"
+    everything = sa.select().select_from(rows)
     if not table.new_rows_by:
-        return [Piece(name, None, partial(_fetch, table, sa.select(sa.text("*")).select_from(rows)))]
+        return [_piece(name, None, table, everything)]
     column: sa.ColumnClause[Any] = sa.column(table.new_rows_by)
-    with transaction(table.path) as connection:
-        block = _block_of(column, connection.scalar(sa.select(sa.func.max(column)).select_from(rows)))
-        counted = sa.select(block.label("block"), sa.func.count(), sa.func.min(column), sa.func.max(column))
-        counts = connection.execute(counted.select_from(rows).group_by(sa.text("1")).order_by(sa.text("1"))).all()
+
+    def summed(connection: sa.Connection) -> tuple[sa.ColumnElement[Any], list[str], Sequence[Sequence[Any]]]:
+        _keep_odd_values_as_text(connection)
+        block = _block_of(column, connection.scalar(everything.add_columns(sa.func.max(column))))
+        names = list(_column_types(connection, everything))
+        facts = [sa.func.min(column), sa.func.max(column), sa.func.count(), sa.func.sum(_row_hash(connection, names))]
+        query = everything.add_columns(block.label("block"), *facts).group_by(sa.text("1")).order_by(sa.text("1"))
+        return block, names, connection.execute(query).all()
 
     def piece(group: Sequence[Sequence[Any]]) -> Piece:
-        first, last, blocks = group[0][2], group[-1][3], [row[0] for row in group]
+        first, last, blocks = group[0][1], group[-1][2], [row[0] for row in group]
         chosen = column.is_(None) if first is None else column.between(first, last) & block.in_(blocks)
-        query = sa.select(sa.text("*")).select_from(rows).where(chosen)
-        return Piece(f"{name} from {first}", list(map(tuple, group)), partial(_fetch, table, query))
+        return _piece(f"{name} from {first}", [names, *map(tuple, group)], table, everything.where(chosen))
 
+    block, names, sums = read(table.path, summed)
     # Older blocks are gathered into months, since every piece has a cost of its own.
-    months = [list(group) for _, group in groupby(counts, lambda row: _month_of(row[0]))]
+    months = [list(group) for _, group in groupby(sums, lambda row: _month_of(row[0]))]
     latest = next((month for month in months[::-1] if month[0][0] is not None), [])
     return [piece(month) for month in months if month is not latest] + [piece([row]) for row in latest]
+
+
+def _piece(name: str, stamp: Any, table: Table, rows: sa.Select[Any]) -> Piece:
+    return Piece(name, stamp, lambda folder: read(table.path, partial(_fetch, rows, folder / "rows.parquet")))
 
 
 def _rows(table: Table) -> sa.FromClause:
@@ -89,9 +77,9 @@ def _rows(table: Table) -> sa.FromClause:
     if not table.table:
         if len(names := table_names(table.path)) != 1:
             raise UbpError(choose_table(table.path, "tables", names))
-        return sa.table(names[0])
+        return sa.table(names[0]).alias("given")
     schema, _, name = table.table.rpartition(".")
-    return sa.table(name, schema=schema or None)
+    return sa.table(name, schema=schema or None).alias("given")
 
 
 def _block_of(column: sa.ColumnClause[Any], largest: Any) -> sa.ColumnElement[Any]:
@@ -106,16 +94,61 @@ def _month_of(block: Any) -> Any:
     return block if block is None else block[:7] if isinstance(block, str) else block // BLOCKS_PER_PIECE
 
 
-def _fetch(table: Table, query: sa.Select[Any], folder: Path) -> Path:
+def _column_types(connection: sa.Connection, rows: sa.Select[Any]) -> dict[str, Any]:
+    with connection.execute(rows.add_columns(sa.text("*")).limit(0)) as result:
+        return {name: kind for name, kind, *_ in result.cursor.description}
+
+
+def _row_hash(connection: sa.Connection, names: list[str]) -> sa.ColumnElement[Any]:
+    if connection.dialect.name == "postgresql":
+        return sa.literal_column("hashtextextended(row(given.*)::text, 0)")
+    quoted = list(map(connection.dialect.identifier_preparer.quote_identifier, names))
+    if connection.dialect.name != "sqlite":
+        row = ", ".join(f"quote(cast({name} as binary))" for name in quoted)
+        return sa.literal_column(f"cast(conv(left(sha2(concat_ws(',', {row}), 256), 15), 16, 10) as unsigned)")
+    driver: Any = connection.connection.driver_connection
+    driver.create_function("row_hash", 1, lambda row: int.from_bytes(hashlib.blake2b(row, digest_size=4).digest()))
+    row = " || ".join(f"(quote({name}) || ',')" for name in quoted)
+    return sa.literal_column(f"row_hash(cast({row} as blob))")
+
+
+def _fetch(rows: sa.Select[Any], file: Path, connection: sa.Connection) -> Path:
     """As text, like every other source. SQLite's columns do not even keep to one type."""
-    with transaction(table.path) as connection:
-        result = connection.execution_options(yield_per=BATCH_ROWS).execute(query)
-        schema = pa.schema([(name, pa.string()) for name in result.keys()])  # noqa: SIM118
-        with pq.ParquetWriter(folder / "rows.parquet", schema) as writer:
-            for batch in result.partitions():
-                columns = [list(map(_text, column)) for column in zip(*batch, strict=True)]
-                writer.write_batch(pa.record_batch(columns, schema=schema))
-    return folder / "rows.parquet"
+    _keep_odd_values_as_text(connection)
+    columns: list[Any] = [sa.text("*")]
+    if connection.dialect.name in ("mysql", "mariadb"):
+        quoted = connection.dialect.identifier_preparer.quote_identifier
+        columns = [
+            sa.literal_column(f"{_IN_MYSQL.get(kind, '{0}').format(quoted(name))} as {quoted(name)}")
+            for name, kind in _column_types(connection, rows).items()
+        ]
+    result = connection.execution_options(yield_per=BATCH_ROWS).execute(rows.add_columns(*columns))
+    schema = pa.schema([(name, pa.string()) for name in result.keys()])  # noqa: SIM118
+    with pq.ParquetWriter(file, schema) as writer:
+        for batch in result.partitions():
+            texts = [list(map(_text, column)) for column in zip(*batch, strict=True)]
+            writer.write_batch(pa.record_batch(texts, schema=schema))
+    return file
+
+
+def _keep_odd_values_as_text(connection: sa.Connection) -> None:
+    """One that Python cannot hold, such as a date in the year 10000, would stop the read, whichever its column."""
+    driver: Any = connection.connection.driver_connection
+    if connection.dialect.name == "sqlite":
+        driver.text_factory = partial(bytes.decode, errors="replace")
+    elif connection.dialect.driver == "psycopg2":
+        from psycopg2 import extensions
+
+        for code, usual in list(extensions.string_types.items()):
+            if re.search("date|time|interval|range", usual.name.lower()):
+                extensions.register_type(extensions.new_type((code,), usual.name, partial(_or_text, usual)), driver)
+
+
+def _or_text(convert: Any, text: str | None, cursor: Any) -> Any:
+    try:
+        return convert(text, cursor)
+    except (ValueError, OverflowError):
+        return text
 
 
 def _text(value: Any) -> str | None:

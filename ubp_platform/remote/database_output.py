@@ -10,7 +10,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from ubp_platform.errors import UbpError
-from ubp_platform.remote.database import transaction
+from ubp_platform.remote.connection import writing
 from ubp_platform.schema import EMBEDDING_WIDTH
 
 _TYPES: dict[Any, Any] = {pl.Int64: sa.BigInteger, pl.Boolean: sa.Boolean, pl.Date: sa.Date, pl.String: sa.Text}
@@ -28,7 +28,7 @@ class _Named(sa.types.UserDefinedType[Any]):
 
 def replace_tables(place: str | Path, tables: dict[str, Iterator[pl.DataFrame]]) -> None:
     """Each table comes in parts, of which there is at least one."""
-    with transaction(place, writes=True) as connection:
+    with writing(place) as connection:
         firsts = {name: next(parts) for name, parts in tables.items()}
         # MySQL commits whenever a table is created, so that comes before any row is touched.
         targets = {name: _table(connection, name, first.schema) for name, first in firsts.items()}

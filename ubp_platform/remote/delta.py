@@ -36,7 +36,9 @@ def pieces(place: str | Path) -> list[Piece]:
         rows = table.to_pyarrow_dataset()
         return [
             Piece(
-                f"{place}/{file.path}", (stamp, str(rows.schema)), partial(fetch, file.scanner(rows.schema).to_reader)
+                f"{place}/{file.path}",
+                (stamp, str(rows.schema), file.path),
+                partial(fetch, file.scanner(rows.schema).to_reader),
             )
             for file in sorted(rows.get_fragments(), key=lambda file: file.path)
         ]

@@ -7,5 +7,5 @@ from typing import Any, NamedTuple
 
 class Piece(NamedTuple):
     name: str  # for messages, and for the table `rejects`
-    stamp: Any  # it changes when the rows do. With None nothing tells, so the piece is read every time
+    stamp: Any  # alone, it changes whenever the rows do. With None nothing tells, so the piece is read every time
     fetch: Callable[[Path], Path]  # given an empty folder, it returns a local file of the rows

@@ -2,14 +2,18 @@
 
 import os
 import re
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ubp_platform.errors import UbpError
+from ubp_platform.files import matches
 from ubp_platform.remote.addresses import reaching, resolved
 from ubp_platform.remote.piece import Piece
+
+PART_BYTES = 64 << 20
 
 
 def access() -> dict[str, str]:
@@ -42,21 +46,53 @@ def objects(address: str) -> dict[str, Piece]:
 
     if pattern in listed or pattern != prefix:
         folder = prefix[: prefix.rfind("/") + 1]
-        keys = [pattern] if pattern in listed else [key for key in listed if fnmatchcase(key, pattern)]
+        keys = [pattern] if pattern in listed else [key for key in listed if matches(key, pattern)]
     else:
         folder = f"{pattern}/".lstrip("/")
         keys = [key for key in listed if key.startswith(folder)]
     return {
-        key.removeprefix(folder): Piece(f"s3://{bucket}/{key}", listed[key]["ETag"], partial(fetch, key))
+        key.removeprefix(folder): Piece(f"s3://{bucket}/{key}", (key, listed[key]["ETag"]), partial(fetch, key))
         for key in keys
     }
 
 
-def upload(file: Path, address: str) -> None:
-    """Into the folder at `address`. A store shows the old object until the new one is whole."""
+def upload(files: Sequence[Path], address: str) -> None:
+    """Into the folder at `address`. No object changes until the store has every byte of them all."""
+    bucket, folder = _bucket_and_key(address)
+    with reaching(address, "write to"), ExitStack() as if_failed:
+        client, uploads = _client(), []
+        for file in files:
+            target = {"Bucket": bucket, "Key": f"{folder}/{file.name}".lstrip("/")}
+            target["UploadId"] = client.create_multipart_upload(**target)["UploadId"]
+            if_failed.callback(_abort, client, target)
+            with file.open("rb") as opened:
+                parts = [
+                    {"PartNumber": number, "ETag": client.upload_part(**target, PartNumber=number, Body=body)["ETag"]}
+                    for number, body in enumerate(iter(partial(opened.read, PART_BYTES), b""), 1)
+                ]
+            uploads.append(target | {"MultipartUpload": {"Parts": parts}})
+        for finished in uploads:
+            client.complete_multipart_upload(**finished)
+        if_failed.pop_all()
+
+
+def end_of(name: str, address: str, size: int) -> bytes | None:
+    """The last bytes of an object in the folder. None if there is no such object, or if we may only write there."""
     bucket, folder = _bucket_and_key(address)
     with reaching(address, "write to"):
-        _client().upload_file(str(file), bucket, f"{folder}/{file.name}".lstrip("/"))
+        client = _client()
+        try:
+            found = client.get_object(Bucket=bucket, Key=f"{folder}/{name}".lstrip("/"), Range=f"bytes=-{size}")
+        except client.exceptions.ClientError as error:
+            if error.response["Error"]["Code"] in ("NoSuchKey", "AccessDenied", "InvalidRange"):
+                return None
+            raise
+        return bytes(found["Body"].read())
+
+
+def _abort(client: Any, upload: dict[str, str]) -> None:
+    with suppress(Exception):  # the failure that led here is the one to report
+        client.abort_multipart_upload(**upload)
 
 
 def _bucket_and_key(address: str) -> tuple[str, str]:
@@ -69,4 +105,5 @@ def _client() -> Any:
     from botocore.config import Config
 
     options = Config(connect_timeout=10, retries={"mode": "standard"}, defaults_mode="legacy")
+    options = options.merge(Config(request_checksum_calculation="when_required"))  # as parts must match their upload
     return boto3.Session().client("s3", config=options, **access())

@@ -1,6 +1,5 @@
 """Vectors for a frame of events in the export's own columns, with no workspace."""
 
-import tempfile
 import threading
 from dataclasses import dataclass, replace
 from datetime import date
@@ -10,6 +9,7 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.config.source import EventTable, Source
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
 from ubp_platform.models.model import Model
@@ -72,9 +72,9 @@ class FrameEmbedder:
         if "ecr_embedding" in self.model.blocks:
             raise UbpError("This model also reads source.conversations, which a frame of events lacks.")
         session = self._for_few_rows if len(rows) <= FEW_ROWS else self._session(is_for_few_rows=False)
-        with self._lock, tempfile.TemporaryDirectory() as scratch:
+        with self._lock, temporary_folder() as scratch:
             events = InMemoryWarehouse(
-                self.settings, self._sql, {}, Path(scratch), session=session, frames=dict(self._constant)
+                self.settings, self._sql, {}, scratch, session=session, frames=dict(self._constant)
             )
             events.fill("stg_events", self._staging_sql(session, rows))
             staged = events.read("stg_events")

@@ -7,7 +7,7 @@ from ubp_platform.sources.readers.sheet import Sheet, plain_name
 from ubp_platform.warehouse.models import literal
 
 ORDER_FIELDS = ("client_id", "event", "currency")
-NOT_SET = ("0", "false", "f", "no", "n", "null", "none", "nan", "nat", "na", "n/a", "-", r"\n", "0000-00-00 00:00:00")
+NOT_SET = ("false", "f", "no", "n", "null", "none", "nan", "nat", "na", "n/a", "-", r"\n")
 _FELL_THROUGH = (
     "cancel|void|fail|refund|returned|declin|denied|reject|fraud|abandon|expired|trash|draft|chargeback|incomplete"
     "|unavailable|storn|annul|anulad|erstattet|rembours|reembols"
@@ -22,7 +22,8 @@ def is_cancelled(status: str, source: Source) -> bool:
 
 
 def is_set(flag: str) -> str:
-    return f"lower({flag}) not in ({', '.join(map(literal, NOT_SET))})"
+    """Nothing but zeros is unset too, as in `0.0`, the byte `00` or MySQL's date `0000-00-00`."""
+    return f"(lower({flag}) not in ({', '.join(map(literal, NOT_SET))}) and regexp_matches({flag}, '[^-0.,: ]'))"
 
 
 def cancelled_as(sheet: Sheet, text: dict[str, str], table: Table, source: Source) -> str:

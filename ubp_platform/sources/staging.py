@@ -1,7 +1,6 @@
 """Writing the `stg_` tables from the source files."""
 
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -12,6 +11,7 @@ import duckdb
 import polars as pl
 
 from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, Source, Table
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.progress import log
@@ -27,7 +27,7 @@ from ubp_platform.warehouse.engine import Warehouse, copy_to, scan
 from ubp_platform.warehouse.models import identifier, render_text
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of
 
-READERS_VERSION = "3"  # raise it when the same file would be read otherwise, so that it is cleaned again
+READERS_VERSION = "4"  # raise it when the same file would be read otherwise, so that it is cleaned again
 
 
 class Stage(NamedTuple):
@@ -108,7 +108,7 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
     counts = {"files_cleaned": 0, "files_unchanged": 0, "rows_cleaned": 0}
     for table in layout(source).events:
         joined_stamps = [piece.stamp for join in table.join for piece in pieces_of(join)]
-        with tempfile.TemporaryDirectory() as scratch:
+        with temporary_folder() as scratch:
             lookups: list[Lookup] = []
             for piece in pieces_of(table):
                 key = digest(piece[:2], joined_stamps, table.model_dump(), sql, rules, READERS_VERSION)
@@ -118,7 +118,7 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
                     part.hardlink_to(previous / part.name)
                     counts["files_unchanged"] += 1
                     continue
-                lookups = lookups or _lookups(warehouse, table, Path(scratch))
+                lookups = lookups or _lookups(warehouse, table, scratch)
                 with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
                     create_source(sheet, table, source, lookups)
                     create_lists(connection, source, forgotten)
@@ -159,12 +159,12 @@ def stage_products(warehouse: Warehouse, forgotten: list[str], folder: Path) -> 
 def stage_whole(name: str, table: Table, warehouse: Warehouse, forgotten: list[str], folder: Path) -> None:
     """Clean all the pieces as one table, since a conversation may go on in the next file."""
     source, model = warehouse.config.source, warehouse.models[name]
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         parts = []
         for number, piece in enumerate(pieces_of(table)):
             with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
                 create_source(sheet, table, source)
-                parts.append(Path(scratch, f"{number}.parquet"))
+                parts.append(scratch / f"{number}.parquet")
                 copy_to(connection, "from source", parts[-1])
         if not parts:
             raise UbpError(f"{table.label} has no rows.")

@@ -1,16 +1,21 @@
 """Delivering a published version to the user's database, object store or folder."""
 
-import tempfile
+import io
 import time
+from contextlib import suppress
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ubp_platform.config.operations import Output
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError, explained
-from ubp_platform.files import replacing
+from ubp_platform.files import replacing_together
+from ubp_platform.exports import require_writable
 from ubp_platform.progress import log
 from ubp_platform.remote import s3
 from ubp_platform.remote.addresses import kind_of
@@ -18,6 +23,7 @@ from ubp_platform.store.version import Version
 from ubp_platform.warehouse.tables import read_parts, write_parts
 
 PART_ROWS = 10_000
+MAX_FOOTER_BYTES = 8 << 20  # a Parquet file's columns are listed at its end
 
 
 def deliver(version: Version, outputs: dict[str, Output]) -> None:
@@ -45,20 +51,47 @@ def _failure(version: Version, name: str, output: Output) -> str | None:
 
 
 def _write(version: Version, output: Output) -> None:
+    """The tables change together, so that a failure leaves none of them a version ahead."""
     tables = {output.prefix + name: _parts(version, name) for name in output.tables}
     if kind_of(output.path) == "database":
         from ubp_platform.remote.database_output import replace_tables
 
         replace_tables(output.path, tables)
     elif isinstance(output.path, Path):
-        for name, parts in tables.items():
-            with replacing(output.path / f"{name}.parquet") as draft:
-                write_parts(draft, parts, "snappy")
+        _to_folder(output.path, tables)
     else:
-        for name, parts in tables.items():
-            with tempfile.TemporaryDirectory() as scratch:
-                write_parts(file := Path(scratch, f"{name}.parquet"), parts, "snappy")
-                s3.upload(file, output.path)
+        _to_store(output.path, tables)
+
+
+def _to_folder(folder: Path, tables: dict[str, Iterator[pl.DataFrame]]) -> None:
+    files = [folder / f"{name}.parquet" for name in tables]
+    for file in files:
+        require_writable(file)
+        if file.exists():
+            _require_ours(file, str(file))
+    with replacing_together([file.resolve() for file in files]) as drafts:
+        for draft, parts in zip(drafts, tables.values(), strict=True):
+            write_parts(draft, parts, "snappy")
+
+
+def _to_store(address: str, tables: dict[str, Iterator[pl.DataFrame]]) -> None:
+    with temporary_folder() as scratch:
+        files = [scratch / f"{name}.parquet" for name in tables]
+        for file, parts in zip(files, tables.values(), strict=True):
+            if end := s3.end_of(file.name, address, MAX_FOOTER_BYTES):
+                _require_ours(io.BytesIO(end), f"{address.rstrip('/')}/{file.name}")
+            write_parts(file, parts, "snappy")
+        s3.upload(files, address)
+
+
+def _require_ours(file: Path | io.BytesIO, name: str) -> None:
+    with suppress(pa.ArrowInvalid):
+        if {"as_of", "version"} <= set(pq.read_schema(file).names):
+            return
+    raise UbpError(
+        f"{name} is there already and is no delivered table, so it was left alone. "
+        "Remove it, or give the output another prefix."
+    )
 
 
 def _parts(version: Version, name: str) -> Iterator[pl.DataFrame]:

@@ -19,7 +19,9 @@ from ubp_platform.store.version import Damage, Version
 from ubp_platform.store.version_data import adopt_data
 from ubp_platform.store.versions import all_versions, current_version, drop, drop_leftovers, point_at
 from ubp_platform.warehouse.tables import read_parts
-from ubp_platform.workspace import Workspace
+from ubp_platform.remote.addresses import kind_of
+from ubp_platform.sources.pieces import require_unread
+from ubp_platform.workspace import Workspace, require_outside_workspaces
 
 # These hold clients by position, or not in Parquet. The next run makes them again.
 _REBUILT = (
@@ -36,6 +38,11 @@ _REBUILT_IN_FORMAT_1 = ("training_behaviour", "stack_inputs")
 
 def recover(workspace: Workspace, settings: Config) -> None:
     """What every writer does first, once it has the lock."""
+    for path in settings.paths():
+        require_outside_workspaces(path)
+    for output in settings.outputs.values():
+        if isinstance(output.path, Path) and kind_of(output.path) == "files":
+            require_unread(output.path / f"{output.prefix}{output.tables[0]}.parquet", settings.paths())
     if not current_version(workspace) and len(versions := all_versions(workspace)) == 1:
         point_at(workspace, *versions.values())  # the first publish was killed just before it did so
     adopt_data(workspace, settings)

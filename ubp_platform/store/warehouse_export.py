@@ -1,9 +1,9 @@
 """`warehouse.duckdb`: every table in one file for analysts. It is replaced whole, so a reader is never in the way."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.config import Config
 from ubp_platform.files import digest, remove, replacing
 from ubp_platform.sources.pieces import file_stamp
@@ -42,8 +42,8 @@ def _write(warehouse: Warehouse, tables: dict[str, list[Path]], database: Path) 
     """Copies work wherever the file is taken, but those of a large log would cost minutes, so it gets views."""
     size = sum(file.stat().st_size for files in tables.values() for file in files)
     kind = "table" if size <= MAX_COPIED_BYTES else "view"
-    with replacing(database) as draft, tempfile.TemporaryDirectory() as folder, warehouse.connect() as connection:
-        made = Path(folder, database.name)  # DuckDB cannot write where the path has a `?`
+    with replacing(database) as draft, temporary_folder() as folder, warehouse.connect() as connection:
+        made = folder / database.name  # DuckDB cannot write where the path has a `?`
         connection.sql(f"attach {literal(made)} as exported (storage_version '{STORAGE_VERSION}')")
         for name, files in tables.items():
             connection.sql(f"create {kind} exported.{identifier(name)} as {scan(files)}")

@@ -5,7 +5,6 @@ The workspace is the record and MLflow its mirror, so a server that is down cost
 
 import json
 import re
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
 from ubp_platform import mlflow_artifacts
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.config.operations import Tracking
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import plain_path
@@ -162,9 +162,9 @@ class Tracker:
         facts = {key: manifest[key] for key in ("model_version", "as_of", "fitted_until")}
         run_id = (self.start("published_model", facts) or {})["mlflow_run_id"]
         self.log_metrics(run_id, {f"mean_auroc/{name}": mean["auroc"] for name, mean in means.items()})
-        with tempfile.TemporaryDirectory() as folder:
-            _save_pyfunc(Version(plain_path(self.workspace.versions) / version.folder.name), Path(folder))
-            self.end(run_id, "FINISHED", Path(folder))
+        with temporary_folder() as folder:
+            _save_pyfunc(Version(plain_path(self.workspace.versions) / version.folder.name), folder)
+            self.end(run_id, "FINISHED", folder)
         scores = "\n".join(f"| {name} | {mean['auroc']:.4f} |" for name, mean in means.items())
         return client.create_model_version(
             self.settings.experiment,

@@ -4,7 +4,6 @@ import os
 import sqlite3
 import subprocess
 import sys
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -12,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.files import plain_path, replacing
 from ubp_platform.workspace import Workspace
@@ -58,10 +58,10 @@ def own_store(workspace: Workspace) -> str:
 
 def _upgrade(database: Path) -> None:
     """Once for each release of MLflow. A copy is migrated, and its content taken back in one transaction."""
-    with closing(sqlite3.connect(database)) as own, tempfile.TemporaryDirectory() as folder:
+    with closing(sqlite3.connect(database)) as own, temporary_folder() as folder:
         if own.execute("pragma user_version").fetchone() == (_MLFLOW_RELEASE,):
             return
-        with closing(sqlite3.connect(file := Path(folder, database.name))) as copy:
+        with closing(sqlite3.connect(file := folder / database.name)) as copy:
             own.backup(copy)
             command = [sys.executable, "-m", "mlflow", "db", "upgrade", f"sqlite:///{file}"]
             if subprocess.run(command, capture_output=True, env=os.environ | OFFLINE).returncode:

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import tempfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import duckdb
 import fastexcel
 
 from ubp_platform.config.source import Table
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.remote.piece import Piece
 from ubp_platform.sources.readers.delimited import read_delimited
@@ -55,8 +55,8 @@ def open_sheet(
     connection: duckdb.DuckDBPyConnection, piece: Piece, table: Table, expected: Collection[str]
 ) -> Iterator[Sheet]:
     """The header is the row with most `expected` names. A connection can open one sheet."""
-    with tempfile.TemporaryDirectory() as scratch:
-        file = piece.fetch(Path(scratch))
+    with temporary_folder() as scratch:
+        file = piece.fetch(scratch)
         if not (read := READERS.get(file_format(file))):
             raise UbpError(f"{piece.name}: unknown format. {FORMATS}")
         try:

@@ -2,13 +2,13 @@
 
 import csv
 import re
-import tempfile
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
 
 import polars as pl
 
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.sources.readers.sheet import HEADER_WITHIN_ROWS, Reading, header_names, header_rank, no_rows
 from ubp_platform.sources.readers.text import MAX_LINE_LENGTH, lines_of
@@ -26,9 +26,9 @@ def read_delimited(reading: Reading) -> list[str]:
     delimiter, header, header_end = _find_header(head, reading.table.delimiter or DELIMITERS, reading.expected)
     names = header_names(reading, header)
     blank_lines, quotes_as_text = [], 0
-    with tempfile.TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         # DuckDB reads a copy that is UTF-8 throughout, with one kind of line end and nothing above the rows.
-        body = Path(scratch, "body.csv")
+        body = scratch / "body.csv"
         with body.open("w", encoding="utf-8", newline="\n") as copy:
             for number, line in enumerate(chain(head[header_end:], lines), 1):
                 if line.isspace():

@@ -14,6 +14,7 @@ from ubp_platform.sources.readers.sheet import (
     header_rank,
     no_rows,
     number_rows,
+    plain_name,
 )
 from ubp_platform.sources.readers.text import refuse_expansion
 from ubp_platform.warehouse.models import identifier
@@ -37,15 +38,27 @@ def read_excel(reading: Reading) -> list[str]:
     best = {name: max(rank)[0] for name, rank in ranks.items() if rank}
     if not best:
         return no_rows(reading)
-    chosen = [name for name, matches in best.items() if matches == max(best.values())]
-    if len(chosen) > 1:
-        raise UbpError(choose_table(reading.where, "sheets", chosen))
-    sheet, rank = sheets[chosen[0]], ranks[chosen[0]]
-    header = rank.index(max(rank))
+    header_rows = {name: ranks[name].index(max(ranks[name])) for name in best}
+    headers = {name: {plain_name(cell) for cell in sheets[name].row(row) if cell} for name, row in header_rows.items()}
+    chosen = max(best, key=best.__getitem__)
+    rivals = [name for name in best if best[name] == best[chosen] or _are_alike(reading, headers[name], headers[chosen])]
+    if len(rivals) > 1:
+        raise UbpError(
+            f"{choose_table(reading.where, 'sheets', rivals)} To read several, list the workbook once for each; "
+            "for `ubp init`, repeat --table."
+        )
+    sheet, header = sheets[chosen], header_rows[chosen]
     names = header_names(reading, sheet.row(header))
     reading.connection.from_arrow(sheet.slice(header + 1).to_arrow()).create("cells")
     number_rows(reading, "cells", list(map(identifier, sheet.columns)), row=f"rowid + {header + 2}")
     return names
+
+
+def _are_alike(reading: Reading, header: set[str], chosen: set[str]) -> bool:
+    """Whether a sheet may hold more of the chosen one's rows, as January's does beside February's."""
+    named = reading.table.columns()
+    keys = {plain_name(named[role]) for role in ("client_id", "timestamp") if role in named}
+    return len(header & chosen) >= 2 / 3 * len(chosen) or (len(keys) == 2 and keys <= header)
 
 
 def _refuse_if_huge(reading: Reading) -> None:
