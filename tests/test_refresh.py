@@ -3,6 +3,7 @@
 import shutil
 import threading
 import time
+from datetime import UTC, datetime
 
 import dagster as dg
 import polars as pl
@@ -126,7 +127,7 @@ def test_an_unchanged_refresh_starts_no_run_and_any_change_does(shop, monkeypatc
     (rows := pl.read_parquet(changed.read_bytes()).slice(1)).write_parquet(changed)
     assert f"Source files: 1 new or changed ({len(rows):,} rows), 4 unchanged." in shop.ubp("refresh").err
     assert shop.json("manifest")["version"] == "000002" and not starts_a_run()
-    monkeypatch.setattr("ubp_platform.defs.data_checks.days_ago", lambda *_: 10**6)
+    monkeypatch.setattr("ubp_platform.timeline.now", lambda: datetime(3000, 1, 1, tzinfo=UTC))
     assert "The export is stale" in shop.ubp("refresh", expect=1).err
 
 

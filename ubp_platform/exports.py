@@ -16,7 +16,9 @@ TABLE_SUFFIXES, PAGE_SUFFIXES = (".csv", ".parquet"), (".html", ".htm")
 def require_writable(file: Path, suffixes: tuple[str, ...] = TABLE_SUFFIXES) -> None:
     """A result may take the place of a file of its own kind, and of nothing else."""
     if file.exists() and not file.is_file():
-        raise UbpError(f"{file} is not a file, and was left alone. Name a file, such as {file / 'result'}{suffixes[0]}.")
+        raise UbpError(
+            f"{file} is not a file, and was left alone. Name a file, such as {file / 'result'}{suffixes[0]}."
+        )
     if file.suffix.lower() not in suffixes:
         raise UbpError(f"{file} must end in {' or '.join(suffixes)}.")
     require_outside_workspaces(file)

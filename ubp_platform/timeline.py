@@ -10,6 +10,7 @@ its labels run from it for one horizon.
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
+from math import ceil
 from statistics import median
 from zoneinfo import ZoneInfo
 
@@ -32,11 +33,16 @@ class Timeline:
 
     @classmethod
     def of(
-        cls, rows_by_day: dict[date, int], purchase_days: list[date], time: Time, may_shorten: bool = True
+        cls,
+        rows_by_day: dict[date, int],
+        purchase_days: list[date],
+        time: Time,
+        may_shorten: bool = True,
+        whole_until: date | None = None,
     ) -> "Timeline":
         """With `may_shorten`, a log that can be trained on but has no room for the hold-out gets shorter windows."""
-        first_day, last_day = _span_without_strays(rows_by_day)
-        as_of = time.as_of or last_day + DAY
+        first_day, last_day = span_without_strays(rows_by_day)
+        as_of = time.as_of or whole_until or last_day + DAY
         if not first_day < as_of <= last_day + DAY:
             raise UbpError(
                 f"The as-of date {as_of} is outside the data: choose one from {first_day + DAY} to {last_day + DAY}."
@@ -87,18 +93,22 @@ def local_time(utc: str, zone: str) -> datetime:
     return datetime.fromisoformat(utc).astimezone(ZoneInfo(zone)).replace(tzinfo=None)
 
 
-def same_span_in_earlier_weeks(start: datetime, end: datetime, weeks: int) -> list[tuple[datetime, datetime]]:
+def same_span_in_earlier_weeks(start: date, end: date, weeks: int) -> list[tuple[date, date]]:
     """The span moved back by whole weeks, so that it ends before it first began."""
-    shifts = [timedelta(weeks=(end - start).days // 7 + 1 + week) for week in range(weeks)]
+    shifts = [timedelta(weeks=ceil((end - start).days / 7) + week) for week in range(weeks)]
     return [(start - shift, end - shift) for shift in shifts]
 
 
-def days_ago(day: date, zone: str) -> int:
-    """The only use of the clock that can affect a run: the freshness check."""
-    return (datetime.now(ZoneInfo(zone)).date() - day).days
+def now() -> datetime:
+    """The one clock that can affect a result."""
+    return datetime.now(UTC)
 
 
-def _span_without_strays(rows_by_day: dict[date, int]) -> tuple[date, date]:
+def today(zone: str) -> date:
+    return now().astimezone(ZoneInfo(zone)).date()
+
+
+def span_without_strays(rows_by_day: dict[date, int]) -> tuple[date, date]:
     """The first and last real day. A few rows beyond a long silence are typing or clock errors."""
     days, total, usual = sorted(rows_by_day), sum(rows_by_day.values()), median(rows_by_day.values())
 

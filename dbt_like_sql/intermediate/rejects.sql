@@ -12,6 +12,9 @@ select
     'events' as source_table
 from ({{ verdicts(ref('stg_events'), ref('timeline'), config.source.duplicates) }})
 where reject_reason is not null
+{% if not config.time.as_of %}
+    and reject_reason != 'after_as_of'  -- these are in waiting_events
+{% endif %}
 {% endif %}
 {% for table in config.source.conversation_tables %}
 {{ union() }}

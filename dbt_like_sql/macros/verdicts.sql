@@ -5,11 +5,11 @@ select
     case
         when reject_reason is not null then reject_reason
         when occurred_at::date not between timeline.first_day and timeline.last_day then 'stray_date'
-        when occurred_at >= timeline.as_of then 'after_as_of'
         {% if duplicates == 'drop' %}
-        when row_number() over (partition by {{ event_columns() }} order by source_file, source_row) > 1
+        when row_number() over (partition by reject_reason, {{ event_columns() }} order by source_file, source_row) > 1
             then 'duplicate'
         {% endif %}
+        when occurred_at >= timeline.as_of then 'after_as_of'
     end as reject_reason
 from {{ staged }} as staged, {{ timeline }} as timeline
 {% endmacro %}

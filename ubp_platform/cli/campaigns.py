@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
+from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table, say
 from ubp_platform.cli.results import deliver, exportable, open_for
 
 commands = typer.Typer(help="Mail a list with a random control group, and measure the lift.", no_args_is_help=True)
@@ -76,9 +76,7 @@ def report(
     if found["spend"]:
         say(_in_words("Spend for each customer", found["spend"], "{:,.2f}"))
     if missing := found["missing_days"]:
-        say(
-            f"Warning: the data has no event on {', '.join(missing)}. Unless the shop was shut, mend the export."
-        )
+        say(f"Warning: the data has no event on {', '.join(missing)}. Unless the shop was shut, mend the export.")
     if found["days_seen"] < found["horizon_days"]:
         say(
             f"Warning: the data covers only {found['days_seen']} of the {found['horizon_days']} days. Wait for the "

@@ -2,15 +2,24 @@
 
 import json
 import os
-from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, Data, WorkspaceFolder, opened, print_table, settings
-from ubp_platform.temporary import temporary_folder
+from ubp_platform.cli.common import (
+    WORKSPACE,
+    AsJson,
+    ConfigFile,
+    Data,
+    WorkspaceFolder,
+    opened,
+    print_table,
+    say,
+    settings,
+)
 from ubp_platform.errors import UbpError
+from ubp_platform.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from ubp_platform.config.source import Table
@@ -143,12 +152,14 @@ def _try_out(proposal: "Proposal", target: Path) -> "Account":
             doubts = [doubt for doubt in account.found["doubts"] if doubt["setting"]]
             for doubt in doubts:
                 proposal.adopt(doubt["setting"], doubt["value"], doubt["why"])
-            target.write_text(proposal.text(date.fromisoformat(account.found["last_day"])), "utf-8")
+            target.write_text(proposal.text(), "utf-8")
             if not doubts:
                 return account
 
 
 def _print_account(account: "Account") -> None:
+    from ubp_platform.sources.quality import waiting_notice
+
     found = account.found
 
     def money(amount: float | None) -> str:
@@ -161,9 +172,9 @@ def _print_account(account: "Account") -> None:
     ]
     print_table(["rows", "count", "worth"], [(name, f"{count:,}", worth) for name, count, worth in rows])
     if found["duplicates_kept"]:
-        say(
-            f'{found["duplicates_kept"]:,} kept rows repeat another exactly; source.duplicates = "drop" rejects them.'
-        )
+        say(f'{found["duplicates_kept"]:,} kept rows repeat another exactly; source.duplicates = "drop" rejects them.')
+    if found["waiting"]:
+        say(waiting_notice(found["waiting"]) + " The totals below include them.")
     for line in [*found["malformed_examples"], *(f"Warning: {warning}" for warning in account.warnings)]:
         say(line)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, opened, print_table, settings
+from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, opened, print_table, say, settings
 from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import say, print_table
+from ubp_platform.cli.common import print_table, say
 from ubp_platform.errors import UbpError
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from ubp_platform.cli.common import (
-    say,
     WORKSPACE,
     AsJson,
     AsOf,
@@ -16,6 +15,7 @@ from ubp_platform.cli.common import (
     WorkspaceFolder,
     opened,
     print_table,
+    say,
     settings,
 )
 from ubp_platform.cli.terminal import progress_bars
@@ -159,6 +159,7 @@ def _label_if_simulated(folder: Path | None) -> None:
 def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, verbose: bool) -> None:
     from ubp_platform.defs.launch import launch
     from ubp_platform.evaluation.findings import Findings
+    from ubp_platform.sources.quality import waiting_notice
     from ubp_platform.store.cache import Cache
     from ubp_platform.store.versions import current_version, require_current
 
@@ -175,12 +176,12 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
     manifest = version.manifest
     outcome = "Nothing new to publish. The current one is" if version == before else "Published"
     say(f"{outcome} version {version.name}, as of {manifest['as_of']}, in {workspace.current}.")
+    if waiting := manifest.get("waiting"):
+        say(f"{waiting_notice(waiting)} If they are all there, count them with --as-of.")
     if accepted := version.accepted_changes:
         say("\n".join(accepted))
         if manifest["is_refresh"]:
-            say(
-                "The model was trained before that change. If units or ids have changed, retrain with `ubp run`."
-            )
+            say("The model was trained before that change. If units or ids have changed, retrain with `ubp run`.")
     if manifest["is_refresh"] or (job == "refresh" and version == before):
         say(f"Its model was fitted on the events before {manifest['fitted_until']}. Its backtest then found:")
     say("\n".join(Findings.read(version.model).verdict()))
@@ -188,6 +189,4 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
         say("These figures are from a simulated log.")
     say(f"Next: open {workspace.current / 'report.html'}, or try `ubp predict churn` or `ubp ui`.")
     if manifest["fitted_until"] > manifest["as_of"]:
-        say(
-            f"Warning: its weights were fitted on events up to {manifest['fitted_until']}, after that day.", err=True
-        )
+        say(f"Warning: its weights were fitted on events up to {manifest['fitted_until']}, after that day.", err=True)

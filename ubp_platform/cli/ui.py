@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from ubp_platform.cli.common import say, WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, settings
+from ubp_platform.cli.common import WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, say, settings
 from ubp_platform.errors import UbpError
 
 app = typer.Typer()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import say, WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table
+from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table, say
 from ubp_platform.cli.results import Out, deliver, exportable, listed_ids, open_for, print_rows
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS

@@ -7,8 +7,9 @@ import polars as pl
 from ubp_platform.defs.asset import Check, Verdict
 from ubp_platform.defs.run import Run
 from ubp_platform.schema import MALFORMED_REASONS
+from ubp_platform.sources.growth import growth_of, has_stopped
 from ubp_platform.store.version import ACCEPTED
-from ubp_platform.timeline import days_ago, local_time, same_span_in_earlier_weeks
+from ubp_platform.timeline import DAY, local_time, same_span_in_earlier_weeks, today
 
 MIN_ROWS_TO_COMPARE = 100
 OTHER_SHOP = "If this is another shop's log, give it another --workspace."
@@ -48,22 +49,29 @@ def _one_currency(run: Run) -> Verdict:
 
 
 def _fresh(run: Run) -> Verdict:
-    config, last_day = run.settings, run.events.timeline.last_day
+    config, as_of, published = run.settings, run.events.timeline.as_of, run.published
     if config.time.as_of:
         return Verdict(True, "An as-of date is set, so the age of the export does not matter.")
-    age, limit = days_ago(last_day, config.source.timezone), config.checks.max_age_days
-    if limit and age > limit:
+    last_day, limit = as_of - DAY, config.checks.max_age_days
+    if limit and (age := (today(config.source.timezone) - last_day).days) > limit:
         return Verdict(
             False, f"The export is stale: it ends on {last_day}, {age} days ago, and checks.max_age_days is {limit}."
         )
-    published = run.published
-    if published and str(run.events.timeline.as_of) < published.manifest["as_of"]:
+    # A version may have been made with a day that now waits, by --as-of.
+    if published and published.as_of > min(as_of, run.events.timeline.last_day) + DAY:
         return Verdict(
             False,
-            f"The export is stale: it ends on {last_day}, and the published vectors are as of "
-            f"{published.manifest['as_of']}. If that date is wrong, run `ubp rollback`. To go back on purpose, use "
-            f"--as-of. {OTHER_SHOP}",
+            f"The export is stale: it ends on {last_day}, and the published vectors are as of {published.as_of}. "
+            f"If that date is wrong, run `ubp rollback`. To go back on purpose, use --as-of. {OTHER_SHOP}",
         )
+    if run.refreshed and not limit:
+        growth = growth_of(as_of, run.cache.record("data_quality").metadata, run.refreshed.manifest.get("growth"))
+        if has_stopped(growth, run.events.read("event_counts")["day"].unique().to_list()):
+            return unless_accepted(
+                run,
+                f"The export is stale: it has stopped growing. Its last whole day has been {last_day} since "
+                f"{local_time(growth['at'], config.source.timezone):%Y-%m-%d %H:%M}.",
+            )
     return Verdict(True, f"The export ends on {last_day}.")
 
 
@@ -79,20 +87,21 @@ def _usual_volume(run: Run) -> Verdict:
         return unless_accepted(
             run, f"The export is far smaller than usual: {total:,} events, against {usual_total:,} last published."
         )
-    start, end = (local_time(each["last_event"], config.source.timezone) for each in (before, found))
+    start, end = published.as_of, run.events.timeline.as_of
     spans = [(start, end), *same_span_in_earlier_weeks(start, end, weeks=4)]
-    counts = [
-        pl.col("occurred_at").is_between(*span, closed="right").sum().alias(str(n)) for n, span in enumerate(spans)
+    sums = [
+        pl.col("events").filter(pl.col("day").is_between(*span, "left")).sum().alias(str(number))
+        for number, span in enumerate(spans)
     ]
-    events = run.events.scan("events")
-    for name, rows in {"purchases": events.filter(event_type="purchase"), "events": events}.items():
-        new, *earlier = rows.select(counts).collect().row(0)
+    counts = run.events.read("event_counts")
+    for name, rows in {"purchases": counts.filter(event_type="purchase"), "events": counts}.items():
+        new, *earlier = rows.select(sums).row(0)
         usual = median(earlier)
         if usual >= MIN_ROWS_TO_COMPARE and new < config.checks.min_new_volume_share * usual:
             return unless_accepted(
                 run,
                 f"The new part of the export is far smaller than usual: {new:,} {name} since {start}, against "
-                f"{usual:,.0f} at the same times of earlier weeks.",
+                f"{usual:,.0f} on the same days of earlier weeks.",
             )
     return Verdict(True, f"{total:,} events, {new:,} of them since the published version.")
 
@@ -107,7 +116,7 @@ CHECKS = (
     Check("rows_reconcile", "Rows read = rows kept + rows rejected.", _rows_reconcile),
     Check("few_malformed", "Malformed rows stay under source.max_malformed_share.", _few_malformed),
     Check("one_currency", "All amounts are in one currency, or have a rate.", _one_currency),
-    Check("fresh", "The export is no older than allowed, nor than the published version.", _fresh),
+    Check("fresh", "The export still grows, and is no older than the published version.", _fresh),
     Check("usual_volume", "The export, and its new part, are not far smaller than usual.", _usual_volume),
     Check("nothing_odd", "No missing days, bots, doubtful ids or unmapped names.", _nothing_odd, blocking=False),
 )

@@ -12,13 +12,12 @@ from ubp_platform.defs.run import Run
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.schema import PREDICTION_TABLES
-from ubp_platform.sources.rewrites import rewrites
+from ubp_platform.sources.rewrites import filled_days, rewrites
 from ubp_platform.sources.shifts import shifts
 from ubp_platform.store import ledger
 from ubp_platform.store.cache import Metadata
 from ubp_platform.store.result_shifts import prediction_shifts, vector_shifts
 from ubp_platform.store.version_data import open_kept
-from ubp_platform.timeline import local_time
 from ubp_platform.warehouse.tables import TABLE_FILE
 
 COMPARABLE_DAYS = 28  # results that are further apart may differ in any way
@@ -46,7 +45,8 @@ def _no_change(asset: str, name: str, description: str) -> Check:
 
 @asset(
     "warehouse",
-    reads=("events", "event_counts", "products", "client_totals"),
+    reads=("events", "event_counts", "products", "client_totals", "timeline"),
+    code_version="2",
     outside=lambda run: (_baseline(run), run.settings.checks.max_changed_share),
     checks=(
         _no_change("data_changes", "same_history", "The days that were published have not been lost or rewritten."),
@@ -58,11 +58,11 @@ def data_changes(run: Run, out: Path, data_quality: Path) -> Metadata:
     found, settings = Metadata(), run.settings
     if not run.baseline:
         return found
+    start, filled = run.baseline.as_of, []
     if old := open_kept(run.baseline, settings, run.events.scratch):
         found["same_history"] = rewrites(old, run.events, settings.checks.max_changed_share)
-    accounts = run.baseline.manifest["data"], run.cache.record("data_quality").metadata
-    start, end = (local_time(each["last_event"], settings.source.timezone) for each in accounts)
-    return found | {"usual_values": shifts(run.events, start, end) if start < end else []}
+        filled = filled_days(old, run.events)
+    return found | {"usual_values": shifts(run.events, start, filled)}
 
 
 @asset(

@@ -16,6 +16,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.progress import log
 from ubp_platform.schema import EMBEDDING_WIDTH, FINAL
+from ubp_platform.sources.quality import waiting_notice
 from ubp_platform.store.publishing import publish
 from ubp_platform.store.version import Version
 from ubp_platform.store.versions import require_current
@@ -82,6 +83,8 @@ def publish_checked(run: Run, assets: Collection[Asset]) -> dict[str, Any]:
     is_new = publish(run.workspace, run.events, _passed_checks(run, assets), is_refresh=bool(run.refreshed))
     version, outcome = require_current(run.workspace), "Published" if is_new else "Nothing new to publish"
     log.info(f"{outcome}: version {version.name} is current, in {run.workspace.current}")
+    if waiting := version.manifest.get("waiting"):
+        log.info(waiting_notice(waiting))
     report_url = run.tracker.set_champion(version)
     run.tracker.prune(run.settings.publish.keep_history_days)
     if not run.tracker.is_down:

@@ -28,8 +28,8 @@ def is_settled(run: Run, assets: Collection[Asset]) -> bool:
         return False
     is_same = (
         note.read_bytes() == _state(run, assets).encode()
-        and all(run.cache.holds(each.name, each.key(run)) for each in applied if each.group == "sources")
         and not any(run.cache.damaged_files(each.name) for each in applied)
+        and all(run.cache.holds(each.name, each.key(run)) for each in applied if _looks_outside(each))
         and not damaged_files(run.workspace.derived / run.refreshed.folder.name)
     )
     if not is_same:
@@ -54,6 +54,10 @@ def _state(run: Run, assets: Collection[Asset]) -> str:
         require_current(run.workspace).folder.name,
         list(map(file_stamp, mirrors)),
     )
+
+
+def _looks_outside(asset: Asset) -> bool:
+    return asset.group == "sources" or asset.name == "timeline"  # which reads the clock
 
 
 def _applied(assets: Collection[Asset]) -> list[Asset]:

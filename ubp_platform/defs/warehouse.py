@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from ubp_platform.files import digest, write_json
 from ubp_platform.sources.events import find_timeline, timeline_table
 from ubp_platform.sources.quality import ACCOUNTED_TABLES, summarise
 from ubp_platform.store.cache import NOTES, Metadata
+from ubp_platform.timeline import DAY, today
 from ubp_platform.warehouse import carried
 from ubp_platform.warehouse.models import SqlModel, load_models
 from ubp_platform.warehouse.tables import TABLE_FILE
@@ -89,7 +91,13 @@ def _rewrite(file: Path, target: Path) -> None:
     pl.read_parquet(file.read_bytes()).rechunk().write_parquet(target)
 
 
-@asset("warehouse", settings=("time", "source"))
+def _days_ended(run: Run) -> str:
+    """The clock matters only while the source has rows of today or later."""
+    last_day = run.events.read("daily_counts").select(pl.max("day")).item() or date.min
+    return str(min(today(run.settings.source.timezone), last_day + DAY))
+
+
+@asset("warehouse", settings=("time", "source"), outside=_days_ended, code_version="2")
 def timeline(run: Run, out: Path, daily_counts: Path, stg_events: Path) -> Metadata:
     """One row: the span of the data, the as-of date and the hold-out."""
     found = find_timeline(run.events)
@@ -97,7 +105,7 @@ def timeline(run: Run, out: Path, daily_counts: Path, stg_events: Path) -> Metad
     return {name: str(day) for name, day in asdict(found).items()}
 
 
-@asset("warehouse", reads=ACCOUNTED_TABLES, settings=("source", "time"), checks=data_checks.CHECKS, code_version="2")
+@asset("warehouse", reads=ACCOUNTED_TABLES, settings=("source", "time"), checks=data_checks.CHECKS, code_version="3")
 def data_quality(run: Run, out: Path, timeline: Path) -> Metadata:
     """What became of every source row, and what looks wrong with the log."""
     summary = summarise(run.events, run.events.timeline)

@@ -67,10 +67,16 @@ def _engine(place: str | Path, writes: bool) -> sa.Engine:
 
 def _preamble(dialect: str, writes: bool) -> list[str]:
     if dialect == "sqlite":  # a replaced row may be a forgotten customer's, and must not stay in a free page
-        return [f"pragma busy_timeout = {1000 * LOCK_SECONDS}", f"pragma {'secure_delete' if writes else 'query_only'} = on"]
+        return [
+            f"pragma busy_timeout = {1000 * LOCK_SECONDS}",
+            f"pragma {'secure_delete' if writes else 'query_only'} = on",
+        ]
     read_only = [] if writes else ["set transaction read only"]
     if dialect != "postgresql":
-        return [f"set session lock_wait_timeout = {LOCK_SECONDS}, innodb_lock_wait_timeout = {LOCK_SECONDS}", *read_only]
+        return [
+            f"set session lock_wait_timeout = {LOCK_SECONDS}, innodb_lock_wait_timeout = {LOCK_SECONDS}",
+            *read_only,
+        ]
     limits = {"lock_timeout": LOCK_SECONDS, "statement_timeout": STATEMENT_SECONDS}
     return read_only + [  # a limit that the role or the address has already is kept
         f"select set_config('{name}', '{seconds}s', true) where current_setting('{name}') = '0'"

@@ -9,7 +9,6 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.config.source import EventTable, Source
-from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
 from ubp_platform.models.model import Model
@@ -22,6 +21,7 @@ from ubp_platform.sources.readers.sheet import Sheet
 from ubp_platform.sources.staging import create_lists
 from ubp_platform.store.entries import as_published
 from ubp_platform.store.opening import open_model
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.timeline import DAY, Timeline
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.in_memory import InMemoryWarehouse, Session

@@ -117,11 +117,16 @@ def _data_files(found: dict[str, Piece], columns: Collection[str]) -> dict[str, 
 def _is_note(piece: Piece, columns: Collection[str]) -> bool:
     """Tools leave a JSON object beside their data, such as a manifest. It lacks the table's columns."""
     keys: set[str] = set()
+
+    def noting_keys(found: dict[str, object]) -> dict[str, object]:
+        keys.update(found)
+        return found
+
     with temporary_folder() as scratch:
         if (file := piece.fetch(scratch)).stat().st_size > MAX_NOTE_BYTES:
             return False
         try:
-            document = json.loads(file.read_bytes(), object_hook=lambda each: keys.update(each) or each)
+            document = json.loads(file.read_bytes(), object_hook=noting_keys)
         except (ValueError, RecursionError):
             return False
     wanted = {plain_name(name) for column in columns for name in (column, column.rpartition(".")[2])}

@@ -20,6 +20,7 @@ ACCOUNTED_TABLES = (
     "event_counts",
     "rejects",
     "events",
+    "waiting_events",
     "client_totals",
     "clients",
     "client_outliers",
@@ -56,9 +57,8 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
         return dict(counts.filter(outcome=outcome).select("kind", "rows").rows())
 
     times = pl.col("occurred_at")
-    first, last = warehouse.scan("events").select(first=times.min(), last=times.max()).collect().row(0)
-    totals = warehouse.scan("client_totals").select(pl.len(), pl.count("first_purchase_at"), pl.sum("orders"))
-    clients, buyers, orders = totals.collect().row(0)
+    first, last = _kept(warehouse, "occurred_at").select(first=times.min(), last=times.max()).collect().row(0)
+    waiting = warehouse.scan("waiting_events").group_by(times.dt.date().cast(pl.String)).len().collect()
     zone, rejects = warehouse.config.source.timezone, warehouse.scan("rejects")
     rejects = rejects.filter(source_table="events") if warehouse.config.source.conversations else rejects
     summary = {
@@ -66,9 +66,8 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
         "events": counted("kept"),
         "rejected": counted("rejected"),
         "duplicates_kept": warehouse.read("event_counts")["repeats"].sum(),
-        "clients": clients,
-        "buyers": buyers,
-        "orders": orders,
+        "waiting": dict(sorted(waiting.rows())),
+        **_customers(warehouse),
         **_sales(warehouse),
         "requested_clients": warehouse.read("clients")["is_requested"].sum(),
         "first_day": str(first.date()),
@@ -141,10 +140,38 @@ def examples_of(rejects: pl.LazyFrame) -> list[str]:
     ]
 
 
+def waiting_notice(rows_by_day: dict[str, int]) -> str:
+    first, rows = min(rows_by_day), sum(rows_by_day.values())
+    span = first if len(rows_by_day) == 1 else f"{first} to {max(rows_by_day)}"
+    return f"Rows that wait until their day is whole: {rows:,}, of {span}."
+
+
+def _kept(warehouse: Warehouse, *columns: str) -> pl.LazyFrame:
+    """The totals are to match the shop's own, so they include the rows that wait."""
+    tables = (warehouse.scan(name).select(columns) for name in ("events", "waiting_events"))
+    return pl.concat(tables, how="vertical_relaxed")
+
+
+def _customers(warehouse: Warehouse) -> dict[str, int]:
+    waiting = warehouse.read("waiting_events")
+    totals = [warehouse.scan("client_totals"), warehouse.run("client_totals", events=waiting).lazy()]
+    by_client = pl.concat(each.select("client_id", "orders") for each in totals).group_by("client_id").sum()
+    orders = pl.col("orders")
+    found = by_client.select(clients=pl.len(), buyers=(orders > 0).sum(), orders=orders.sum()).collect()
+    counts: dict[str, int] = found.row(0, named=True)
+    if len(waiting) and warehouse.config.source.has_order_ids:  # an order may have lines on both sides of midnight
+        keys = ["client_id", "order_id"]
+        earlier = warehouse.scan("events").filter(event_type="purchase").select(keys)
+        both = earlier.join(waiting.lazy().filter(event_type="purchase"), keys, "semi")
+        counts["orders"] -= len(both.unique().collect(engine="streaming"))
+    return counts
+
+
 def _sales(warehouse: Warehouse) -> dict[str, Any]:
     """A line with no amount is valued at the catalogue's price. The challenge's prices are only buckets."""
     amount, is_return = pl.col("amount"), pl.col("event_type") == "return"
-    lines = warehouse.scan("events").filter(pl.col("event_type").is_in(ORDER_EVENTS))
+    lines = _kept(warehouse, "event_type", "product_id", "quantity", "amount")
+    lines = lines.filter(pl.col("event_type").is_in(ORDER_EVENTS))
     units = pl.col("quantity").fill_null(pl.when(is_return).then(-1).otherwise(1))
     sold = lines.group_by("product_id", "event_type").agg(
         amount.sum(), priced=amount.count(), unpriced=pl.when(amount.is_null()).then(units).sum()

@@ -9,7 +9,8 @@ from ubp_platform.warehouse.engine import Warehouse
 
 SAMPLED_EVENTS = 200_000
 MIN_DAY_EVENTS, MIN_DAY_CLIENTS = 20, 10  # fewer say nothing of a day
-MAX_CHANGED_PRODUCTS, PRICE_FACTOR = 0.2, 3
+MAX_CHANGED_PRODUCTS = 0.2
+PRICE_RATIOS = (1 / 12, 8)  # beyond any sale, and beyond its end
 ROLLING_SLACK_DAYS = 7
 # A row is matched on one column after another, so that the first to fail can be named.
 _MATCHED = ("client_id", "occurred_at", "event_type", "product_id", "url", "price", "quantity", "amount")
@@ -28,9 +29,16 @@ def rewrites(old: Warehouse, new: Warehouse, max_changed_share: float) -> list[s
     return (whole_days or _changed_rows(old, new, start + DAY, end, max_changed_share)) + _changed_products(old, new)
 
 
+def filled_days(old: Warehouse, new: Warehouse) -> list[date]:
+    """The published days of which most purchases have come only since."""
+    before, after = (_daily(each, "day", "event_type").filter(event_type="purchase") for each in (old, new))
+    days = after.filter(pl.col("day") < old.timeline.as_of).join(before, "day", "left")
+    return days.filter(pl.col("events") > 1.5 * pl.col("events_right").fill_null(0))["day"].to_list()
+
+
 def _lost_days(old: Warehouse, new: Warehouse, end: date) -> list[str]:
     """An export of a rolling window may lose as many days at its start as it has gained at its end."""
-    gained_days = max((new.timeline.last_day - old.timeline.last_day).days, 0)
+    gained_days = max((new.timeline.last_day - old.timeline.as_of).days + 1, 0)
     start = min(new.timeline.first_day + DAY, old.timeline.first_day + (gained_days + ROLLING_SLACK_DAYS) * DAY)
     before, after = (_daily(each, "day", "event_type") for each in (old, new))
     days = before.filter(pl.col("day").is_between(start, end, "left")).join(after, ["day", "event_type"], "left")
@@ -101,7 +109,7 @@ def _changed_products(old: Warehouse, new: Warehouse) -> list[str]:
     sold = before.filter(pl.col("first_seen_at").is_not_null()).join(after, "product_id")
     ratio = (pl.col("price_right") + 0.01) / (pl.col("price") + 0.01)
     is_same = {
-        "price": ratio.is_between(1 / PRICE_FACTOR, PRICE_FACTOR),
+        "price": ratio.is_between(*PRICE_RATIOS),
         "category": pl.col("category") == pl.col("category_right"),
     }
     found = []

@@ -11,7 +11,6 @@ import duckdb
 import polars as pl
 
 from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, Source, Table
-from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.progress import log
@@ -23,6 +22,7 @@ from ubp_platform.sources.layouts import challenge_lists, given_candidates, id_t
 from ubp_platform.sources.mapping import ID_ROLES, create_source
 from ubp_platform.sources.pieces import file_stamp, is_live, pieces_of
 from ubp_platform.sources.readers import open_sheet
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.warehouse.engine import Warehouse, copy_to, scan
 from ubp_platform.warehouse.models import identifier, render_text
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of

@@ -2,8 +2,8 @@
 
 import io
 import time
-from contextlib import suppress
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ubp_platform.config.operations import Output
-from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError, explained
-from ubp_platform.files import replacing_together
 from ubp_platform.exports import require_writable
+from ubp_platform.files import replacing_together
 from ubp_platform.progress import log
 from ubp_platform.remote import s3
 from ubp_platform.remote.addresses import kind_of
 from ubp_platform.store.version import Version
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.warehouse.tables import read_parts, write_parts
 
 PART_ROWS = 10_000

@@ -8,6 +8,8 @@ from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.files import discard, read_json, remove, replacing, write_json
 from ubp_platform.progress import log
+from ubp_platform.remote.addresses import kind_of
+from ubp_platform.sources.pieces import require_unread
 from ubp_platform.sources.staging import part_suffix
 from ubp_platform.store import ledger
 from ubp_platform.store.cache import RECORD_FILE, Cache
@@ -19,8 +21,6 @@ from ubp_platform.store.version import Damage, Version
 from ubp_platform.store.version_data import adopt_data
 from ubp_platform.store.versions import all_versions, current_version, drop, drop_leftovers, point_at
 from ubp_platform.warehouse.tables import read_parts
-from ubp_platform.remote.addresses import kind_of
-from ubp_platform.sources.pieces import require_unread
 from ubp_platform.workspace import Workspace, require_outside_workspaces
 
 # These hold clients by position, or not in Parquet. The next run makes them again.

@@ -2,16 +2,17 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from ubp_platform import timeline
 from ubp_platform.config import Config
 from ubp_platform.evaluation.findings import VECTOR_SCORES
 from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.schema import PREDICTION_TABLES, PRODUCT_VECTORS
+from ubp_platform.sources.growth import growth_of
 from ubp_platform.sources.layouts import is_simulated
 from ubp_platform.store import ledger
 from ubp_platform.store.cache import Cache, copy_output
@@ -44,6 +45,9 @@ def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, 
     manifest = _manifest(cache, events, is_refresh) | {"checks": checks}
     if current and not current.damaged_files() and current.manifest["content"] == manifest["content"]:
         return False
+    if not settings.time.as_of:
+        before = current.manifest.get("growth") if current else None
+        manifest["growth"] = growth_of(events.timeline.as_of, cache.record("data_quality").metadata, before)
     if current and manifest["format_version"] == 1:
         manifest["settings"] = _with_model_settings(manifest["settings"], current.manifest["settings"])
     data_versions = {table: cache.record(table).version for table in (*events.models, "history")}
@@ -85,7 +89,7 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
     model, data = cache.record("model").metadata, cache.record("data_quality").metadata
     return {key: model[key] for key in MODEL_FACTS} | {
         "as_of": str(events.timeline.as_of),
-        "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "published_at": timeline.now().isoformat(timespec="seconds"),
         "is_refresh": is_refresh,
         "settings": settings.model_dump(mode="json", exclude=_MAY_HOLD_SECRETS),
         "source_kind": source_kind(settings.source),
@@ -96,6 +100,7 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
             "report", "stacked_embedding", "data_quality", PRODUCT_VECTORS, ledger.SCORES, *PREDICTION_TABLES
         ),
         "data": {key: data[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
+        "waiting": data["waiting"],
     }
 
 

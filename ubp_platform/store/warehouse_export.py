@@ -3,12 +3,12 @@
 import shutil
 from pathlib import Path
 
-from ubp_platform.temporary import temporary_folder
 from ubp_platform.config import Config
 from ubp_platform.files import digest, remove, replacing
 from ubp_platform.sources.pieces import file_stamp
 from ubp_platform.store.cache import Cache
 from ubp_platform.store.versions import current_version
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.warehouse.engine import Warehouse, scan
 from ubp_platform.warehouse.models import identifier, literal
 from ubp_platform.warehouse.tables import files_of

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from urllib.parse import urlsplit
 
 from ubp_platform import mlflow_artifacts
-from ubp_platform.temporary import temporary_folder
 from ubp_platform.config.operations import Tracking
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import plain_path
@@ -23,6 +22,7 @@ from ubp_platform.progress import log
 from ubp_platform.schema import FINAL
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import all_versions
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.timeline import SECONDS_PER_DAY
 from ubp_platform.tracking.connection import client_of, every, own_store
 from ubp_platform.workspace import Workspace

@@ -11,9 +11,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.files import plain_path, replacing
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +19,8 @@ from ubp_platform.sources.init.tables import Seen, arrange
 from ubp_platform.sources.mapping import NUMBER_ROLES
 from ubp_platform.sources.orders import is_cancelled
 from ubp_platform.sources.quality import EXCEL_DAYS, EXCEL_DAYS_ADVICE
-from ubp_platform.timeline import days_ago
 from ubp_platform.warehouse.engine import connect
 
-LIVE_EXPORT_DAYS = 3
 _NEEDED = ("client_id", "timestamp")
 _REMARKS = {
     "timezone": 'of times that name none, such as "Europe/London"',
@@ -51,7 +48,7 @@ class Proposal:
     remarks: list[str] = field(default_factory=list)
     event_names: dict[str, str | None] = field(default_factory=dict)  # None for a type of its own
 
-    def text(self, last_day: date = date.min) -> str:
+    def text(self) -> str:
         lines = [
             "# Proposed by `ubp init`. `ubp validate` shows what becomes of each row; `ubp run` builds the vectors.",
             *("", "[source]", *self.source, *self.tables),
@@ -61,9 +58,7 @@ class Proposal:
             lines += ["# purchase, cart, remove, view, search, return or ignore"]
             for name, kind in sorted(self.event_names.items()):
                 lines.append(f'{as_toml(name)} = "{kind}"' if kind else f'# {as_toml(name)} = "ignore"')
-        is_live = 0 <= days_ago(last_day, "UTC") < LIVE_EXPORT_DAYS
-        stale = f"max_age_days = {LIVE_EXPORT_DAYS}  # for a nightly export: refuse one that ends longer ago"
-        return "\n".join([*lines, "", "[checks]", stale if is_live else f"# {stale}", ""])
+        return "\n".join([*lines, ""])
 
     def adopt(self, setting: str, value: Any, why: str) -> None:
         self.source += [f"# {' '.join(why.split())}", _line(setting, value)]

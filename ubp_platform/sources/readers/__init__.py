@@ -12,7 +12,6 @@ import duckdb
 import fastexcel
 
 from ubp_platform.config.source import Table
-from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.remote.piece import Piece
 from ubp_platform.sources.readers.delimited import read_delimited
@@ -20,6 +19,7 @@ from ubp_platform.sources.readers.excel import read_excel
 from ubp_platform.sources.readers.json_files import read_json
 from ubp_platform.sources.readers.sheet import Reading, Sheet, plain_name
 from ubp_platform.sources.readers.typed import read_duckdb, read_parquet
+from ubp_platform.temporary import temporary_folder
 
 READERS = {
     "csv": read_delimited,

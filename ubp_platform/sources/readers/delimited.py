@@ -3,15 +3,14 @@
 import csv
 import re
 from itertools import chain, islice
-from pathlib import Path
 from statistics import mode
 
 import polars as pl
 
-from ubp_platform.temporary import temporary_folder
 from ubp_platform.errors import UbpError
 from ubp_platform.sources.readers.sheet import HEADER_WITHIN_ROWS, Reading, header_names, header_rank, no_rows
 from ubp_platform.sources.readers.text import MAX_LINE_LENGTH, lines_of
+from ubp_platform.temporary import temporary_folder
 from ubp_platform.warehouse.models import literal
 
 DELIMITERS = ",;\t|"

@@ -41,7 +41,9 @@ def read_excel(reading: Reading) -> list[str]:
     header_rows = {name: ranks[name].index(max(ranks[name])) for name in best}
     headers = {name: {plain_name(cell) for cell in sheets[name].row(row) if cell} for name, row in header_rows.items()}
     chosen = max(best, key=best.__getitem__)
-    rivals = [name for name in best if best[name] == best[chosen] or _are_alike(reading, headers[name], headers[chosen])]
+    rivals = [
+        name for name in best if best[name] == best[chosen] or _are_alike(reading, headers[name], headers[chosen])
+    ]
     if len(rivals) > 1:
         raise UbpError(
             f"{choose_table(reading.where, 'sheets', rivals)} To read several, list the workbook once for each; "
