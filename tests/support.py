@@ -236,3 +236,24 @@ def save_encoder(folder, words, kind="bert", precision="float32"):
     transformers.AutoModel.from_config(config).to(getattr(torch, precision)).save_pretrained(folder)
     transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}).save_pretrained(folder)
     return folder
+
+
+def busy_shop(days=70, orders_a_day=40, seed=0, start=datetime(2024, 1, 1)):
+    """Lines as those of `order_lines`, of a shop that takes orders round the clock."""
+    rng, orders = np.random.default_rng(seed), days * orders_a_day
+    times = [start + timedelta(seconds=int(each)) for each in np.sort(rng.choice(days * 86_400, orders, replace=False))]
+    customers, order = (rng.random(orders) ** 2 * orders / 5).astype(int), pl.col("order_id") - 5000
+    return order_lines(orders, seed).with_columns(
+        customer_id=pl.format("c{}", pl.lit(pl.Series(customers)).gather(order)),
+        ordered_at=pl.lit(pl.Series(times)).gather(order),
+    )
+
+
+LINES_MAPPING = """
+client_id = "customer_id"
+timestamp = "ordered_at"
+product_id = "sku"
+name = "product_name"
+quantity = "quantity"
+price = "price"
+"""

@@ -89,7 +89,11 @@ GOOD_NIGHTS = {
     "a plain week": lambda rows: rows,
     "a rolling window": lambda rows: rows.filter(DAY >= "2024-01-08"),
     "a few cancellations": lambda rows: rows.filter(pl.int_range(pl.len()) % 50 > 0),
-    "a half-price sale": on_new_days("Unit Price", PRICE / 2),
+    "all at 70% off": on_new_days("Unit Price", PRICE * 0.3),
+    "two in three buyers are new": on_new_days(
+        "Customer ID",
+        pl.col("Customer ID") + pl.when(pl.col("Customer ID").hash() % 3 > 0).then(pl.lit("n")).fill_null(""),
+    ),
     "a peak with new customers": lambda rows: pl.concat(
         [rows, rows.filter(DAY >= FIRST_AS_OF).with_columns(pl.col("Customer ID") + "n")]
     ),
@@ -104,6 +108,22 @@ def test_a_bad_night_is_stopped_with_its_cause(store, orders, cause):
 @pytest.mark.parametrize("night", GOOD_NIGHTS)
 def test_a_good_night_passes(store, orders, night):
     assert not objections(store, GOOD_NIGHTS[night](orders.filter(DAY < NEXT_AS_OF)))
+
+
+def test_one_bad_day_is_stopped_among_good_ones_and_when_it_comes_late(store, orders):
+    week, bad_day = orders.filter(DAY < NEXT_AS_OF), DAY == "2024-04-03"
+    in_cents = week.with_columns(pl.when(bad_day).then(PRICE * 100).otherwise(PRICE))
+    assert "of 2024-04-03 are near their product's recent price" in objections(store, in_cents)
+    exported(store, week.filter(~bad_day)).build(refresh=True).ensure([FINAL])
+    assert "of 2024-04-03 are near their product's recent price" in objections(store, in_cents)
+
+
+def test_an_order_that_is_dated_ahead_hides_no_later_night_from_the_checks(store, orders):
+    ahead = orders.head(10).with_columns(pl.lit("2024-04-05 10:00:00").alias("Order Date"), pl.first("Customer ID"))
+    exported(store, pl.concat([orders.filter(DAY < "2024-04-02"), ahead])).build(refresh=True).ensure([FINAL])
+    assert store.json("manifest")["as_of"] == "2024-04-02"
+    in_cents = orders.filter(DAY == "2024-04-02").with_columns(PRICE * 100)
+    assert "recent price" in objections(store, pl.concat([orders.filter(DAY < "2024-04-02"), in_cents, ahead]))
 
 
 def test_all_that_is_served_comes_from_the_current_versions_data(store, orders):

@@ -1,6 +1,6 @@
 """Writing a result for the user: Parquet exactly, and CSV so that a spreadsheet runs none of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,15 +44,14 @@ def export(rows: pl.DataFrame, file: str | Path) -> None:
             texts.write_csv(draft)
 
 
-def unescaped(ids: pl.Series, known: pl.LazyFrame) -> pl.Series:
-    """Ids as they were before `export`. One that the column `known` has with its apostrophe is meant so."""
-    bare = pl.first().str.strip_prefix("'")
-    was_escaped = (_escaped(bare) == pl.first()) & (bare != pl.first())
+def unescaped(ids: pl.Series, known: Callable[[], pl.Series]) -> pl.Series:
+    """Ids as they were before `export`. One that is `known` with its apostrophe is meant so."""
+    written, bare = pl.first(), pl.first().str.strip_prefix("'")
+    was_escaped = (_escaped(bare) == written) & (bare != written)
     if ids.dtype != pl.String or not ids.to_frame().select(was_escaped.any()).item():
         return ids
-    meant = known.select(pl.first().cast(pl.String)).filter(pl.first().str.starts_with("'")).unique().collect()
-    is_bare = was_escaped & ~pl.first().is_in(meant.to_series().implode())
-    return ids.to_frame().select(pl.when(is_bare).then(bare).otherwise(pl.first())).to_series()
+    is_bare = was_escaped & ~written.is_in(known().cast(pl.String).implode())
+    return ids.to_frame().select(pl.when(is_bare).then(bare).otherwise(written)).to_series()
 
 
 def _escaped(text: pl.Expr) -> pl.Expr:

@@ -12,6 +12,7 @@ from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 from math import ceil
 from statistics import median
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from ubp_platform.config.models import Time
@@ -20,6 +21,7 @@ from ubp_platform.errors import UbpError
 DAY = timedelta(days=1)
 SECONDS_PER_DAY = 86_400
 MIN_HISTORY_DAYS = 7
+PAST_LOG_DAYS = 90
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,13 @@ def now() -> datetime:
 
 def today(zone: str) -> date:
     return now().astimezone(ZoneInfo(zone)).date()
+
+
+def present_day(manifest: dict[str, Any]) -> date:
+    """What "today" is for a published version. A log that was old when it was published stays in its own time."""
+    as_of, zone = date.fromisoformat(manifest["as_of"]), manifest["settings"].get("source", {}).get("timezone", "UTC")
+    is_past = (local_time(manifest["published_at"], zone).date() - as_of).days > PAST_LOG_DAYS
+    return as_of if is_past else max(as_of, today(zone))
 
 
 def span_without_strays(rows_by_day: dict[date, int]) -> tuple[date, date]:

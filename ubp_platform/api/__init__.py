@@ -15,6 +15,7 @@ from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import OwnTask, Table
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS
+from ubp_platform.timeline import present_day
 
 if TYPE_CHECKING:
     from ubp_platform.serving.campaigns import Campaign
@@ -128,11 +129,9 @@ class Profiles(Vectors, Questions):
         rows = rows.filter(~written.is_in(self._spelt(self._workspace.forgotten())))
         rows = rows if top is None else campaigns.best_of(rows, positive(top))
         members = campaigns.split(rows["client_id"], control_share, (name, seed))
-        if not members["client_id"].is_in(self._ids.implode()).any():
-            raise UbpError(f"None of the listed customers is in the data, such as {members['client_id'][0]!r}.")
         matched(members["client_id"], self._ids, "listed customers")
         days = _horizon(horizon_days, self.manifest["horizon_days"])
-        facts = {"name": name, "start": str(start or self._version.as_of), "horizon_days": days}
+        facts = {"name": name, "start": str(start or present_day(self.manifest)), "horizon_days": days}
         facts |= campaigns.plan(members, self.predict("churn"), days / self.manifest["horizon_days"])
         asked = [key for key, value in {"start": start, "horizon_days": horizon_days}.items() if value]
         facts = campaigns.record(self._workspace, facts | {"version": self._version.name}, members, asked)

@@ -19,8 +19,9 @@ from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import IdRules
 from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.exports import unescaped
 from ubp_platform.files import digest
-from ubp_platform.sources.ids import respell
+from ubp_platform.sources.ids import look_alikes, respell
 from ubp_platform.store.version import MANIFEST
 from ubp_platform.store.versions import all_versions, require_current
 from ubp_platform.temporary import temporary_folder
@@ -103,7 +104,13 @@ class Published:
 
     def _spelt(self, ids: Iterable[Id], rules: str = "client_ids") -> list[str]:
         """As this version spells them."""
-        return respell(texts(ids), IdRules(**self.manifest["settings"].get("source", {}).get(rules, {})))
+        known = (lambda: self._ids) if rules == "client_ids" else self._product_ids
+        written = unescaped(pl.Series(texts(ids), dtype=pl.String), known)
+        return respell(written, IdRules(**self.manifest["settings"].get("source", {}).get(rules, {})))
+
+    def _product_ids(self) -> pl.Series:
+        with self._reading() as events:
+            return events.read("products")["product_id"]
 
     def _rows(self, client_ids: Iterable[Id]) -> np.ndarray:
         wanted = pl.Series("client_id", self._spelt(client_ids), pl.String).to_frame()
@@ -182,9 +189,17 @@ def texts(ids: Iterable[Id] | Id) -> list[str]:
 def matched(ids: Iterable[str], known: pl.Series, what: str) -> list[str]:
     """A list whose ids were respelled, as by a spreadsheet, would otherwise do nothing and say nothing."""
     given = pl.Series(list(ids), dtype=pl.String).unique(maintain_order=True)
-    if len(unknown := given.filter(~given.is_in(known.implode()))):
-        message = f"{len(unknown):,} of the {len(given):,} {what} are not in the data, such as {unknown[0]!r}."
-        warnings.warn(message, UbpWarning, stacklevel=3)
+    if (unknown := given.filter(~given.is_in(known.implode()))).is_empty():
+        return given.to_list()
+    message = f"{len(unknown):,} of the {len(given):,} {what} are not in the data, such as {unknown[0]!r}."
+    if len(alike := look_alikes(unknown, known.filter(~known.is_in(given.implode())))) >= len(unknown) / 2:
+        written, meant = alike.row(0)
+        raise UbpError(f"{message} They are spelt otherwise there: {written!r} is {meant!r}. Correct the list.")
+    if len(unknown) == len(given):
+        raise UbpError(
+            f"None of the {len(given):,} {what} is in the data, such as {unknown[0]!r}. Is it the right list?"
+        )
+    warnings.warn(message, UbpWarning, stacklevel=3)
     return given.to_list()
 
 

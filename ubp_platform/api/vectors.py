@@ -153,7 +153,7 @@ class Vectors(Published):
         from ubp_platform.serving.frames import FrameEmbedder
 
         with self._serving() as server:
-            return FrameEmbedder.of(server.model, server.events)
+            return FrameEmbedder.of(server.model, server.events, self.manifest)
 
 
 def _embedded(server: "Server", snapshots: pl.DataFrame) -> pl.DataFrame:

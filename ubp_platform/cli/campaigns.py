@@ -1,7 +1,7 @@
 """`ubp campaign`: a mailing with a control group, and its lift."""
 
 import json
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +10,7 @@ import typer
 import ubp_platform
 from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table, say
 from ubp_platform.cli.results import deliver, exportable, open_for
+from ubp_platform.errors import UbpError
 
 commands = typer.Typer(help="Mail a list with a random control group, and measure the lift.", no_args_is_help=True)
 app = typer.Typer()
@@ -25,7 +26,7 @@ def create(
     top: Annotated[int | None, typer.Option(min=1, help="Take only this many of the best-ranked customers.")] = None,
     start: Annotated[
         datetime | None,
-        typer.Option(formats=["%Y-%m-%d"], help="The day of the mailing.", show_default="the published as-of date"),
+        typer.Option(formats=["%Y-%m-%d"], help="The day of the mailing.", show_default="today"),
     ] = None,
     horizon_days: Annotated[
         int | None, typer.Option(min=1, help="For how many days purchases count.", show_default="the model's horizon")
@@ -41,8 +42,11 @@ def create(
     from ubp_platform.config.source import Table
     from ubp_platform.sources.lists import read_list
 
-    out = out or Path(f"{name}_mailing.csv")
+    is_named, out = out is not None, out or Path(f"{name}_mailing.csv")
     profiles, rows = open_for(workspace, config, out, customers), read_list(Table(path=customers), "client_id")
+    if not is_named and out.exists() and all(facts["name"] != name for facts in profiles.campaigns()):
+        raise UbpError(f"{out} exists, and is not this campaign's. Move it away, or name the mailing list with --out.")
+    exportable(out)
     campaign = profiles.create_campaign(
         name, rows, control_share, top, start.date() if start else None, horizon_days, seed
     )
@@ -59,6 +63,8 @@ def create(
             f"Warning: the data already runs past {facts['start']}. Purchases from before the mailing will count too, "
             "and hide its lift. --start should be the day on which you send it."
         )
+    if not start and (date.fromisoformat(facts["created_at"][:10]) - date.fromisoformat(facts["start"])).days > 1:
+        say("Warning: the data ended long ago, so the campaign starts there. For a real mailing, give --start.")
     say(f"Next: mail those customers alone. After a later refresh, run `ubp campaign report {name}`.")
 
 
@@ -76,7 +82,7 @@ def report(
     if found["spend"]:
         say(_in_words("Spend for each customer", found["spend"], "{:,.2f}"))
     if missing := found["missing_days"]:
-        say(f"Warning: the data has no event on {', '.join(missing)}. Unless the shop was shut, mend the export.")
+        say(f"Warning: the data has no event on {', '.join(missing)}. Unless the shop was shut, fix the export.")
     if found["days_seen"] < found["horizon_days"]:
         say(
             f"Warning: the data covers only {found['days_seen']} of the {found['horizon_days']} days. Wait for the "

@@ -177,7 +177,7 @@ class Source(Section):
     currency: str | None = None
     exchange_rates: dict[str, PositiveFloat] = {}
     timezone: Zone = "UTC"
-    duplicates: Literal["keep", "drop"] = "keep"
+    duplicates: Literal["overlaps", "keep", "drop"] = "overlaps"
     max_malformed_share: Share = 0.01
 
     @model_validator(mode="after")

@@ -68,7 +68,9 @@ def pieces(table: Table) -> list[Piece]:
 
 
 def _piece(name: str, stamp: Any, table: Table, rows: sa.Select[Any]) -> Piece:
-    return Piece(name, stamp, lambda folder: read(table.path, partial(_fetch, rows, folder / "rows.parquet")))
+    return Piece(
+        name, stamp, lambda folder: read(table.path, partial(_fetch, rows, folder / "rows.parquet")), is_slice=True
+    )
 
 
 def _rows(table: Table) -> sa.FromClause:

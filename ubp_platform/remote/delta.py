@@ -39,6 +39,7 @@ def pieces(place: str | Path) -> list[Piece]:
                 f"{place}/{file.path}",
                 (stamp, str(rows.schema), file.path),
                 partial(fetch, file.scanner(rows.schema).to_reader),
+                is_slice=True,
             )
             for file in sorted(rows.get_fragments(), key=lambda file: file.path)
         ]

@@ -9,3 +9,4 @@ class Piece(NamedTuple):
     name: str  # for messages, and for the table `rejects`
     stamp: Any  # alone, it changes whenever the rows do. With None nothing tells, so the piece is read every time
     fetch: Callable[[Path], Path]  # given an empty folder, it returns a local file of the rows
+    is_slice: bool = False  # of one table, and not a file that somebody exported

@@ -8,6 +8,7 @@ import polars as pl
 
 from ubp_platform.config.source import OwnTask
 from ubp_platform.errors import UbpError
+from ubp_platform.exports import unescaped
 from ubp_platform.models.predictor.learner import joined
 from ubp_platform.models.predictor.past import Features, Past
 from ubp_platform.models.predictor.shop import Shop
@@ -82,7 +83,8 @@ def _from_file(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
             f"{shop.as_of - DAY}. Leave those labels out, or give the task its true horizon_days."
         )
     clients = shop.data.clients.select("client_id", "client_index", written=pl.col("client_id").cast(pl.String))
-    known = rows.rename({"client_id": "written"}).join(clients, "written").drop("written")
+    rows = rows.with_columns(written=unescaped(rows["client_id"], lambda: clients["written"]))
+    known = rows.drop("client_id").join(clients, "written").drop("written")
     if known.is_empty():
         raise UbpError(f"None of the client ids in {task.labels.path} is in the data.")
     unknown, snapshots = len(rows) - len(known), _sampled(known)

@@ -4,6 +4,7 @@ import threading
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -22,7 +23,7 @@ from ubp_platform.sources.staging import create_lists
 from ubp_platform.store.entries import as_published
 from ubp_platform.store.opening import open_model
 from ubp_platform.temporary import temporary_folder
-from ubp_platform.timeline import DAY, Timeline
+from ubp_platform.timeline import DAY, Timeline, present_day, today
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.in_memory import InMemoryWarehouse, Session
 from ubp_platform.warehouse.tables import TABLE_FILE
@@ -37,6 +38,7 @@ class FrameEmbedder:
     model: Model
     products: pl.DataFrame | None  # the catalogue that the batch had; format 1 did not keep one with its model
     first_day: date  # of the log: anything earlier is a stray date
+    manifest: dict[str, Any]
 
     def __post_init__(self) -> None:
         self.settings, self._lock = self.model.settings.changed(compute={"shards": 1}), threading.Lock()
@@ -57,16 +59,20 @@ class FrameEmbedder:
         manifest, catalogue = read_json(manifest_file), folder / "products" / TABLE_FILE
         model = open_model(folder, manifest, Config.model_validate(manifest["settings"]))
         products = pl.read_parquet(catalogue.read_bytes()) if catalogue.exists() else None
-        return cls(model, products, date.fromisoformat(manifest["data"]["first_event"][:10]) - DAY)  # that is in UTC
+        first_day = date.fromisoformat(manifest["data"]["first_event"][:10]) - DAY  # that is in UTC
+        return cls(model, products, first_day, manifest)
 
     @classmethod
-    def of(cls, model: Model, events: Warehouse) -> "FrameEmbedder":
+    def of(cls, model: Model, events: Warehouse, manifest: dict[str, Any]) -> "FrameEmbedder":
         """With the catalogue and the mapping of a version's own events."""
         as_mapped = replace(model, settings=model.settings.model_copy(update={"source": events.config.source}))
-        return cls(as_mapped, events.read("products"), events.timeline.first_day)
+        return cls(as_mapped, events.read("products"), events.timeline.first_day, manifest)
 
     def embed(self, rows: pl.DataFrame, as_of: date | None = None) -> pl.DataFrame:
-        """`client_id` and `embedding`, for each client with an event before `as_of`: by default, after the last."""
+        """`client_id` and `embedding`, for each client with an event before `as_of`.
+
+        By default that is today, or the day after the frame's last event if that is later.
+        """
         if features := list(self.settings.source.features):
             raise UbpError(f"This model also reads source.features.{features[0]}, which a frame of events lacks.")
         if "ecr_embedding" in self.model.blocks:
@@ -114,11 +120,11 @@ class FrameEmbedder:
                 "\n".join([f"{len(malformed):,} of the frame's {len(staged):,} rows are malformed.", *examples])
             )
         days = staged.filter(pl.col("reject_reason").is_null())["occurred_at"].dt.date()
-        days = days.filter(days.is_between(self.first_day, as_of or date.max, "left"))
+        days = days.filter(days.is_between(self.first_day, as_of or today(self.settings.source.timezone) + DAY, "left"))
         if days.is_empty():
             raise UbpError("The frame has no usable event" + (f" before {as_of}." if as_of else "."))
         last_day = max(days.unique())
-        as_of = as_of or last_day + DAY
+        as_of = as_of or max(present_day(self.manifest), last_day + DAY)
         holdout_start = as_of - 2 * self.settings.time.horizon_days * DAY
         return Timeline(self.first_day, last_day, as_of, holdout_start, holdout_start, as_of)
 

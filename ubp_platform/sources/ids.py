@@ -28,6 +28,14 @@ def respell(ids: Iterable[str], rules: IdRules) -> list[str]:
         return connection.from_arrow(rows.to_arrow()).select(sql).pl().to_series().to_list()
 
 
+def look_alikes(ids: pl.Series, known: pl.Series) -> pl.DataFrame:
+    """Each `id` with the `known` ones that differ from it only as a spreadsheet or another system would make them."""
+    plain = pl.first().str.to_lowercase().str.replace_all(r"^[\s'+0]+|\.0+$|\s+$", "")
+    ours, theirs = (each.cast(pl.String).to_frame(name) for name, each in {"id": ids, "known": known}.items())
+    pairs = ours.with_columns(plain=plain).join(theirs.with_columns(plain=plain), "plain", maintain_order="left")
+    return pairs.filter(pl.col("id") != pl.col("known")).drop("plain")
+
+
 def mention_pattern(ids: Iterable[str]) -> str:
     """Finds any of the ids as a word, in any letter case or zero padding. It suits Python, Polars and SQL."""
     words = pl.Series(list(ids), dtype=pl.String).str.replace(r"^0+(\d+)$", "${1}").str.escape_regex()

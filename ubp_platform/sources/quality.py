@@ -213,7 +213,7 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
     if twice := by_day.filter(pl.col("events") >= 20, pl.col("repeats") >= pl.col("events") / 2)["day"].to_list():
         warnings.append(
             f"Repeated days: half or more of the rows of {_listed(twice[-EXAMPLES:])} repeat others exactly. "
-            'Unless each row is one unit, a file came twice: remove it, or set source.duplicates = "drop".'
+            'Unless each row is one unit, the export has them twice: fix it, or set source.duplicates = "drop".'
         )
     if bots := len(warehouse.read("client_outliers")):
         warnings.append(

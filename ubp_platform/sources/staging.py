@@ -12,6 +12,7 @@ import polars as pl
 
 from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, Source, Table
 from ubp_platform.errors import UbpError
+from ubp_platform.exports import unescaped
 from ubp_platform.files import digest
 from ubp_platform.progress import log
 from ubp_platform.remote.piece import Piece
@@ -20,6 +21,7 @@ from ubp_platform.sources.ids import mention_pattern, respell, respelt
 from ubp_platform.sources.joins import Lookup, read_lookup
 from ubp_platform.sources.layouts import challenge_lists, given_candidates, id_type, layout, relevant_clients
 from ubp_platform.sources.mapping import ID_ROLES, create_source
+from ubp_platform.sources.overlaps import Part, mark_overlaps
 from ubp_platform.sources.pieces import file_stamp, is_live, pieces_of
 from ubp_platform.sources.readers import open_sheet
 from ubp_platform.temporary import temporary_folder
@@ -44,9 +46,11 @@ def stages(source: Source) -> dict[str, Stage]:
         return lambda warehouse, forgotten, folder: read(warehouse, forgotten).write_parquet(folder / TABLE_FILE)
 
     def about_clients(description: str, table: ClientTable | None) -> Stage:
-        return Stage(
-            description, [table], saved(lambda warehouse, forgotten: read_clients(warehouse, table, forgotten))
-        )
+        write = saved(lambda warehouse, forgotten: read_clients(warehouse, table, forgotten))
+        return Stage(description, [table], write, spelt_by(table))
+
+    def spelt_by(table: ClientTable | None) -> tuple[str, ...]:
+        return ("stg_events",) if table and not source.has_only_conversations else ()
 
     conversations = {
         f"stg_{name}": Stage(
@@ -69,6 +73,7 @@ def stages(source: Source) -> dict[str, Stage]:
                 "The clients to embed, if they are listed. Otherwise every client is embedded.",
                 [source.embed],
                 saved(read_requested_clients),
+                spelt_by(source.embed),
             ),
             "stg_candidates": Stage(
                 "The tasks' candidate lists, where a challenge folder gives them.",
@@ -106,7 +111,8 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
     tables = {"events", "products", "clients", "embed", "features", *CONVERSATION_TABLES}
     rules = source.model_dump(exclude={*tables, "max_malformed_share"})
     counts = {"files_cleaned": 0, "files_unchanged": 0, "rows_cleaned": 0}
-    for table in layout(source).events:
+    parts, unchanged = [], set()
+    for number, table in enumerate(layout(source).events):
         joined_stamps = [piece.stamp for join in table.join for piece in pieces_of(join)]
         with temporary_folder() as scratch:
             lookups: list[Lookup] = []
@@ -114,8 +120,10 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
                 key = digest(piece[:2], joined_stamps, table.model_dump(), sql, rules, READERS_VERSION)
                 if (part := folder / (key + part_suffix(forgotten))).exists():
                     raise UbpError(f"{piece.name} is listed twice under [[source.events]].")
+                parts.append(Part(part, f"table {number}" if piece.is_slice else piece.name))
                 if previous and (previous / part.name).exists() and None not in (piece.stamp, *joined_stamps):
                     part.hardlink_to(previous / part.name)
+                    unchanged.add(part.name)
                     counts["files_unchanged"] += 1
                     continue
                 lookups = lookups or _lookups(warehouse, table, scratch)
@@ -125,8 +133,11 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
                     copy_to(connection, sql, part)
                 counts["files_cleaned"] += 1
                 counts["rows_cleaned"] += pl.scan_parquet(part, glob=False).select(pl.len()).collect().item()
-    if not any(folder.iterdir()):
+    if not parts:
         raise UbpError("The source has no rows.")
+    every = [*folder.glob("*.parquet"), *(previous.glob("*.parquet") if previous else ())]
+    if source.duplicates != "keep" and (changed := [part for part in every if part.name not in unchanged]):
+        mark_overlaps(warehouse, parts, changed)
     if counts["files_unchanged"]:
         news = "Source files: {files_cleaned:,} new or changed ({rows_cleaned:,} rows), {files_unchanged:,} unchanged."
         log.info(news.format(**counts), extra={"is_news": True})
@@ -202,7 +213,11 @@ def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: lis
                 parts.append(connection.sql(f"select client_id {columns} from source").pl())
     source = warehouse.config.source
     left_out = respell([*forgotten, *(source.anonymous_ids or [])], source.client_ids)
-    rows = pl.concat(parts, how="diagonal").drop_nulls("client_id").filter(~_is_among(left_out))
+    rows = pl.concat(parts, how="diagonal").drop_nulls("client_id")
+    if not source.has_only_conversations:  # the list may be one that we wrote
+        in_log = warehouse.scan("stg_events").select(pl.col("client_id").unique())
+        rows = rows.with_columns(unescaped(rows["client_id"], lambda: in_log.collect().to_series()))
+    rows = rows.filter(~_is_among(left_out))
     if len(too_long := rows.filter(pl.col("client_id").cast(pl.String).str.len_chars() > MAX_ID_LENGTH)):
         raise UbpError(
             f"{table.label} has a customer id that is longer than the limit of {MAX_ID_LENGTH} characters. "

@@ -17,7 +17,7 @@ from ubp_platform.timeline import DAY, days_between
 REFERENCE_DAYS, MIN_REFERENCE_DAYS = 28, 7
 MAX_HELD_DAYS = 7  # so many thin days are the shop's new level or a broken export, which is for the checks to judge
 SAMPLED_ROWS_PER_DAY = 50_000
-CHANCE = 0.01
+CHANCE = {1 / 2: 0.001, 1 / 4: 0.01}  # a day with up to this share of its usual customers is thin, if that is so rare
 
 
 def first_unfinished_day(rows: pl.LazyFrame, rows_by_day: dict[date, int]) -> date | None:
@@ -58,11 +58,10 @@ class _Visits:
             seen_since, usual_since = seen_since + seen, usual_since + usual
             stops_early = missed >= max(10, 0.05 * usual)
             if day + DAY in held:  # the export went on past this day, so a quiet holiday is the likelier cause
-                is_thin = seen <= usual / 2 and seen_since <= usual_since / 5 and _is_rare(seen_since, usual_since)
+                is_thin = seen <= usual / 2 and seen_since <= usual_since / 5 and _is_thin(seen_since, [usual_since])
             else:
                 stops_early |= missed >= max(2, 0.9 * usual)
-                expected = [usual, *self._usual_in_silence(earlier, day)]
-                is_thin = seen <= max(expected) / 2 and _is_rare(seen, sum(expected))
+                is_thin = _is_thin(seen, [usual, *self._usual_in_silence(earlier, day)])
             if not (stops_early or is_thin):
                 break
             if len(held := [*held, day]) == MAX_HELD_DAYS:
@@ -82,5 +81,6 @@ def _median_size(days: list[pl.Series]) -> float:
     return float(np.median([len(times) for times in days]))
 
 
-def _is_rare(seen: float, expected: float) -> bool:
-    return bool(pdtr(seen, expected) < CHANCE)
+def _is_thin(seen: float, usual_by_day: list[float]) -> bool:
+    chance = pdtr(seen, sum(usual_by_day))
+    return any(seen <= share * max(usual_by_day) and chance < limit for share, limit in CHANCE.items())

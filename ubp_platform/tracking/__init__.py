@@ -8,7 +8,7 @@ import re
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -19,12 +19,14 @@ from ubp_platform.config.operations import Tracking
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import plain_path
 from ubp_platform.progress import log
+from ubp_platform.remote.addresses import redacted
 from ubp_platform.schema import FINAL
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import all_versions
 from ubp_platform.temporary import temporary_folder
 from ubp_platform.timeline import SECONDS_PER_DAY
 from ubp_platform.tracking.connection import client_of, every, own_store
+from ubp_platform.tracking.ownership import WORKSPACE_TAG, own_model_name
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -58,7 +60,7 @@ def _mirrored(
         try:
             return None if tracker.is_down else method(tracker, *arguments, **named)
         except Exception as error:
-            cause = re.sub(r"://[^/\s]*@", "://", str(error))[:200]  # without the URI's password
+            cause = redacted(str(error), tracker.settings.uri or "")[:200]
             if _OLD_SCHEMA in cause:
                 cause = "its database is of another release of MLflow. Back it up, and run `mlflow db upgrade` on it."
             log.warning(f"MLflow is unreachable or refused, so it lacks the rest of this run: {cause}")
@@ -73,6 +75,7 @@ class Tracker:
     workspace: Workspace
     settings: Tracking
     is_down: bool = False
+    _name: str | None = field(default=None, init=False)
 
     def uri(self) -> str:
         return self.settings.uri or own_store(self.workspace)
@@ -83,8 +86,9 @@ class Tracker:
         client = client_of(self.uri())
         from mlflow.entities import Dataset, DatasetInput, Param
 
-        experiment = self._experiment(client)
-        run_id = client.create_run(experiment, tags={_OWN_TAG: "true"}, run_name=name).info.run_id
+        self._model_name(client)  # which gives a copied workspace an id of its own
+        experiment, tags = self._experiment(client), {_OWN_TAG: "true", WORKSPACE_TAG: self.workspace.id}
+        run_id = client.create_run(experiment, tags=tags, run_name=name).info.run_id
         client.log_batch(run_id, params=[Param(key, str(value)) for key, value in params.items()])
         if data_set:
             described = Dataset(*data_set, "local", json.dumps({"uri": data_set[0]}))
@@ -110,27 +114,29 @@ class Tracker:
     def set_champion(self, version: Version) -> str:
         """Point the registry's `champion` at the version's model, and return a link that opens its report."""
         client = client_of(self.uri())
-        name, wanted = self.settings.experiment, version.manifest["model_version"]
+        name, wanted = self._model_name(client), version.manifest["model_version"]
         usage = _USAGE.format(name=name, as_of=version.manifest["as_of"])
-        if all(each.name != name for each in every(client.search_registered_models)):
-            client.create_registered_model(name)
         client.update_registered_model(name, usage)
         known = every(client.search_model_versions, f"tags.model_version = '{wanted}'")
         found = next((each for each in known if each.name == name and _is_loadable(client, each)), None)
         found = found or self._register(client, version, usage)
         client.set_registered_model_alias(name, "champion", found.version)
         run = client.get_run(found.run_id or "").info
-        client.log_artifact(run.run_id, str(version.folder / "report.html"))  # each refresh has a newer one
+        # Each refresh has a newer report, and a later as-of date.
+        client.log_artifact(run.run_id, str(version.folder / "report.html"))
+        client.log_artifact(run.run_id, str(version.folder / MANIFEST), "model/artifacts")
         return self._link(run.experiment_id, run.run_id, "/artifacts/report.html")
 
     @_mirrored
     def prune(self, keep_days: int) -> None:
         """Delete our old runs, with their files and registered models, unless a kept version or an alias needs them."""
-        client, name = client_of(self.uri()), self.settings.experiment
+        name = self._model_name(client := client_of(self.uri()))
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         before = int((time.time() - keep_days * SECONDS_PER_DAY) * 1000)
         wanted = f"tags.{_OWN_TAG} = 'true' and attributes.start_time < {before}"
+        if self.settings.uri:
+            wanted += f" and tags.{WORKSPACE_TAG} = '{self.workspace.id}'"
         if not (old := list(every(client.search_runs, [self._experiment(client)], wanted))):
             return
         kept = [each.manifest for each in all_versions(self.workspace).values() if not each.damaged_files(MANIFEST)]
@@ -157,6 +163,10 @@ class Tracker:
         without_password = uri._replace(netloc=uri.netloc.rpartition("@")[2]).geturl()
         return (without_password if is_server else self.settings.ui_url).rstrip("/")
 
+    def _model_name(self, client: "MlflowClient") -> str:
+        self._name = self._name or own_model_name(client, self.workspace, self.settings)
+        return self._name
+
     def _register(self, client: "MlflowClient", version: Version, usage: str) -> Any:
         manifest, means = version.manifest, Findings.read(version.model).vectors["means"]
         facts = {key: manifest[key] for key in ("model_version", "as_of", "fitted_until")}
@@ -167,7 +177,7 @@ class Tracker:
             self.end(run_id, "FINISHED", folder)
         scores = "\n".join(f"| {name} | {mean['auroc']:.4f} |" for name, mean in means.items())
         return client.create_model_version(
-            self.settings.experiment,
+            self._model_name(client),
             f"{client.get_run(run_id).info.artifact_uri}/model",
             run_id,
             tags=facts | {"mean_auroc": f"{means[FINAL]['auroc']:.4f}"},

@@ -34,10 +34,10 @@ def _in_zone(connection: duckdb.DuckDBPyConnection, zone: str) -> duckdb.DuckDBP
     return connection
 
 
-def scan(files: list[Path]) -> str:
+def scan(files: list[Path], columns: str = "*") -> str:
     """The largest comes first: DuckDB takes every file to be of that one's size, and plans its joins by it."""
     paths = ", ".join(literal(glob.escape(str(file))) for file in sorted(files, key=getsize, reverse=True))
-    return f"select * from read_parquet([{paths}], hive_partitioning = false)"
+    return f"select {columns} from read_parquet([{paths}], hive_partitioning = false)"
 
 
 def copy_to(connection: duckdb.DuckDBPyConnection, sql: str, file: Path, options: str = "") -> None:

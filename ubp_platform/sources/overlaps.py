@@ -1,0 +1,108 @@
+"""Counting once the rows that several files have, as daily exports do that each reach a little way back.
+
+Equal rows alone prove nothing: a second unit is often a second line, and a large export is split anywhere. Two files
+overlap on a day if, over the hours that both cover, most rows of the one are in the other. The later file's row counts,
+so that a correction or a cancellation takes effect.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from ubp_platform.files import replacing
+from ubp_platform.warehouse.engine import Warehouse, scan
+
+MIN_SHARED = 0.8
+
+_STAGED = """
+    create temp view staged as
+    select *, occurred_at::date as day
+    from ({rows})
+    join parts using (part)
+    where coalesce(reject_reason, 'overlap') in ('overlap', 'cancelled')
+"""
+_CHANGES = f"""
+    with in_question as not materialized (
+        from staged
+        where occurred_at >= (select min(day)::timestamp from days) and day in (from days)
+    ),
+    shared as (select day, event_type from in_question group by all having min(file) != max(file)),
+    lines as materialized (
+        select part, position, file, day, client_id, occurred_at, reject_reason,
+            -- An order's id tells that a line is the same, though its quantity or amount was corrected.
+            hash(client_id, occurred_at, event_type, order_id, coalesce(product_id::varchar, name), url, query,
+                if(order_id is null, hash(quantity, amount), 0)) as line
+        from in_question semi join shared using (day, event_type)
+    ),
+    repeated as materialized (
+        from lines where line in (select line from lines group by line having min(file) != max(file))
+    ),
+    files as (
+        select file, max(occurred_at) as ends_at from staged where file in (select file from repeated) group by file
+    ),
+    copies as materialized (
+        select *, lead(file) over (partition by line, copy order by ends_at, file) as later
+        from (
+            select *, row_number() over (partition by file, line order by part, position) as copy from repeated
+        ) join files using (file)
+        qualify later is not null
+    ),
+    spans as (select file, day, min(occurred_at) as first, max(occurred_at) as last from lines group by all),
+    pairs as (
+        select day, copies.file, later, count(*) as copies, count(distinct client_id) as clients,
+            any_value(client_id) as client,
+            greatest(one.first, other.first) as first, least(one.last, other.last) as last
+        from copies
+        join spans as one using (file, day)
+        join (select * rename (file as later) from spans) as other using (later, day)
+        group by all
+    ),
+    sides as (
+        select day, pairs.file, later, copies, clients, lines.file as side, count(*) as rows,
+            count(*) filter (client_id = client) as rows_of_client
+        from (select *, unnest([file, later]) as side from pairs) as pairs
+        join (select *, file as side from lines) as lines using (day, side)
+        where occurred_at between first and last
+        group by all
+    ),
+    overlapping as (
+        select day, file, later from sides
+        group by day, file, later, copies, clients
+        -- One customer's lines may be one order that was split, unless both files have nearly all of it.
+        having copies >= {MIN_SHARED} * greatest(min(rows), if(clients > 1, 0, max(rows_of_client)))
+    ),
+    wanted as (
+        select part, position from copies semi join overlapping using (day, file, later)
+        where reject_reason is distinct from 'cancelled'
+    ),
+    marked as (select part, position from in_question where reject_reason = 'overlap')
+
+    (from wanted except from marked) union all (from marked except from wanted)
+"""
+
+
+class Part(NamedTuple):
+    path: Path
+    file: str  # that it was made from. The slices of one database table have the same
+
+
+def mark_overlaps(warehouse: Warehouse, parts: list[Part], changed: list[Path]) -> None:
+    """`changed` are the parts that have come or gone. The other days keep the marks that they have."""
+    listed = pl.DataFrame([(str(path), file) for path, file in parts], ["part", "file"], orient="row")
+    with warehouse.connect() as connection:
+        connection.from_arrow(listed.with_columns(pl.col("file").rank("dense")).to_arrow()).create("parts")
+        connection.sql(f"create temp table days as select distinct occurred_at::date as day from ({scan(changed)})")
+        numbered = scan([part.path for part in parts], "*, filename as part, file_row_number as position")
+        connection.sql(_STAGED.format(rows=numbered))
+        changes = connection.sql(_CHANGES).pl()
+    for (part,), rows in changes.group_by("part"):
+        _flip(Path(str(part)), rows["position"])
+
+
+def _flip(part: Path, positions: pl.Series) -> None:
+    reason, is_changed = pl.col("reject_reason"), pl.col("position").is_in(positions.cast(pl.UInt32).implode())
+    flipped = pl.when(~is_changed).then(reason).when(reason.is_null()).then(pl.lit("overlap"))
+    with replacing(part) as draft:
+        rows = pl.scan_parquet(part, glob=False, row_index_name="position")
+        rows.with_columns(reject_reason=flipped).drop("position").sink_parquet(draft)
