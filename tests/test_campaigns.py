@@ -1,5 +1,5 @@
 import json
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import numpy as np
@@ -110,9 +110,23 @@ def test_a_list_keeps_its_columns_and_a_wrong_one_is_named(shop):
     profiles = ubp_platform.open(shop.workspace, shop.config)
     with pytest.warns(UbpWarning, match="1 of the 61 listed customers are not in the data"):
         assert profiles.create_campaign("b", [*ids, "nobody"], start=date(2024, 5, 1)).facts["start"] == "2024-05-01"
-    with pytest.raises(UbpError, match="None of the listed customers"):
+    with pytest.raises(UbpError, match="None of the 60 listed customers"):
         profiles.create_campaign("c", [f"x{each}" for each in ids])
     with pytest.raises(UbpError, match="name is up to 60 letters"):
         profiles.create_campaign("../c", ids)
     with pytest.raises(UbpError, match="campaigns are: early, b"):
         profiles.campaign_report("c")
+
+
+def test_a_campaign_counts_from_the_day_on_which_it_is_made(shop, monkeypatch):
+    def set_clock(day):
+        monkeypatch.setattr("ubp_platform.timeline.now", lambda: datetime(2024, 4, day, 9, tzinfo=UTC))
+
+    ids = list(shop.vectors())[:60]
+    set_clock(8)
+    shop.edit(lambda name, rows: rows.slice(1))
+    shop.build(refresh=True).ensure([FINAL])
+    for day in (8, 12):  # on the second, the published version is four days old
+        set_clock(day)
+        facts = ubp_platform.open(shop.workspace, shop.config).create_campaign(f"day{day}", ids).facts
+        assert facts["start"] == f"2024-04-{day:02}"

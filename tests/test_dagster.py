@@ -13,7 +13,7 @@ from support import HANG_SECONDS, PUBLISHED_AS_OF, ROOT, messages, shown
 
 from ubp_platform import UbpError
 from ubp_platform.config.operations import Schedule
-from ubp_platform.defs import alerts
+from ubp_platform.defs import alerts, killed_runs
 from ubp_platform.defs.exact_command import prepare_home
 from ubp_platform.defs.messages import QUIET, failure_message
 from ubp_platform.schema import FINAL
@@ -108,14 +108,27 @@ def test_a_scheduled_run_waits_for_the_one_that_is_going(definitions, shop):
         assert materialize(defs, "stg_clients", tags={"dagster/schedule_name": "nightly_refresh"}).success
 
 
-def test_a_killed_run_does_not_hold_up_the_queue(definitions, shop):
-    defs, workspace = definitions(), Workspace(shop.workspace)
+def test_a_killed_run_does_not_hold_up_the_queue(definitions, shop, monkeypatch):
+    sensor, workspace = definitions().resolve_sensor_def("killed_runs"), Workspace(shop.workspace)
     with dg.DagsterInstance.from_config(str(shop.workspace / "dagster")) as instance:
         assert instance.get_concurrency_config().run_queue_config.max_concurrent_runs == 1
-        killed = instance.add_run(dg.DagsterRun("refresh", status=dg.DagsterRunStatus.STARTED))
-        workspace.running_file.write_text(killed.run_id)
-        defs.resolve_sensor_def("killed_runs")(dg.build_sensor_context(instance))
-        assert instance.get_run_by_id(killed.run_id).is_failure
+
+        def add(status="STARTED", owner=None):
+            tags = {killed_runs.WORKSPACE_TAG: owner} if owner else {}
+            return instance.add_run(dg.DagsterRun("refresh", status=dg.DagsterRunStatus(status), tags=tags)).run_id
+
+        def failed():
+            sensor(dg.build_sensor_context(instance))
+            return {run.run_id for run in instance.get_runs() if run.is_failure}
+
+        alive, killed, killed_early = add(), add(owner=workspace.id), add("STARTING")
+        add("NOT_STARTED"), add(owner="another workspace")
+        with killed_runs.marked_as_alive(workspace, instance, alive):
+            (workspace.running / killed).touch()
+            assert failed() == {killed}
+            monkeypatch.setattr(killed_runs, "MAX_SILENCE_SECONDS", -1)
+            assert failed() == {killed, killed_early}
+        assert not any(workspace.running.iterdir())
 
 
 def test_the_top_level_dagster_yaml_is_used_unless_the_user_has_their_own():

@@ -74,13 +74,15 @@ def test_a_full_disk(shop, published, log, tmp_path):
     )
     script = f"""
         mount -t tmpfs -o size=200m tmpfs disk && cp -a shop/workspace/. disk || exit 1
+        cat /dev/zero > disk/filler 2> /dev/null
+        touch shop/log/*.parquet; {refresh} 2> said; rm disk/filler
         fallocate -l $(( $(df -k --output=avail disk | tail -1) - 4000 ))K disk/filler
-        {refresh} 2> said; echo $? > code; rm disk/filler
+        {refresh} 2>> said; echo $? > code; rm disk/filler
         mkdir -p during/workspace; cp -a disk/published during/workspace
         {refresh} && mkdir -p after/workspace && cp -a disk/published after/workspace
     """
     subprocess.run(["unshare", "-rm", "sh", "-c", script], check=True)
-    assert Path("code").read_text() == "1\n" and "The disk is full" in Path("said").read_text()
+    assert Path("code").read_text() == "1\n" and Path("said").read_text().count("Error: The disk is full") == 2
     assert "Traceback" not in Path("said").read_text()
     assert same_vectors(Shop(tmp_path / "during").vectors(), published.vectors())
     assert Shop(tmp_path / "after").json("manifest")["as_of"] == LOG_END

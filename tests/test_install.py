@@ -73,6 +73,7 @@ def test_make_takes_pytorchs_cpu_index_only_with_no_gpu_and_no_index(pip_setting
         (programs / name).chmod(0o755)
     Path("pyproject.toml").touch()
     subprocess.run(["make", "--file", ROOT / "Makefile", ".venv/installed"], check=True)
+    assert Path("asked").read_text().startswith("install --quiet --upgrade pip")
     assert ("download.pytorch.org/whl/cpu" in Path("asked").read_text()) == takes_cpu_index
 
 

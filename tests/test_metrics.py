@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from ubp_platform.evaluation import metrics
-from ubp_platform.evaluation.intervals import interval, resampling
+from ubp_platform.evaluation.intervals import SAMPLES, interval, resampling
 from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.scoring import aurocs_over_probes
 from ubp_platform.evaluation.tasks import Task, Vectors
@@ -55,6 +55,12 @@ def test_calibration_and_value_scores():
     assert metrics.expected_calibration_error(np.repeat([0.1, 0.8], 50), np.repeat([0, 1], 50)) == pytest.approx(0.15)
     found = metrics.value_scores(np.arange(10.0), np.arange(10.0) + 2)
     assert found == pytest.approx({"mae": 2, "rmse": 2, "top_decile_capture": 11 / 65})
+
+
+def test_a_95_percent_interval_covers_95_percent():
+    draws = np.random.default_rng(0).normal(size=(4_000, 1 + SAMPLES))
+    covered = [found["low"] < truth < found["high"] for truth, *samples in draws for found in [interval(samples)]]
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.008)
 
 
 def test_the_interval_of_a_rare_task_includes_the_spread_between_its_probes():

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import polars as pl
 import pytest
-from support import HANG_SECONDS, PUBLISHED_AS_OF, as_dict, champion, messages, mlflow_of, same_vectors, shown
+from support import HANG_SECONDS, PUBLISHED_AS_OF, Shop, as_dict, champion, messages, mlflow_of, same_vectors, shown
 
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
 from ubp_platform.store.versions import require_current
@@ -164,3 +164,28 @@ def test_a_file_uri_works(shop, tmp_path):
     assert tracker.set_champion(require_current(Workspace(shop.workspace)))
     expected = with_history(shop)
     assert same_vectors(champions_vectors(tracker.uri(), shop, list(expected)), expected, tolerance=0.001)
+
+
+def test_workspaces_that_share_a_server_keep_to_their_own_model_and_runs(shop, tmp_path):
+    uri = f"sqlite:///{shutil.copy(shop.workspace / 'mlflow.db', tmp_path / 'shared.db')}"
+    client = client_of(uri)
+
+    def publish(each):
+        tracker = each.build(tracked=True, tracking={"uri": uri, "experiment": "shared"}).run.tracker
+        run_id = tracker.start("a training", {})["mlflow_run_id"]
+        assert tracker.set_champion(require_current(Workspace(each.workspace)))
+        return tracker, run_id
+
+    _, first_run = publish(shop)
+    first_champion = client.get_model_version_by_alias("shared", "champion").run_id
+    with messages() as said:
+        tracker, second_run = publish(other := shop.copy(tmp_path / "other"))
+    name = f"shared-{Workspace(other.workspace).id[:8]}"
+    assert f"this one's is {name}" in str(said) and client.get_model_version_by_alias(name, "champion")
+    assert client.get_model_version_by_alias("shared", "champion").run_id == first_champion
+    tracker.prune(0)
+    assert [client.get_run(each).info.lifecycle_stage for each in (first_run, second_run)] == ["active", "deleted"]
+
+    with messages() as said:
+        publish(Shop(shop.folder.rename(tmp_path / "moved")))
+    assert not said and len(client.search_registered_models("name like 'shared%'")) == 2

@@ -4,7 +4,7 @@ import io
 import json
 import subprocess
 import sys
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from urllib.parse import quote
 from uuid import uuid4
@@ -16,10 +16,13 @@ import pytest
 import servers
 import sqlalchemy as sa
 from deltalake import DeltaTable, write_deltalake
-from support import HANG_SECONDS, LOG_END, PUBLISHED_AS_OF, figures_of, order_lines, shown, ubp, validated
+from support import HANG_SECONDS, LOG_END, PUBLISHED_AS_OF, built, figures_of, order_lines, shown, ubp, validated
 
 from ubp_platform.errors import UbpError
 from ubp_platform.remote.database_output import replace_tables
+from ubp_platform.schema import FINAL
+from ubp_platform.sources.pieces import files_at
+from ubp_platform.store import delivery
 
 LINES = order_lines().with_row_index("line_id").cast({"line_id": pl.Int64})
 TRUTH = figures_of(LINES)
@@ -286,3 +289,109 @@ def test_the_main_job_delivers_too(shop):
     assert done.returncode == 0, done.stderr[-3000:]
     delivered = pl.read_parquet(shop.folder / "out/ubp_churn_predictions.parquet")
     assert delivered.drop("as_of", "version").equals(pl.read_parquet(shop.current / "churn_predictions.parquet"))
+
+
+def test_a_change_that_keeps_a_days_count_and_latest_time_is_read(database):
+    engine, address = database
+    table = load(engine, "sales", LINES)
+    ubp("init", address, "--table", "sales")
+    edit_settings('table = "sales"', 'table = "sales"\nnew_rows_by = "ordered_at"')
+    assert validated() == TRUTH
+    other = LINES.slice(20, 1).with_columns(sku=pl.lit("P99"), price=500.0)
+    run_sql(engine, "delete from sales where line_id = 20")
+    run_sql(engine, table.insert(), other.to_dicts())
+    assert validated() == figures_of(pl.concat([LINES.filter(pl.col("line_id") != 20), other]))
+    assert rows_cleaned() < len(LINES) / 2
+
+
+def test_an_update_of_a_joined_delta_table_is_read(tmp_path):
+    LINES.drop("customer_id", "ordered_at").write_parquet("lines.parquet")
+    orders = LINES.select("order_id", "customer_id", "ordered_at", status=pl.lit("paid")).unique()
+    write_deltalake(tmp_path / "orders", orders.to_arrow())
+    ubp("init", "orders", "lines.parquet")
+    assert validated() == TRUTH
+    DeltaTable(tmp_path / "orders").update({"status": "'cancelled'"}, predicate="order_id < 5100")
+    assert validated() == figures_of(LINES.filter(pl.col("order_id") >= 5100))
+
+
+@pytest.mark.parametrize("pattern", ["*.csv", "**/*.csv", "*/*.csv", "[ab].csv", "**/old/*"])
+def test_a_pattern_finds_the_same_objects_as_it_does_files(bucket, pattern, tmp_path):
+    client, name = bucket
+    for key in ("a.csv", "c.csv", "old/b.csv", "old/old/d.csv", "old/e.parquet"):
+        (file := tmp_path / "drops" / key).parent.mkdir(exist_ok=True)
+        file.touch()
+        client.put_object(Bucket=name, Key=f"drops/{key}", Body=b"")
+    assert list(files_at(f"s3://{name}/drops/{pattern}")) == list(files_at(tmp_path / "drops" / pattern))
+
+
+def test_mysqls_instants_and_bits_are_read_as_meant(mysql):
+    engine, address = mysql
+    run_sql(engine, "create table typed (id text, at timestamp, void bit(1))")
+    noon = "from_unixtime(1719835200)"  # of 2024-07-01, in UTC
+    run_sql(engine, f"insert into typed values ('a', {noon}, 0), ('b', {noon}, 1)")
+    table = f'path = "{address}"\ntable = "typed"\nclient_id = "id"\ntimestamp = "at"\ncancelled = "void"'
+    build = built(Path.cwd(), f'[source]\ntimezone = "America/Los_Angeles"\n[[source.events]]\n{table}', "events")
+    assert build.warehouse.read("events").select("client_id", "occurred_at").rows() == [("a", datetime(2024, 7, 1, 5))]
+
+
+def test_a_date_that_python_cannot_hold_stops_no_read(postgres):
+    engine, address = postgres
+    load(engine, "sales", LINES)
+    run_sql(engine, "alter table sales add valid_until timestamp default '10000-01-01'")
+    ubp("init", address, "--table", "sales")
+    assert validated() == TRUTH
+
+
+@pytest.mark.parametrize(
+    ("server", "lock"),
+    [("postgres", "lock table {}"), ("mysql", "lock tables {} write"), ("sqlite", "begin exclusive")],
+)
+def test_a_lock_ends_a_read_and_a_delivery_with_an_error(request, server, lock, monkeypatch):
+    engine, address = request.getfixturevalue(server)
+    monkeypatch.setattr("ubp_platform.remote.connection.LOCK_SECONDS", 1)
+    load(engine, "sales", LINES)
+    ubp("init", address, "--table", "sales")
+    with engine.connect() as other:
+        if server == "postgres":
+            other.exec_driver_sql("begin")
+        other.exec_driver_sql(lock.format("sales"))
+        assert "lock" in ubp("validate", expect=1).err.lower()
+        with pytest.raises(UbpError, match=r"(?i)lock"):
+            replace_tables(address, {"sales": iter([LINES.head(1).select("sku")])})
+        other.exec_driver_sql("unlock tables" if server == "mysql" else "rollback")
+    assert validated() == TRUTH
+
+
+@pytest.mark.parametrize(
+    "address", ["ubp@srv:hunter2@127.0.0.1/shop", "ubp:hun@ter2@127.0.0.1/shop", "ubp@127.0.0.1/shop?password=hunter2"]
+)
+def test_a_password_is_refused_wherever_the_address_has_it(address):
+    said = ubp("init", f"postgresql://{address}", expect=1).err
+    assert "holds a password" in said and "ter2" not in said
+
+
+def test_a_replaced_row_leaves_no_trace_in_sqlite(tmp_path):
+    for ids in ([f"gone-{number}" for number in range(5_000)], ["kept"]):
+        replace_tables(tmp_path / "out.db", {"a": iter([pl.DataFrame({"id": ids})])})
+    assert b"gone-" not in (tmp_path / "out.db").read_bytes()
+
+
+def test_a_delivery_that_fails_half_way_leaves_one_version(bucket, shop, monkeypatch):
+    client, name = bucket
+    shop.configure(f'[outputs.files]\npath = "out"\nattempts = 1\n[outputs.lake]\npath = "s3://{name}"\nattempts = 1\n')
+    shop.ubp("deliver")
+
+    def delivered():
+        objects = [each["ETag"] for each in client.list_objects_v2(Bucket=name)["Contents"]]
+        return objects, {file.name: file.read_bytes() for file in (shop.folder / "out").iterdir()}
+
+    def failing(version, table):
+        yield from parts(version, table)
+        if table == "propensity_sku_predictions":
+            raise OSError("the line went down")
+
+    before, parts = delivered(), delivery._parts
+    shop.edit(lambda _, rows: rows.slice(1))
+    shop.build(refresh=True).ensure([FINAL])
+    monkeypatch.setattr(delivery, "_parts", failing)
+    assert shop.ubp("deliver", expect=1).err.count("the line went down") == 2 and delivered() == before

@@ -31,6 +31,8 @@ def explained() -> Iterator[None]:
     except Exception as error:
         if "No space left on device" in str(error) or "disk is full" in str(error):
             raise UbpError("The disk is full. Free some space and run again; what is published is unharmed.") from error
+        if "disk I/O error" in str(error) or "unable to open database file" in str(error):  # as SQLite says
+            raise UbpError("The disk is full, or cannot be written to. What is published is unharmed.") from error
         if isinstance(error, OSError):
             raise UbpError(f"Cannot use a file: {error}") from error
         raise

@@ -89,9 +89,9 @@ class Workspace:
         return self.root / "last_schedule.json"
 
     @property
-    def running_file(self) -> Path:
-        """It holds the id of the Dagster run that has the lock."""
-        return self.root / ".running"
+    def running(self) -> Path:
+        """A file for each Dagster run that is under way."""
+        return self.home / ".runs"
 
     @property
     def id(self) -> str:

@@ -13,6 +13,7 @@ import polars as pl
 from ubp_platform.api.published import as_frame, matched, positive, texts
 from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.exports import unescaped
 from ubp_platform.features.emotions import emotion_labels
 from ubp_platform.features.mentions import TAG
 from ubp_platform.files import creating, digest, read_json, write_json
@@ -108,7 +109,8 @@ class Assistant:
             warnings.warn(message, UbpWarning, stacklevel=3)
         turns = turns.with_columns(pl.col("text").str.head(MAX_MESSAGE_LENGTH), conversation_id=pl.lit(""))
         ids = [*turns["products"].explode().drop_nulls(), *TAG.findall(" ".join(turns["text"]))]
-        matched(ids, self._recommender.reader.graph.products["product_id"], "products given by id")
+        known = self._recommender.reader.graph.products["product_id"]
+        matched(ids, known, "products given by id", needs_any=False)
         return turns.with_row_index("turn", max(len(given) - MAX_TURNS, 0)).filter(pl.col("speaker") != "ignore")
 
     def _turn(self, turn: Any) -> tuple[str, str, list[str] | None]:
@@ -123,7 +125,9 @@ class Assistant:
         if not (speaker := self._speaker(str(turn["speaker"]))):
             raise UbpError(f"The speaker {str(turn['speaker'])[:40]!r} is unknown. It must be customer or agent.")
         listed = turn.get("products")
-        products = None if listed is None else respell(texts(listed), self._settings.source.product_ids)
+        known = self._recommender.reader.graph.products["product_id"]
+        written = unescaped(pl.Series(texts(() if listed is None else listed), dtype=pl.String), lambda: known)
+        products = None if listed is None else respell(written, self._settings.source.product_ids)
         return speaker, str(turn["text"] or ""), products
 
     def _speaker(self, name: str) -> str | None:

@@ -186,7 +186,7 @@ def texts(ids: Iterable[Id] | Id) -> list[str]:
     return [str(int(each)) if isinstance(each, float) and each.is_integer() else str(each) for each in listed]
 
 
-def matched(ids: Iterable[str], known: pl.Series, what: str) -> list[str]:
+def matched(ids: Iterable[str], known: pl.Series, what: str, needs_any: bool = True) -> list[str]:
     """A list whose ids were respelled, as by a spreadsheet, would otherwise do nothing and say nothing."""
     given = pl.Series(list(ids), dtype=pl.String).unique(maintain_order=True)
     if (unknown := given.filter(~given.is_in(known.implode()))).is_empty():
@@ -195,7 +195,7 @@ def matched(ids: Iterable[str], known: pl.Series, what: str) -> list[str]:
     if len(alike := look_alikes(unknown, known.filter(~known.is_in(given.implode())))) >= len(unknown) / 2:
         written, meant = alike.row(0)
         raise UbpError(f"{message} They are spelt otherwise there: {written!r} is {meant!r}. Correct the list.")
-    if len(unknown) == len(given):
+    if needs_any and len(unknown) == len(given):
         raise UbpError(
             f"None of the {len(given):,} {what} is in the data, such as {unknown[0]!r}. Is it the right list?"
         )

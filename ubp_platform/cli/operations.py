@@ -114,18 +114,21 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
     from ubp_platform.defs.launch import forget_in_history
     from ubp_platform.store import forgetting
     from ubp_platform.store.warehouse_export import export_warehouse
+    from ubp_platform.tracking import Tracker
 
     place, chosen = opened(workspace), settings(config)
     if not (place.build.exists() or place.versions.exists()):
         raise UbpError(f"{place.root} is not a workspace. Name one with --workspace.")
     with place.locked(chosen.compute.lock_wait_seconds), progress_bars():
-        client, had = forgetting.forget(place, client_id, chosen)
+        (client, tables, versions), namesakes = forgetting.forget(place, client_id, chosen)
+        if chosen.tracking.uri and client.own_texts.texts:
+            Tracker(place, chosen.tracking).revise_models(client.own_texts.remove_from)
         runs = forget_in_history(place, chosen, client.spellings)
         export_warehouse(place, chosen)
     say(
         (
-            f"Removed {client_id} from {had['tables']} tables and {had['versions']} published versions.\n"
-            if any(had.values())
+            f"Removed {client_id} from {tables} tables and {versions} published versions.\n"
+            if tables or versions
             else f"No table or version holds {client_id} any more.\n"
         )
         + f"Deleted {runs} runs from Dagster's history, whose messages quoted the id.\n" * bool(runs)
@@ -133,6 +136,8 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
         "This cannot remove them from your source files, from mailing lists, exports and other copies, or from what\n"
         "trained weights (here and in MLflow) learned of them. `ubp run` trains new weights without them."
     )
+    for other in namesakes:
+        say(f"Warning: the id {other!r} is nearly the same, and was kept. If it is the same person's, forget it too.")
     _deliver(place, chosen)
 
 

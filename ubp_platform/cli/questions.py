@@ -108,6 +108,7 @@ def vectors(
     import polars as pl
 
     from ubp_platform.config.source import Table
+    from ubp_platform.exports import unescaped
     from ubp_platform.sources.lists import read_dated_ids
 
     profiles = open_for(workspace, config, out, rows)
@@ -118,6 +119,7 @@ def vectors(
         wanted = read_dated_ids(Table(path=rows), _source_of(profiles))
     else:
         raise UbpError("Give --as-of, or a file of client_id and as_of. Today's vectors are in published/current.")
+    wanted = wanted.with_columns(unescaped(wanted["client_id"], lambda: profiles.embeddings()["client_id"]))
     deliver(wanted.with_columns(embedding=profiles.vectors(wanted)), out)
 
 

@@ -65,7 +65,7 @@ def forget_in_history(workspace: Workspace, settings: Config, spellings: list[st
 def _has_nothing_to_refresh(workspace: Workspace, settings: Config, assets: Assets) -> bool:
     """Outputs are delivered every time, since nothing here can tell what became of them."""
     with workspace.locked(settings.compute.lock_wait_seconds):
-        current, left_behind = current_version(workspace), (workspace.running_file, workspace.forgetting_file)
+        current, left_behind = current_version(workspace), [*workspace.running.glob("*"), workspace.forgetting_file]
         if settings.outputs or not current or current.damaged_files() or any(map(Path.exists, left_behind)):
             return False
         if not is_settled(Run(workspace, settings, assets, wants_refresh=True), assets.values()):

@@ -1,6 +1,8 @@
 """Taking runs out of Dagster's history: the old ones, and those that quote a forgotten client."""
 
 import re
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -33,6 +35,10 @@ def forget(instance: dg.DagsterInstance, spellings: list[str], jobs: tuple[str, 
         _delete(instance, run_id)
     if doomed:
         instance.wipe_assets([dg.AssetKey("data_quality")])  # its checks' messages are kept apart from their runs
+    for database in ("runs.db", "runs/index.db"):
+        if (file := Path(instance.root_directory, "history", database)).exists():
+            with closing(sqlite3.connect(file, timeout=60)) as connection:  # deleted rows stay in its free pages
+                connection.executescript("vacuum; pragma wal_checkpoint(truncate)")
     return len(doomed)
 
 

@@ -1,15 +1,14 @@
 """What runs unattended: the two schedules, and the sensors."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 
 from ubp_platform.config.operations import Schedule
 from ubp_platform.defs import alerts
+from ubp_platform.defs.killed_runs import fail_killed_runs
 from ubp_platform.defs.messages import failure_message
-from ubp_platform.defs.resources import fail_killed_runs
 from ubp_platform.errors import UbpError
 from ubp_platform.workspace import Workspace
 
@@ -37,9 +36,8 @@ def sensors(workspace: Workspace, settings: Schedule, mistake: Callable[[], str]
         default_status=running, description="Marks a run whose process was killed as failed, which frees the queue."
     )
     def killed_runs(context: dg.SensorEvaluationContext) -> None:
-        if workspace.running_file.exists():
-            with suppress(UbpError), workspace.locked():  # a live run holds the lock
-                fail_killed_runs(workspace, context.instance)
+        origin = context.code_location_origin
+        fail_killed_runs(workspace, context.instance, origin.location_name if origin else None)
 
     @dg.run_failure_sensor(default_status=running, description="Posts failed scheduled runs to the webhook.")
     def failure_webhook(context: dg.RunFailureSensorContext) -> None:

@@ -12,7 +12,8 @@ def resampling(clients: int, seed: int) -> np.ndarray:
 
 
 def interval(samples: np.ndarray) -> Estimate:
-    low, high = np.nanpercentile(samples, [2.5, 97.5])
+    """NumPy's default rule would cover 93% from 100 samples. With Weibull's, one more falls inside 19 times in 20."""
+    low, high = np.nanpercentile(samples, [2.5, 97.5], method="weibull")
     return {"low": float(low), "high": float(high)}
 
 

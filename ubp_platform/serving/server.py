@@ -36,7 +36,7 @@ from ubp_platform.sources.pieces import pieces_of
 from ubp_platform.store.checksums import damaged_files, seal
 from ubp_platform.warehouse.engine import Warehouse
 
-HEADS_VERSION = "5"  # raise it when the same inputs would give another head
+HEADS_VERSION = "6"  # raise it when the same inputs would give another head
 
 
 @dataclass

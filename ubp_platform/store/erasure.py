@@ -1,14 +1,15 @@
-"""Finding a client in Parquet files, and writing those files without them."""
+"""Finding a client in stored files, and writing those files without them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
 from ubp_platform.config.source import IdRules
 from ubp_platform.schema import MALFORMED_REASONS
-from ubp_platform.sources.ids import mention_pattern, respell
+from ubp_platform.sources.ids import look_alikes, mention_pattern, respell
+from ubp_platform.store.own_texts import OwnTexts
 
 # Of the staged rows and of `rejects`. Their rows are emptied, and not removed, so that every row stays accounted for.
 _REASON_AND_VALUE = {"reject_reason": "reject_value", "reason": "value"}
@@ -18,30 +19,39 @@ _ROW_NUMBER = ("source_file", "source_row")
 @dataclass(frozen=True)
 class Client:
     spellings: list[str]  # of their id. The first is the user's
+    own_texts: OwnTexts = field(default_factory=OwnTexts)
 
     @classmethod
     def named(cls, client_id: str, rules: IdRules, files: Iterable[Path]) -> "Client":
         """A version from before a rule was set has the id as the export wrote it, perhaps in several ways."""
         if rules == IdRules():
             return cls([client_id])
-        tables = (rows for rows in map(_scan, files) if "client_id" in rows.collect_schema())
-        written = pl.col("client_id").cast(pl.String).unique().drop_nulls()
-        ids = {each for rows in tables for each in rows.select(written).collect().to_series()}
+        ids = _ids_in(files)
         wanted, *respelt = respell([client_id, *ids], rules)
         return cls([client_id, *(each for each, spelling in zip(ids, respelt, strict=True) if spelling == wanted)])
+
+    def namesakes(self, files: Iterable[Path]) -> list[str]:
+        """Other ids that may well be the same person's, such as one that differs only by letter case."""
+        alike = look_alikes(pl.Series(self.spellings), _ids_in(files))["known"]
+        return sorted(set(alike) - set(self.spellings))
 
     @property
     def is_row(self) -> pl.Expr:
         return pl.col("client_id").cast(pl.String).is_in(self.spellings).fill_null(False)
 
     def is_in(self, file: Path) -> bool:
-        rows = _scan(file)
-        if "client_id" not in rows.collect_schema():
+        if self.own_texts.is_in(file):
+            return True
+        if not _has_clients(file):
             return False
+        rows = _scan(file)
         return not rows.filter(self.is_row | self._is_in_malformed(rows)).head(1).collect().is_empty()
 
     def write_without(self, file: Path, target: Path) -> None:
-        rows = _scan(file)
+        if not _has_clients(file):
+            self.own_texts.write_without(file, target)
+            return
+        rows = self.own_texts.replaced(_scan(file))
         if not (reason := _reason_column(rows)):
             rows.filter(~self.is_row).sink_parquet(target)
             return
@@ -61,6 +71,16 @@ class Client:
 
 def _scan(file: Path) -> pl.LazyFrame:
     return pl.scan_parquet(file, glob=False)
+
+
+def _has_clients(file: Path) -> bool:
+    return file.suffix == ".parquet" and "client_id" in _scan(file).collect_schema()
+
+
+def _ids_in(files: Iterable[Path]) -> pl.Series:
+    written = pl.col("client_id").unique().drop_nulls().cast(pl.String)
+    found = [_scan(file).select(written).collect().to_series() for file in filter(_has_clients, files)]
+    return pl.concat([pl.Series(dtype=pl.String), *found]).unique()
 
 
 def _reason_column(rows: pl.LazyFrame) -> str | None:

@@ -2,8 +2,11 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from ubp_platform import mlflow_artifacts
 from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.files import discard, read_json, remove, replacing, write_json
@@ -17,16 +20,20 @@ from ubp_platform.store.campaign_files import MEMBERS_FILE, read_members
 from ubp_platform.store.checksums import CHECKSUM_FILE, is_sealed, seal
 from ubp_platform.store.entries import ENTRY_FILES, VECTOR_TABLE, write_entry
 from ubp_platform.store.erasure import Client
+from ubp_platform.store.own_texts import VOCABULARIES, OwnTexts, files_in
 from ubp_platform.store.version import Damage, Version
 from ubp_platform.store.version_data import adopt_data
 from ubp_platform.store.versions import all_versions, current_version, drop, drop_leftovers, point_at
+from ubp_platform.temporary import sweep
 from ubp_platform.warehouse.tables import read_parts
 from ubp_platform.workspace import Workspace, require_outside_workspaces
 
-# These hold clients by position, or not in Parquet. The next run makes them again.
+# These hold clients by position or not in Parquet, or what they searched for. The next run makes them again.
 _REBUILT = (
     "sequences",
     "history",
+    "items",
+    "query_vectors",
     "data_quality",
     "conversation_quality",
     "examples",
@@ -54,35 +61,47 @@ def recover(workspace: Workspace, settings: Config) -> None:
             log.warning(f"A `ubp forget` was cut short, and cannot be finished yet. {damage}")
 
 
-def forget(workspace: Workspace, client_id: str, settings: Config) -> tuple[Client, dict[str, int]]:
-    """Returns the client, and the numbers of tables and of versions that had them."""
+class Forgotten(NamedTuple):
+    client: Client
+    tables: int  # that had them
+    versions: int
+
+
+def forget(workspace: Workspace, client_id: str, settings: Config) -> tuple[Forgotten, list[str]]:
+    """Returns what was done, and any ids that look like theirs."""
     recover(workspace, settings)
     if current := current_version(workspace):
         current.verify()
     _drop_damaged_cache(Cache(workspace.build))
-    sound = [version for version in all_versions(workspace).values() if not version.damaged_files()]
-    stored = [*workspace.build.glob("stg_*/*.parquet"), *_records(workspace)]
-    stored += [file for version in sound for file in _tables(version)]
+    stored = [*workspace.build.glob("stg_*/*.parquet"), *_records(workspace), *_sound_files(workspace)]
     client = Client.named(client_id, settings.source.client_ids, stored)
+    namesakes = client.namesakes(stored)
     if client_id not in workspace.forgotten() and not any(map(client.is_in, stored)):
-        raise UbpError(f"Nothing here has the id {client_id!r}, so nothing was changed. Check its spelling.")
+        hint = f"Did you mean {' or '.join(map(repr, namesakes))}?" if namesakes else "Check its spelling."
+        raise UbpError(f"Nothing here has the id {client_id!r}, so nothing was changed. {hint}")
     with replacing(workspace.forgetting_file) as draft:
         write_json(draft, client.spellings)
-    return client, _remove(workspace, client)
+    return _remove(workspace, client), namesakes
 
 
-def _remove(workspace: Workspace, client: Client) -> dict[str, int]:
+def _remove(workspace: Workspace, client: Client) -> Forgotten:
     with replacing(workspace.forgotten_file) as draft:
         write_json(draft, sorted({*workspace.forgotten(), client.spellings[0]}))
-    versions = _remove_from_versions(workspace, client)
-    places = workspace.build, workspace.ledger, workspace.campaigns
+    in_mlflow = _models_in_mlflow(workspace)
+    places = workspace.build, workspace.ledger, workspace.campaigns, *in_mlflow
     drafts = [*workspace.root.glob(".draft.*"), *(each for place in places for each in place.rglob(".*"))]
     for leftover in (workspace.scratch, workspace.heads, workspace.derived, workspace.database, *drafts):
         remove(leftover)
+    sweep()
+    _drop_damaged_cache(Cache(workspace.build))
+    stored = [*files_in(workspace.build, *in_mlflow), *_sound_files(workspace)]
+    client = replace(client, own_texts=OwnTexts.find(client.spellings, stored))
     _remove_from_files(_records(workspace), client)
-    tables = _remove_from_cache(workspace, client)
+    for folder in in_mlflow:
+        client.own_texts.remove_from(folder)
+    versions, tables = _remove_from_versions(workspace, client), _remove_from_cache(workspace, client)
     workspace.forgetting_file.unlink()
-    return {"tables": tables, "versions": versions}
+    return Forgotten(client, tables, versions)
 
 
 def _records(workspace: Workspace) -> list[Path]:
@@ -92,8 +111,15 @@ def _records(workspace: Workspace) -> list[Path]:
     return [*ledger.entries(workspace).values(), *campaigns]
 
 
-def _tables(version: Version) -> list[Path]:
-    return [*version.tables.values(), *version.data.glob("*/*.parquet")]
+def _models_in_mlflow(workspace: Workspace) -> list[Path]:
+    """The user may have logged runs of their own there."""
+    runs = (workspace.root / mlflow_artifacts.FOLDER).rglob("artifacts")
+    return [folder for folder in runs if any(folder.rglob(VOCABULARIES))]
+
+
+def _sound_files(workspace: Workspace) -> list[Path]:
+    sound = [version for version in all_versions(workspace).values() if not version.damaged_files()]
+    return [file for version in sound for file in files_in(version.folder, version.data)]
 
 
 def _remove_from_versions(workspace: Workspace, client: Client) -> int:
@@ -104,11 +130,11 @@ def _remove_from_versions(workspace: Workspace, client: Client) -> int:
                 raise Damage(version, damaged)
             log.warning(f"{Damage(version, damaged).finding} Nobody can be removed from it, so it is deleted.")
             drop(version)
-        elif any(map(client.is_in, _tables(version))):
+        elif any(map(client.is_in, files_in(version.folder, version.data))):
             revised = Version(workspace.versions / f"{version.name}.{version.revision + 1}")
             if version.data.exists():
-                _copy_without(version.data, revised.data, "*/*.parquet", client)
-            _copy_without(version.folder, revised.folder, "*.parquet", client)
+                _copy_without(version.data, revised.data, client)
+            _copy_without(version.folder, revised.folder, client)
             if version == current:
                 point_at(workspace, revised)
             having += 1
@@ -116,11 +142,11 @@ def _remove_from_versions(workspace: Workspace, client: Client) -> int:
     return having
 
 
-def _copy_without(folder: Path, target: Path, tables: str, client: Client) -> None:
+def _copy_without(folder: Path, target: Path, client: Client) -> None:
     """The files that do not have the client are shared with the original."""
     with replacing(target) as draft:
         shutil.copytree(folder, draft, copy_function=os.link, ignore=shutil.ignore_patterns(CHECKSUM_FILE))
-        for file in filter(client.is_in, folder.glob(tables)):
+        for file in filter(client.is_in, files_in(folder)):
             if file == folder / VECTOR_TABLE:
                 for name in ENTRY_FILES:
                     (draft / name).unlink()
@@ -142,13 +168,12 @@ def _remove_from_files(files: list[Path], client: Client) -> bool:
 
 
 def _remove_from_cache(workspace: Workspace, client: Client) -> int:
-    _drop_damaged_cache(cache := Cache(workspace.build))
-    tables = 0
+    cache, tables = Cache(workspace.build), 0
     for folder in list(workspace.build.glob("*/")):
         if folder.name in (*_REBUILT, *_REBUILT_IN_FORMAT_1):
             discard(folder)
             continue
-        tables += (had := _remove_from_files(list(folder.glob("*.parquet")), client))
+        tables += (had := _remove_from_files(files_in(folder), client))
         if folder.name == "stg_events":
             _mark_as_cleaned(folder, workspace.forgotten(), client)
         if (had or folder.name == "stg_events") and folder.name in cache.names():

@@ -4,7 +4,6 @@ The workspace is the record and MLflow its mirror, so a server that is down cost
 """
 
 import json
-import re
 import time
 import warnings
 from collections.abc import Callable
@@ -156,6 +155,17 @@ class Tracker:
             if client.list_artifacts(run.info.run_id):
                 get_artifact_repository(run.info.artifact_uri, self.uri()).delete_artifacts()
             client.delete_run(run.info.run_id)
+
+    @_mirrored
+    def revise_models(self, revise: Callable[[Path], list[Path]]) -> None:
+        """`revise` changes files in a copy of each registered model, and says which."""
+        name = self._model_name(client := client_of(self.uri()))
+        for each in every(client.search_model_versions, "tags.model_version like '%'"):
+            if each.name == name and _is_loadable(client, each):
+                with temporary_folder() as folder:
+                    client.download_artifacts(each.run_id, "", str(folder))
+                    for file in revise(folder):
+                        client.log_artifact(each.run_id, str(file), "/".join(file.relative_to(folder).parts[:-1]))
 
     def page(self) -> str:
         uri = urlsplit(self.settings.uri or "")

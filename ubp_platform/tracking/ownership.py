@@ -20,7 +20,8 @@ def own_model_name(client: "MlflowClient", workspace: Workspace, settings: Track
     """The name belongs to the first workspace that publishes under it, also once that is moved, or made anew."""
     wanted, place = settings.experiment, f"{socket.gethostname()}:{workspace.home.resolve()}"
     # A workspace's own store goes with it wherever it is copied.
-    tags = {each.name: each.tags if settings.uri else {} for each in every(client.search_registered_models)}
+    models = every(client.search_registered_models)
+    tags: dict[str, dict[str, str]] = {each.name: each.tags if settings.uri else {} for each in models}
     for each in tags.values():
         if each.get(WORKSPACE_TAG) == workspace.id and _is_copy(workspace, of=each.get(_PLACE_TAG, "")):
             workspace.renew_id()
@@ -29,7 +30,7 @@ def own_model_name(client: "MlflowClient", workspace: Workspace, settings: Track
         name = f"{wanted}-{workspace.id[:8]}"
         log.warning(
             f"In MLflow, the model {wanted} is that of the workspace at {owner.get(_PLACE_TAG)}, so this one's is "
-            f"{name}. Choose a name with tracking.experiment, or take that one over by deleting its tag {WORKSPACE_TAG}."
+            f"{name}. Choose a name with tracking.experiment, or take that over by deleting its tag {WORKSPACE_TAG}."
         )
     if name not in tags:
         client.create_registered_model(name)

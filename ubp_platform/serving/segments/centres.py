@@ -19,7 +19,7 @@ CENTRES_FILE = "centres.npy"
 
 def segments_of(version: Version, count: int, folder: Path) -> np.ndarray:
     """Each client's segment, from 1. The first are numbered by size. A new model's start from the latest, which
-    keeps their numbers because its space is aligned."""
+    keeps their numbers if its space is aligned."""
     vectors = np.load(version.file("embeddings.npy"), mmap_mode="r")
     kept = folder / str(count) / version.manifest["model_version"]
     if damaged_files(kept):
@@ -28,15 +28,20 @@ def segments_of(version: Version, count: int, folder: Path) -> np.ndarray:
         shutil.rmtree(kept, ignore_errors=True)
         sound = (each / CENTRES_FILE for each in kept.parent.glob("[!.]*/") if not damaged_files(each))
         earlier = max(sound, key=lambda each: each.stat().st_mtime_ns, default=None)
-        start = np.load(earlier) if earlier else "k-means++"
-        fitted = KMeans(count, init=start, n_init=1 if earlier else 3, random_state=0)
-        sizes = np.bincount(
-            fitted.fit_predict(vectors[:: len(vectors) // MAX_FITTED + 1].astype(np.float32)), minlength=count
-        )
-        order = slice(None) if earlier else np.argsort(-sizes, kind="stable")
+        sample = vectors[:: len(vectors) // MAX_FITTED + 1].astype(np.float32)
+        is_same_space = earlier and _explains(np.load(earlier), sample)
+        start = np.load(earlier) if earlier and is_same_space else "k-means++"
+        fitted = KMeans(count, init=start, n_init=1 if is_same_space else 3, random_state=0)
+        sizes = np.bincount(fitted.fit_predict(sample), minlength=count)
+        order = slice(None) if is_same_space else np.argsort(-sizes, kind="stable")
         with creating(kept) as draft:
             draft.mkdir()
             np.save(draft / CENTRES_FILE, fitted.cluster_centers_[order])
             seal(draft)
     centres, chunks = np.load(kept / CENTRES_FILE), np.array_split(vectors, len(vectors) // MAX_FITTED + 1)
     return np.concatenate([pairwise_distances_argmin(chunk.astype(np.float32), centres) for chunk in chunks]) + 1
+
+
+def _explains(centres: np.ndarray, vectors: np.ndarray) -> bool:
+    """Those of another space are further from the vectors than their own mean is."""
+    return bool(((vectors - centres[pairwise_distances_argmin(vectors, centres)]) ** 2).mean() < vectors.var(0).mean())
