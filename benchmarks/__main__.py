@@ -14,6 +14,7 @@ from benchmarks import (
     scale,
     stability,
     training_speed,
+    whole_days,
 )
 from benchmarks.logs import PREPARED, prepare
 from ubp_platform.files import write_json
@@ -26,6 +27,7 @@ PLAN = {
     quality.predictions: [*REAL, *PREPARED],
     stability.retrain: REAL,
     stability.weekly_retrains: ["online_retail", "cdnow"],
+    whole_days.whole_days: [*REAL, "cdnow", "amazon_beauty"],
     measures.uses: REAL,
     questions.questions: [*REAL, "cdnow"],
     questions.one_vector: REAL,
