@@ -110,7 +110,7 @@ def test_a_list_keeps_its_columns_and_a_wrong_one_is_named(shop):
     profiles = ubp_platform.open(shop.workspace, shop.config)
     with pytest.warns(UbpWarning, match="1 of the 61 listed customers are not in the data"):
         assert profiles.create_campaign("b", [*ids, "nobody"], start=date(2024, 5, 1)).facts["start"] == "2024-05-01"
-    with pytest.raises(UbpError, match="None of the 60 listed customers"):
+    with pytest.raises(UbpError, match="None of the listed customers"):
         profiles.create_campaign("c", [f"x{each}" for each in ids])
     with pytest.raises(UbpError, match="name is up to 60 letters"):
         profiles.create_campaign("../c", ids)

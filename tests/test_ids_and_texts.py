@@ -10,6 +10,7 @@ from support import LINES_MAPPING, TINY, Shop, as_dict, busy_shop, same_vectors
 
 import ubp_platform
 from ubp_platform import UbpError
+from ubp_platform.errors import UbpWarning
 from ubp_platform.schema import FINAL
 from ubp_platform.tracking.connection import client_of
 from ubp_platform.workspace import Workspace
@@ -70,12 +71,15 @@ def test_the_product_ids_that_we_write_are_read_back(phones):
     assert ids_in("offers.parquet", "product_id") == {"-P1", "-P2"}
 
 
-def test_an_exclusion_list_that_would_exclude_the_wrong_people_stops_the_command(phones):
+def test_a_respelt_list_lets_nobody_slip_through(phones):
     profiles, (seed, *others) = ubp_platform.open(phones.workspace, phones.config), LINES["customer_id"].unique().sort()
-    with pytest.raises(UbpError, match="None of the 2 customers to exclude"):
+    with pytest.raises(UbpError, match="None of the customers to exclude"):
         profiles.similar(seed, exclude=["x", "y"])
-    with pytest.raises(UbpError, match=r"spelt otherwise there: '49151\d+' is '\+49151"):
-        profiles.similar(seed, exclude=[others[0], others[1].lstrip("+")])
+    half_respelt = [*others[:30], *(each.lstrip("+") for each in others[30:60])]
+    with pytest.warns(UbpWarning, match="nearly the same there are excluded"):
+        assert not set(profiles.similar(seed, 1_000, half_respelt)["client_id"]) & set(others[:60])
+    with pytest.raises(UbpError, match=r"spelt otherwise in the data: '49151\d+' is '\+49151"):
+        profiles.create_campaign("spring", half_respelt)
 
 
 def test_escape_sequences_do_not_reach_the_terminal(phones):

@@ -93,7 +93,7 @@ def test_events_that_are_carried_over_equal_those_from_nothing_on_any_night(tmp_
     assert night() == (0, 0)
     save("101", first := lines.filter(day == 101))
     assert night() == (len(history), 100)
-    save("102", lines.filter(day == 102).head(2).vstack(lines.filter(day == 40).head(1)))  # and a late duplicate
+    save("102", lines.filter(day == 102).vstack(lines.filter(day == 40).head(1).with_columns(SKU=pl.lit("late"))))
     assert night() == (len(history) + len(first), 100)
     save("101", first.with_columns(Qty=pl.col("Qty") + 1))
     assert night() == (len(history), 99)

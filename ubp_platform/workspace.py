@@ -14,8 +14,8 @@ from ubp_platform.progress import log
 
 ID_FILE = ".ubp-workspace"
 # What runs replace or delete in it. Any other name there is the user's.
-_OWN_FOLDERS = ("build", "scratch", "heads", "derived", "published", "campaigns", "segments", "mlflow-artifacts")
-_OWN_NAMES = (*_OWN_FOLDERS, "warehouse.duckdb", "mlflow.db")
+_REPLACED = ("build", "scratch", "heads", "derived", "published", "campaigns", "segments", "warehouse.duckdb")
+_OWN_NAMES = (*_REPLACED, "mlflow.db", "mlflow-artifacts")
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Workspace:
         """Make the folder a workspace, unless it has the user's own files under our names."""
         if (self.home / ID_FILE).exists():
             return
-        if not _is_workspace(self.home) and (taken := [name for name in _OWN_NAMES if _has_files(self.home / name)]):
+        if not _is_workspace(self.home) and (taken := [name for name in _REPLACED if _has_files(self.home / name)]):
             raise UbpError(
                 f"{self.home} is not a workspace, and a run would replace its {' and '.join(taken)}. "
                 "Give --workspace a folder of its own."

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from ubp_platform.api.published import Id, matched, positive, texts
+from ubp_platform.api.id_lists import matched, to_exclude
+from ubp_platform.api.published import Id, positive, texts
 from ubp_platform.api.questions import Questions
 from ubp_platform.api.vectors import Audience, Segments, Vectors
 from ubp_platform.config.loader import load_config
@@ -87,7 +88,7 @@ class Profiles(Vectors, Questions):
                 if in_stock is None
                 else matched(self._spelt(in_stock, "product_ids"), products, "products in stock")
             )
-            excluded = matched(self._spelt(exclude, "product_ids"), products, "products to exclude")
+            excluded = to_exclude(self._spelt(exclude, "product_ids"), products, "products to exclude")
             return server.recommend(clients, positive(k), repeats, stocked, excluded, model)
 
     def recommendation_scores(self) -> pl.DataFrame:

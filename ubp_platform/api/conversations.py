@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ubp_platform.api.published import as_frame, matched, positive, texts
+from ubp_platform.api.id_lists import warn_of_unknown
+from ubp_platform.api.published import as_frame, positive, texts
 from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.exports import unescaped
@@ -110,7 +111,7 @@ class Assistant:
         turns = turns.with_columns(pl.col("text").str.head(MAX_MESSAGE_LENGTH), conversation_id=pl.lit(""))
         ids = [*turns["products"].explode().drop_nulls(), *TAG.findall(" ".join(turns["text"]))]
         known = self._recommender.reader.graph.products["product_id"]
-        matched(ids, known, "products given by id", needs_any=False)
+        warn_of_unknown(ids, known, "products given by id")
         return turns.with_row_index("turn", max(len(given) - MAX_TURNS, 0)).filter(pl.col("speaker") != "ignore")
 
     def _turn(self, turn: Any) -> tuple[str, str, list[str] | None]:

@@ -3,7 +3,6 @@
 import copy
 import os
 import shutil
-import warnings
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,10 +17,10 @@ import polars as pl
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import IdRules
-from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
 from ubp_platform.files import digest
-from ubp_platform.sources.ids import look_alikes, respell
+from ubp_platform.sources.ids import respell
 from ubp_platform.store.version import MANIFEST
 from ubp_platform.store.versions import all_versions, require_current
 from ubp_platform.temporary import temporary_folder
@@ -184,23 +183,6 @@ def texts(ids: Iterable[Id] | Id) -> list[str]:
     """pandas reads whole numbers as floats if any is missing."""
     listed: Any = [ids] if np.isscalar(ids) else ids
     return [str(int(each)) if isinstance(each, float) and each.is_integer() else str(each) for each in listed]
-
-
-def matched(ids: Iterable[str], known: pl.Series, what: str, needs_any: bool = True) -> list[str]:
-    """A list whose ids were respelled, as by a spreadsheet, would otherwise do nothing and say nothing."""
-    given = pl.Series(list(ids), dtype=pl.String).unique(maintain_order=True)
-    if (unknown := given.filter(~given.is_in(known.implode()))).is_empty():
-        return given.to_list()
-    message = f"{len(unknown):,} of the {len(given):,} {what} are not in the data, such as {unknown[0]!r}."
-    if len(alike := look_alikes(unknown, known.filter(~known.is_in(given.implode())))) >= len(unknown) / 2:
-        written, meant = alike.row(0)
-        raise UbpError(f"{message} They are spelt otherwise there: {written!r} is {meant!r}. Correct the list.")
-    if needs_any and len(unknown) == len(given):
-        raise UbpError(
-            f"None of the {len(given):,} {what} is in the data, such as {unknown[0]!r}. Is it the right list?"
-        )
-    warnings.warn(message, UbpWarning, stacklevel=3)
-    return given.to_list()
 
 
 def positive(count: int, name: str = "A count") -> int:

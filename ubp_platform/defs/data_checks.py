@@ -64,13 +64,14 @@ def _fresh(run: Run) -> Verdict:
             f"The export is stale: it ends on {last_day}, and the published vectors are as of {published.as_of}. "
             f"If that date is wrong, run `ubp rollback`. To go back on purpose, use --as-of. {OTHER_SHOP}",
         )
-    if run.refreshed and not limit:
+    if run.refreshed and not limit and not config.checks.accept_changes:
         growth = growth_of(as_of, run.cache.record("data_quality").metadata, run.refreshed.manifest.get("growth"))
         if has_stopped(growth, run.events.read("event_counts")["day"].unique().to_list()):
-            return unless_accepted(
-                run,
+            return Verdict(
+                False,
                 f"The export is stale: it has stopped growing. Its last whole day has been {last_day} since "
-                f"{local_time(growth['at'], config.source.timezone):%Y-%m-%d %H:%M}.",
+                f"{local_time(growth['at'], config.source.timezone):%Y-%m-%d %H:%M}. Unless the shop is shut, see what "
+                "has stopped it. If it grows at uneven times, set checks.max_age_days.",
             )
     return Verdict(True, f"The export ends on {last_day}.")
 

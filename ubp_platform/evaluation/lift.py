@@ -34,7 +34,7 @@ def spend_lift(spend: np.ndarray, is_mailed: np.ndarray, seed: int = 0) -> dict[
         if swapped := is_mailed[drawn].sum():
             # The lift at which this other control group would have spent just what the real one did.
             bounds.append((spend[drawn].sum() - total) / swapped)
-    low, high = np.quantile(bounds, [0.025, 0.975], method="weibull")
+    low, high = np.quantile(bounds, [0.025, 0.975])
     return _lift(spend[is_mailed].mean(), spend[~is_mailed].mean(), low, high)
 
 

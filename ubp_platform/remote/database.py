@@ -121,7 +121,7 @@ def _fetch(rows: sa.Select[Any], file: Path, connection: sa.Connection) -> Path:
     if connection.dialect.name in ("mysql", "mariadb"):
         quoted = connection.dialect.identifier_preparer.quote_identifier
         columns = [
-            sa.literal_column(f"{_IN_MYSQL.get(kind, '{0}').format(quoted(name))} as {quoted(name)}")
+            sa.literal_column(_IN_MYSQL.get(kind, "{0}").format(quoted(name))).label(name)
             for name, kind in _column_types(connection, rows).items()
         ]
     result = connection.execution_options(yield_per=BATCH_ROWS).execute(rows.add_columns(*columns))

@@ -1,8 +1,8 @@
 """Counting once the rows that several files have, as daily exports do that each reach a little way back.
 
 Equal rows alone prove nothing: a second unit is often a second line, and a large export is split anywhere. Two files
-overlap on a day if, over the hours that both cover, most rows of the one are in the other. The later file's row counts,
-so that a correction or a cancellation takes effect.
+overlap on a day if most rows of the one are in the other: over the hours that both cover, or in the orders that both
+have. The later file's row counts, so that a correction or a cancellation takes effect.
 """
 
 from pathlib import Path
@@ -29,7 +29,7 @@ _CHANGES = f"""
     ),
     shared as (select day, event_type from in_question group by all having min(file) != max(file)),
     lines as materialized (
-        select part, position, file, day, client_id, occurred_at, reject_reason,
+        select part, position, file, day, client_id, occurred_at, order_id, reject_reason,
             -- An order's id tells that a line is the same, though its quantity or amount was corrected.
             hash(client_id, occurred_at, event_type, order_id, coalesce(product_id::varchar, name), url, query,
                 if(order_id is null, hash(quantity, amount), 0)) as line
@@ -66,7 +66,15 @@ _CHANGES = f"""
         where occurred_at between first and last
         group by all
     ),
+    orders as (select file, day, order_id, count(*) as rows from lines where order_id is not null group by all),
     overlapping as (
+        select day, file, later
+        from pairs
+        join orders as one using (file, day)
+        join (select * rename (file as later) from orders) as other using (later, day, order_id)
+        group by day, file, later, copies
+        having copies >= {MIN_SHARED} * sum(greatest(one.rows, other.rows))
+        union
         select day, file, later from sides
         group by day, file, later, copies, clients
         -- One customer's lines may be one order that was split, unless both files have nearly all of it.

@@ -56,7 +56,9 @@ def recover(workspace: Workspace, settings: Config) -> None:
     if workspace.forgetting_file.exists():
         try:
             _remove(workspace, Client(read_json(workspace.forgetting_file)))
-            log.warning("A `ubp forget` had been cut short, and is now finished.")
+            log.warning(
+                "A `ubp forget` had been cut short, and is now finished. Repeat it to clear Dagster's history too."
+            )
         except UbpError as damage:
             log.warning(f"A `ubp forget` was cut short, and cannot be finished yet. {damage}")
 
