@@ -98,6 +98,8 @@ def test_from_a_ranked_list_to_the_lift_of_a_planted_effect(shop, log):
 
     shop.ubp("forget", mailing["client_id"][0])
     assert json.loads(shop.ubp("campaign", "report", "spring", "--json").out)["mailed"] == 199
+    shop.ubp(*create)
+    assert pl.read_csv("spring_mailing.csv").equals(mailing.slice(1))
 
 
 def test_a_list_keeps_its_columns_and_a_wrong_one_is_named(shop):

@@ -1,5 +1,6 @@
 """A shop whose ids are telephone numbers, and whose product names hold anything."""
 
+import re
 import shutil
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ import ubp_platform
 from ubp_platform import UbpError
 from ubp_platform.errors import UbpWarning
 from ubp_platform.schema import FINAL
+from ubp_platform.sources.ids import mention_pattern
 from ubp_platform.tracking.connection import client_of
 from ubp_platform.workspace import Workspace
 
@@ -124,5 +126,10 @@ def test_forget_reaches_the_texts_that_came_only_from_the_customer(store, tmp_pa
     assert mentions(store.workspace) == {"forgotten.json"} and not mentions(tmp_path / "artifacts")
     assert GONE.lower() not in (store.current / "model/vocabulary/vocabularies.json").read_text()
     assert same_vectors(store.vectors(), {each: before[each] for each in before if each != GONE})
+    assert GONE not in ubp_platform.open(store.workspace, store.config).embed(OWN_LINES.vstack(LINES))["client_id"]
     store.ubp("refresh")
     assert mentions(store.workspace) == {"forgotten.json"}
+
+
+def test_a_telephone_number_is_found_without_its_plus():
+    assert re.search(mention_pattern(["+4915112345100"]), "Keyring tel.4915112345100")

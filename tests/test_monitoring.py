@@ -80,6 +80,9 @@ BAD_NIGHTS = {
     "between 2024-01-15 and 2024-02-09": lambda rows: rows.filter(DAY >= "2024-02-10"),
     "come twice": lambda rows: pl.concat([rows, rows.filter(DAY >= "2024-03-20")]),
     "recent price": on_new_days("Unit Price", PRICE * 100),
+    "product's recent price": on_new_days(
+        "Unit Price", PRICE * pl.when(pl.int_range(pl.len()) % 5 == 0).then(100).fill_null(1)
+    ),
     "recent quantity": on_new_days("Qty", pl.lit(50)),
     "product_id that was seen before": on_new_days("SKU", pl.col("SKU") + "-EU"),
     "client_id that was seen before": on_new_days("Customer ID", "C" + pl.col("Customer ID")),

@@ -1,5 +1,6 @@
 """Rows that several files have count once, and rows that only look alike all count."""
 
+import os
 from pathlib import Path
 
 import polars as pl
@@ -62,6 +63,16 @@ def test_the_later_file_corrects_and_cancels():
     )
     staged({"old": lines.filter(DAY <= 8), "new": today.filter(DAY >= 4)}, f'{WITH_IDS}\nstatus = "status"')
     assert validated() == figures_of(today.filter(status="paid"))
+
+
+@pytest.mark.parametrize("rows", [DAY == 5, pl.int_range(pl.len()) == 160], ids=["a day", "a line"])
+def test_a_correction_that_is_saved_later_counts_whatever_its_name(rows):
+    lines = LINES.unique(maintain_order=True)
+    corrected = lines.with_columns(quantity=pl.when(rows).then(12).otherwise("quantity"))
+    staged({"b": lines}, WITH_IDS)
+    os.utime("drops/b.parquet", (0, 0))
+    staged({"b": lines, "a": corrected.filter(rows)}, WITH_IDS)
+    assert validated() == figures_of(corrected)
 
 
 def test_overlaps_can_be_kept():

@@ -85,6 +85,7 @@ def zipped(file):
     ("name", "write", "is_read"),
     [
         ("b.json", REST.write_json, True),
+        ("b.json", lambda file: file.write_text(json.dumps({"orders": [{"buyer": n} for n in range(9)]})), False),
         ("b.CSV", REST.write_csv, True),
         ("b.csv.zip", zipped, False),
         ("b.csv.bz2", lambda file: file.write_bytes(bz2.compress(REST.write_csv().encode())), False),

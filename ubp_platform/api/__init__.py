@@ -127,9 +127,10 @@ class Profiles(Vectors, Questions):
         if rows["client_id"].dtype == pl.String:
             rows = rows.drop_nulls("client_id")
             rows = rows.with_columns(client_id=pl.Series(self._spelt(rows["client_id"]), dtype=pl.String))
-        rows = rows.filter(~written.is_in(self._spelt(self._workspace.forgotten())))
         rows = rows if top is None else campaigns.best_of(rows, positive(top))
         members = campaigns.split(rows["client_id"], control_share, (name, seed))
+        # After the draw, so that the same list gives the same groups once somebody on it has been forgotten.
+        members = members.filter(~written.is_in(self._spelt(self._workspace.forgotten())))
         matched(members["client_id"], self._ids, "listed customers")
         days = _horizon(horizon_days, self.manifest["horizon_days"])
         facts = {"name": name, "start": str(start or present_day(self.manifest)), "horizon_days": days}

@@ -69,7 +69,9 @@ class Vectors(Published):
 
     def embed(self, events: Any, as_of: date | str | None = None) -> pl.DataFrame:
         """`client_id` and `embedding`, from a Polars or pandas frame of whole histories in the export's own columns."""
-        return self._embedder.embed(as_frame(events), None if as_of is None else as_date(as_of))
+        rows = self._embedder.embed(as_frame(events), None if as_of is None else as_date(as_of))
+        forgotten = self._workspace.forgotten()
+        return rows.filter(~pl.col("client_id").cast(pl.String).is_in(self._spelt(forgotten))) if forgotten else rows
 
     def similar(self, client_id: Id, k: int = 10, exclude: Iterable[Id] = ()) -> pl.DataFrame:
         """`client_id` and `similarity` of the k nearest other clients."""

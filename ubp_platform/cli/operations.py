@@ -134,7 +134,7 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
         + f"Deleted {runs} runs from Dagster's history, whose messages quoted the id.\n" * bool(runs)
         + f"Later runs reject their rows, for which the id itself stays in {place.forgotten_file}.\n"
         "This cannot remove them from your source files, from mailing lists, exports and other copies, or from what\n"
-        "trained weights (here and in MLflow) learned of them. `ubp run` trains new weights without them."
+        "trained models (here and in MLflow) learned of them, such as words. `ubp run` trains new ones without them."
     )
     for other in namesakes:
         say(f"Warning: the id {other!r} is nearly the same, and was kept. If it is the same person's, forget it too.")

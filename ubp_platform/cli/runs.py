@@ -177,7 +177,7 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
     outcome = "Nothing new to publish. The current one is" if version == before else "Published"
     say(f"{outcome} version {version.name}, as of {manifest['as_of']}, in {workspace.current}.")
     if waiting := manifest.get("waiting"):
-        say(f"{waiting_notice(waiting)} If they are all there, count them with --as-of.")
+        say(waiting_notice(waiting))
     if accepted := version.accepted_changes:
         say("\n".join(accepted))
         if manifest["is_refresh"]:

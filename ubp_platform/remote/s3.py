@@ -51,7 +51,12 @@ def objects(address: str) -> dict[str, Piece]:
         folder = f"{pattern}/".lstrip("/")
         keys = [key for key in listed if key.startswith(folder)]
     return {
-        key.removeprefix(folder): Piece(f"s3://{bucket}/{key}", (key, listed[key]["ETag"]), partial(fetch, key))
+        key.removeprefix(folder): Piece(
+            f"s3://{bucket}/{key}",
+            (key, listed[key]["ETag"]),
+            partial(fetch, key),
+            modified=listed[key]["LastModified"].timestamp(),
+        )
         for key in keys
     }
 

@@ -37,6 +37,6 @@ def look_alikes(ids: pl.Series, known: pl.Series) -> pl.DataFrame:
 
 
 def mention_pattern(ids: Iterable[str]) -> str:
-    """Finds any of the ids as a word, in any letter case or zero padding. It suits Python, Polars and SQL."""
-    words = pl.Series(list(ids), dtype=pl.String).str.replace(r"^0+(\d+)$", "${1}").str.escape_regex()
+    """Finds any of the ids as a word, in any letter case, zero padding or sign. It suits Python, Polars and SQL."""
+    words = pl.Series(list(ids), dtype=pl.String).str.replace(r"^\+?0*(\d+)$", "${1}").str.escape_regex()
     return f"(?i)(^|[^a-z0-9])0*({'|'.join(words)})($|[^a-z0-9])"

@@ -2,7 +2,7 @@
 
 Equal rows alone prove nothing: a second unit is often a second line, and a large export is split anywhere. Two files
 overlap on a day if most rows of the one are in the other: over the hours that both cover, or in the orders that both
-have. The later file's row counts, so that a correction or a cancellation takes effect.
+have. The row of the file that was saved later counts, so that a correction or a cancellation takes effect.
 """
 
 from pathlib import Path
@@ -14,6 +14,7 @@ from ubp_platform.files import replacing
 from ubp_platform.warehouse.engine import Warehouse, scan
 
 MIN_SHARED = 0.8
+COPYING_SECONDS = 600  # files that were saved closer together may have been copied, in any order
 
 _STAGED = """
     create temp view staged as
@@ -39,10 +40,14 @@ _CHANGES = f"""
         from lines where line in (select line from lines group by line having min(file) != max(file))
     ),
     files as (
-        select file, max(occurred_at) as ends_at from staged where file in (select file from repeated) group by file
+        select file, generation, modified, max(occurred_at) as ends_at
+        from staged
+        where file in (select file from repeated)
+        group by all
     ),
     copies as materialized (
-        select *, lead(file) over (partition by line, copy order by ends_at, file) as later
+        select *,
+            lead(file) over (partition by line, copy order by generation, ends_at::date, modified, file) as later
         from (
             select *, row_number() over (partition by file, line order by part, position) as copy from repeated
         ) join files using (file)
@@ -50,16 +55,16 @@ _CHANGES = f"""
     ),
     spans as (select file, day, min(occurred_at) as first, max(occurred_at) as last from lines group by all),
     pairs as (
-        select day, copies.file, later, count(*) as copies, count(distinct client_id) as clients,
-            any_value(client_id) as client,
+        select day, copies.file, later, count(*) as copies, any_value(client_id) as client,
+            count(distinct client_id) = 1 and (one.last = other.first or other.last = one.first) as is_at_a_cut,
             greatest(one.first, other.first) as first, least(one.last, other.last) as last
         from copies
         join spans as one using (file, day)
         join (select * rename (file as later) from spans) as other using (later, day)
-        group by all
+        group by day, copies.file, later, one.first, one.last, other.first, other.last
     ),
     sides as (
-        select day, pairs.file, later, copies, clients, lines.file as side, count(*) as rows,
+        select day, pairs.file, later, copies, is_at_a_cut, lines.file as side, count(*) as rows,
             count(*) filter (client_id = client) as rows_of_client
         from (select *, unnest([file, later]) as side from pairs) as pairs
         join (select *, file as side from lines) as lines using (day, side)
@@ -76,9 +81,9 @@ _CHANGES = f"""
         having copies >= {MIN_SHARED} * sum(greatest(one.rows, other.rows))
         union
         select day, file, later from sides
-        group by day, file, later, copies, clients
-        -- One customer's lines may be one order that was split, unless both files have nearly all of it.
-        having copies >= {MIN_SHARED} * greatest(min(rows), if(clients > 1, 0, max(rows_of_client)))
+        group by day, file, later, copies, is_at_a_cut
+        -- Where one file ends and the other begins, an order may have been split, unless both have nearly all of it.
+        having copies >= {MIN_SHARED} * greatest(min(rows), if(is_at_a_cut, max(rows_of_client), 0))
     ),
     wanted as (
         select part, position from copies semi join overlapping using (day, file, later)
@@ -93,13 +98,16 @@ _CHANGES = f"""
 class Part(NamedTuple):
     path: Path
     file: str  # that it was made from. The slices of one database table have the same
+    modified: float
 
 
 def mark_overlaps(warehouse: Warehouse, parts: list[Part], changed: list[Path]) -> None:
     """`changed` are the parts that have come or gone. The other days keep the marks that they have."""
-    listed = pl.DataFrame([(str(path), file) for path, file in parts], ["part", "file"], orient="row")
+    listed = pl.DataFrame([(str(path), *rest) for path, *rest in parts], ["part", "file", "modified"], orient="row")
+    is_new_generation = pl.col("modified").diff().fill_null(0) > COPYING_SECONDS
+    listed = listed.sort("modified").with_columns(pl.col("file").rank("dense"), generation=is_new_generation.cum_sum())
     with warehouse.connect() as connection:
-        connection.from_arrow(listed.with_columns(pl.col("file").rank("dense")).to_arrow()).create("parts")
+        connection.from_arrow(listed.to_arrow()).create("parts")
         connection.sql(f"create temp table days as select distinct occurred_at::date as day from ({scan(changed)})")
         numbered = scan([part.path for part in parts], "*, filename as part, file_row_number as position")
         connection.sql(_STAGED.format(rows=numbered))

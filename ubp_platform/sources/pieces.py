@@ -17,7 +17,7 @@ from ubp_platform.sources.readers.sheet import plain_name
 from ubp_platform.temporary import temporary_folder
 
 DELTA_LOG = "_delta_log"
-MAX_NOTE_BYTES = 1_000_000
+MAX_NOTE_BYTES, MAX_NOTE_OBJECTS = 1_000_000, 5
 _HIDDEN = re.compile(r"(^|/)(\.|~\$|_[^/=]*/)")  # as Excel's lock files and Spark's `_temporary/` are
 _NO_TABLE = re.compile(
     r"(^|/)(_[^/.]*|_[^/]*\.json|readme(\.\w+)?|licen[cs]e(\.\w+)?|manifest|success|thumbs\.db)$|(~|/|\$folder\$)$"
@@ -80,7 +80,12 @@ def file_stamp(file: Path) -> tuple[str, int, int]:
 
 def _local(file: Path) -> Piece:
     stamp = (*file_stamp(file), file.stat().st_ctime_ns)  # `cp -p` and `unzip` can leave the size and time as they were
-    return Piece(str(file), None if file_format(file) in ("duckdb", "db") else stamp, lambda _: file)
+    return Piece(
+        str(file),
+        None if file_format(file) in ("duckdb", "db") else stamp,
+        lambda _: file,
+        modified=file.stat().st_mtime,
+    )
 
 
 def _below(path: Path) -> dict[str, Piece]:
@@ -115,22 +120,26 @@ def _data_files(found: dict[str, Piece], columns: Collection[str]) -> dict[str, 
 
 
 def _is_note(piece: Piece, columns: Collection[str]) -> bool:
-    """Tools leave a JSON object beside their data, such as a manifest. It lacks the table's columns."""
-    keys: set[str] = set()
+    """Tools leave a JSON object beside their data, such as a manifest. It lacks the table's columns, and is short."""
+    objects: list[dict[str, object]] = []
 
-    def noting_keys(found: dict[str, object]) -> dict[str, object]:
-        keys.update(found)
+    def noted(found: dict[str, object]) -> dict[str, object]:
+        objects.append(found)
         return found
 
     with temporary_folder() as scratch:
         if (file := piece.fetch(scratch)).stat().st_size > MAX_NOTE_BYTES:
             return False
         try:
-            document = json.loads(file.read_bytes(), object_hook=noting_keys)
+            document = json.loads(file.read_bytes(), object_hook=noted)
         except (ValueError, RecursionError):
             return False
     wanted = {plain_name(name) for column in columns for name in (column, column.rpartition(".")[2])}
-    return isinstance(document, dict) and len(wanted & set(map(plain_name, keys))) < 2
+    has_columns = len(wanted & {plain_name(key) for each in objects for key in each}) > 1
+    has_rows = len(objects) > MAX_NOTE_OBJECTS and not re.search(
+        "manifest|metadata|schema", Path(piece.name).name.lower()
+    )
+    return isinstance(document, dict) and not has_columns and not has_rows
 
 
 def _delta_table_around(place: str | Path, found: dict[str, Piece]) -> str | None:

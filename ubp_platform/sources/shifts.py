@@ -30,8 +30,9 @@ class Share(NamedTuple):
     clients: int
 
 
+_FALLS = {"price": 0.1, "quantity": 0.25, "amount": 0.25}  # a few customers who buy in bulk are nothing odd
 MEASURES = {
-    **{f"usual_{name}": Measure(f"are near their product's recent {name}", 0.25) for name in VALUES},
+    **{f"usual_{name}": Measure(f"are near their product's recent {name}", fall) for name, fall in _FALLS.items()},
     **{f"has_{name}": Measure(f"have a {name}", 0.25) for name in FILLED},
     "known_product": Measure("have a product_id that was seen before", 0.75, may_be_diluted=True),
     "known_client": Measure("have a client_id that was seen before", 0.85, may_be_diluted=True),
@@ -41,12 +42,12 @@ MEASURES = {
 def shifts(events: Warehouse, start: date, filled_days: list[date]) -> list[str]:
     """A sentence for each share that is far lower than on the same days of earlier weeks.
 
-    The days from `start` are judged together, and then alone, as are the `filled_days` before it.
+    The days from `start` are judged alone, as are the `filled_days` before it, and then together.
     """
     end = events.timeline.as_of
     sold_on = events.read("event_counts").filter(event_type="purchase")["day"].unique().sort().to_list()
     days = [day for day in sold_on if day >= start or day in filled_days][-MAX_DAYS:]
-    if not (spans := list(dict.fromkeys([(start, end)] * (start < end) + [(day, day + DAY) for day in days]))):
+    if not (spans := list(dict.fromkeys([(day, day + DAY) for day in days] + [(start, end)] * (start < end)))):
         return []
     earliest = min(same_span_in_earlier_weeks(first, until, EARLIER_WEEKS)[-1][0] for first, until in spans)
     purchases = _purchases(events, earliest - REFERENCE)

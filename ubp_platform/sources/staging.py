@@ -120,7 +120,7 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
                 key = digest(piece[:2], joined_stamps, table.model_dump(), sql, rules, READERS_VERSION)
                 if (part := folder / (key + part_suffix(forgotten))).exists():
                     raise UbpError(f"{piece.name} is listed twice under [[source.events]].")
-                parts.append(Part(part, f"table {number}" if piece.is_slice else piece.name))
+                parts.append(Part(part, f"table {number}" if piece.is_slice else piece.name, piece.modified))
                 if previous and (previous / part.name).exists() and None not in (piece.stamp, *joined_stamps):
                     part.hardlink_to(previous / part.name)
                     unchanged.add(part.name)
