@@ -15,14 +15,14 @@ from benchmarks.logs import Log
 from benchmarks.window import SEEDS, over_seeds
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
+from ubp_platform.embedding.training import Trainer
 from ubp_platform.evaluation.conversations import FOLDS, fold_ranks, folds_of, summarise
 from ubp_platform.evaluation.intervals import interval, resampling
-from ubp_platform.features.emotions import emotion_probabilities
-from ubp_platform.features.mentions import TAG
 from ubp_platform.features.text import SentenceModel
 from ubp_platform.files import read_json
-from ubp_platform.models.ecr.corpus import Corpus
-from ubp_platform.models.training import Trainer
+from ubp_platform.methods.ecr.corpus import Corpus
+from ubp_platform.methods.ecr.emotions import emotion_probabilities
+from ubp_platform.methods.ecr.mentions import TAG
 from ubp_platform.schema import EMOTIONS, FINAL
 from ubp_platform.store.opening import open_events
 from ubp_platform.workspace import Workspace

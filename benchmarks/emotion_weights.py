@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from sklearn.linear_model import LogisticRegression
 
-from ubp_platform.features import emotions
+from ubp_platform.methods.ecr import emotions
 from ubp_platform.schema import EMOTIONS
 
 MIN_COMMENTS, PENALTY = 10, 3.0

@@ -10,22 +10,22 @@ from scipy import sparse
 
 from benchmarks.logs import Log
 from benchmarks.window import SEEDS, Figures, Window, over_seeds
+from ubp_platform.embedding.block import Block
+from ubp_platform.embedding.names import EXTRA_METHODS
+from ubp_platform.embedding.stack.stack import Stack
+from ubp_platform.embedding.training import Trainer
 from ubp_platform.evaluation.backtest import backtest_task
+from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
 from ubp_platform.evaluation.metrics import auroc, ranking_scores, repeat_scores
 from ubp_platform.evaluation.probes import quick_protocol
-from ubp_platform.evaluation.tasks import Holdout, Vectors
 from ubp_platform.features.purchases import purchase_counts
-from ubp_platform.models.block import Block
-from ubp_platform.models.names import EXTRA_METHODS
-from ubp_platform.models.pisa import memory
-from ubp_platform.models.pisa.encoder import COMPONENTS
-from ubp_platform.models.predictor.network_scores import Networks
-from ubp_platform.models.predictor.predictor import Predictor
-from ubp_platform.models.stack.stack import Stack
-from ubp_platform.models.training import Trainer
-from ubp_platform.serving.questions.launch import backtest_launch
-from ubp_platform.serving.ranking import Scorer
+from ubp_platform.methods.pisa import memory
+from ubp_platform.methods.pisa.encoder import COMPONENTS
+from ubp_platform.methods.top_products import Scorer
 from ubp_platform.serving.recommender_scores import score_recommender
+from ubp_platform.tasks.launch import backtest_launch
+from ubp_platform.tasks.network_scores import Networks
+from ubp_platform.tasks.predictor import Predictor
 
 RARE_PRODUCT = 10  # purchases in training, at most
 RARE_CLIENT = 4  # training examples, at most
@@ -159,7 +159,7 @@ def stack_gains(log: Log) -> dict[str, Any]:
         stack = Stack(backtest.model.blocks | {block.name: block for block in added})
         stack.fit(data, backtest.examples, Trainer("stack", seed))
         vectors = stack.embed({name: block.table(data, holdout.snapshots) for name, block in stack.blocks.items()})
-        scores = [quick_protocol(Vectors(vectors, vectors), task, torch.device("cpu")) for task in holdout.tasks]
+        scores = [quick_protocol(ProbeVectors(vectors, vectors), task, torch.device("cpu")) for task in holdout.tasks]
         return float(np.mean([score["auroc"] for score in scores]))
 
     for seed in SEEDS:

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
+from ubp_platform.embedding.examples import Examples
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.models.model import Model
-from ubp_platform.models.splits import Examples
+from ubp_platform.model import Model
 from ubp_platform.store.opening import open_events
 from ubp_platform.workspace import Workspace
 

@@ -12,11 +12,11 @@ from benchmarks.logs import Log
 from benchmarks.window import SEEDS, Figures, over_seeds
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.models import Jepa4Rec
-from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
-from ubp_platform.models.jepa4rec.network import FineTuning
-from ubp_platform.models.loading import in_batches
-from ubp_platform.models.purchase_examples import BARRED
-from ubp_platform.models.training import Trainer
+from ubp_platform.embedding.loading import in_batches
+from ubp_platform.embedding.training import Trainer
+from ubp_platform.methods.jepa4rec.encoder import Jepa4RecEncoder
+from ubp_platform.methods.jepa4rec.network import FineTuning
+from ubp_platform.methods.purchase_examples import BARRED
 
 CORE, K, UNIFORM_NEGATIVES = 5, 10, 512
 CPU = torch.device("cpu")

@@ -8,9 +8,9 @@ import polars as pl
 from ubp_platform.config.source import OwnTask
 from ubp_platform.evaluation.metrics import value_scores
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.serving.examples import examples
-from ubp_platform.serving.questions.bg_nbd import BgNbd, Buyers
+from ubp_platform.tasks.bg_nbd import BgNbd, Buyers
+from ubp_platform.tasks.shop import Shop
 
 
 def classic_scores(data: Dataset, tested_from: date, horizon_days: int) -> dict[str, dict[str, float]]:

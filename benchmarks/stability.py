@@ -11,7 +11,7 @@ from benchmarks.logs import Log
 from ubp_platform.config.loader import load_config
 from ubp_platform.evaluation.comparison import align_final
 from ubp_platform.files import read_json, remove
-from ubp_platform.models.model import fit
+from ubp_platform.model import fit
 from ubp_platform.sources.events import read_events
 
 MAX_WEEKS, FIRST_WEEKS = 52, 10

@@ -14,13 +14,13 @@ from benchmarks.logs import Log
 from benchmarks.scale import events_at
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.models import Contrastive
+from ubp_platform.embedding import layers
+from ubp_platform.embedding.batch import Bags, Choices, NetworkInputs, Tokens
+from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.embedding.examples import Examples
+from ubp_platform.embedding.loading import Load, precision, prefetch
+from ubp_platform.embedding.training import Budget, Trainer
 from ubp_platform.features.vocabulary import Vocabulary
-from ubp_platform.models import layers
-from ubp_platform.models.batch import Bags, Choices, Past, Tokens
-from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
-from ubp_platform.models.loading import Load, precision, prefetch
-from ubp_platform.models.splits import Examples
-from ubp_platform.models.training import Budget, Trainer
 from ubp_platform.sources.events import read_events
 
 STEPS, ROUNDS = 20, 3
@@ -99,7 +99,7 @@ class _OneByOne(torch.utils.data.Dataset):
 def _collated(examples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
     pasts, futures, choices, *arrays = zip(*examples, strict=True)
     tokens, bags, activity = zip(*pasts, strict=True)
-    past = Past(_joined(tokens), _joined_bags(bags), torch.cat(activity))
+    past = NetworkInputs(_joined(tokens), _joined_bags(bags), torch.cat(activity))
     return (
         past,
         _joined(futures),

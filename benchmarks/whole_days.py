@@ -7,9 +7,9 @@ import polars as pl
 
 from benchmarks.logs import Log
 from ubp_platform.config.loader import load_config
+from ubp_platform.history.timeline import DAY
 from ubp_platform.sources.events import read_events
 from ubp_platform.sources.unfinished import first_unfinished_day
-from ubp_platform.timeline import DAY
 
 NIGHTS, FIRST_DAYS = 120, 35
 

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks.logs import Backtest, Log
+from ubp_platform.embedding.loading import choose_device
+from ubp_platform.embedding.training import Trainer
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases, bought_next, popularity, purchase_counts
-from ubp_platform.models.loading import choose_device
-from ubp_platform.models.pisa import memory
-from ubp_platform.models.registry import ENCODERS
-from ubp_platform.models.training import Trainer
-from ubp_platform.serving.ranking import Scorer, as_lists, block_scorer, top_products
+from ubp_platform.methods.pisa import memory
+from ubp_platform.methods.top_products import Scorer, as_lists, block_scorer, top_products
+from ubp_platform.model import ENCODERS
 from ubp_platform.serving.recommender_scores import K, next_buyers
 
 SEEDS = (0, 1, 2)

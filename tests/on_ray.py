@@ -55,8 +55,8 @@ with tempfile.TemporaryDirectory() as scratch:
     compute = {"engine": "ray", "ray_address": "auto", "shards": 2, "memory_gb": 0.5, "checkpoint_seconds": 0}
     not_here = AssertionError("The workers must do the work")
     with (
-        patch("ubp_platform.models.predictor.shop.Shop.for_each_chunk", side_effect=not_here),
-        patch("ubp_platform.serving.questions.timing.Timing.predict", side_effect=not_here),
+        patch("ubp_platform.tasks.shop.Shop.for_each_chunk", side_effect=not_here),
+        patch("ubp_platform.tasks.next_order.Timing.predict", side_effect=not_here),
     ):
         for ours, theirs in zip(here, answers(shop), strict=True):
             assert_frame_equal(ours, theirs, abs_tol=1e-4)

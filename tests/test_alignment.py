@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from scipy.stats import ortho_group
 
+from ubp_platform.embedding.alignment import Alignment
 from ubp_platform.evaluation.comparison import expected_auroc
-from ubp_platform.models.alignment import Alignment
 
 
 def test_what_two_models_share_is_matched_and_what_is_new_is_kept_whole():

@@ -13,17 +13,17 @@ import ubp_platform
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.defs.fits import BACKTEST
+from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.embedding.contrastive.relevance import client_weights
+from ubp_platform.embedding.names import EXTRA_METHODS, block_names, methods
+from ubp_platform.embedding.training import Trainer
 from ubp_platform.features.purchases import purchase_counts
 from ubp_platform.files import read_json, remove
-from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
-from ubp_platform.models.contrastive.relevance import client_weights
-from ubp_platform.models.names import EXTRA_METHODS, block_names, methods
-from ubp_platform.models.predictor.shop import Shop
-from ubp_platform.models.registry import ENCODERS
-from ubp_platform.models.training import Trainer
-from ubp_platform.serving.questions.launch import Launch
-from ubp_platform.serving.ranking import block_scorer
+from ubp_platform.methods.top_products import block_scorer
+from ubp_platform.model import ENCODERS
 from ubp_platform.sources.events import read_events
+from ubp_platform.tasks.launch import Launch
+from ubp_platform.tasks.shop import Shop
 
 WITH_EXTRAS = Config(stack={"extra_blocks": list(EXTRA_METHODS)})
 NAMES = [*block_names(WITH_EXTRAS, ()), "final_embedding"]

@@ -8,11 +8,10 @@ import pytest
 from support import LOG_END, PUBLISHED_AS_OF
 
 import ubp_platform
-from ubp_platform import UbpError
-from ubp_platform.errors import UbpWarning
-from ubp_platform.evaluation import lift
+from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.marketing import lift
+from ubp_platform.marketing.campaigns import best_of, split
 from ubp_platform.schema import FINAL
-from ubp_platform.serving.campaigns import best_of, split
 
 
 def trial(seed, clients=500, rate=0.2, extra_rate=0.0):
@@ -122,7 +121,7 @@ def test_a_list_keeps_its_columns_and_a_wrong_one_is_named(shop):
 
 def test_a_campaign_counts_from_the_day_on_which_it_is_made(shop, monkeypatch):
     def set_clock(day):
-        monkeypatch.setattr("ubp_platform.timeline.now", lambda: datetime(2024, 4, day, 9, tzinfo=UTC))
+        monkeypatch.setattr("ubp_platform.history.timeline.now", lambda: datetime(2024, 4, day, 9, tzinfo=UTC))
 
     ids = list(shop.vectors())[:60]
     set_clock(8)

@@ -13,8 +13,8 @@ import torch
 from support import HANG_SECONDS
 
 from ubp_platform.defs.fits import BACKTEST
+from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
 from ubp_platform.evaluation.probes import quick_protocol
-from ubp_platform.evaluation.tasks import Holdout, Vectors
 
 
 def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_path):
@@ -52,6 +52,8 @@ def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_pat
     assert build.record(name).content != published.build().record(name).content
     holdout, [block] = Holdout.read(build.warehouse), BACKTEST.blocks(build.run, ["contrastive"]).values()
     vectors = block.embed(BACKTEST.dataset(build.run), holdout.snapshots)
-    scores = [quick_protocol(Vectors(vectors, vectors), task, torch.device("cpu"))["auroc"] for task in holdout.tasks]
+    scores = [
+        quick_protocol(ProbeVectors(vectors, vectors), task, torch.device("cpu"))["auroc"] for task in holdout.tasks
+    ]
     local = [score["auroc"] for score in published.json("scores")[block.name].values()]
     assert np.mean(scores) == pytest.approx(np.mean(local), abs=0.02)

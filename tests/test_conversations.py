@@ -14,18 +14,18 @@ from hypothesis import strategies as st
 from support import TINY, Build, Shop, built, mlflow_of, save_encoder, ubp
 
 import ubp_platform
-from ubp_platform import UbpError
 from ubp_platform.config.loader import load_config
+from ubp_platform.embedding.training import Trainer
+from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.conversations import fold_ranks, folds_of, summarise
-from ubp_platform.features.emotions import emotion_labels, emotion_probabilities
-from ubp_platform.features.mentions import Names
-from ubp_platform.models.ecr.corpus import Corpus
-from ubp_platform.models.ecr.counts import Counts
-from ubp_platform.models.ecr.graph import Graph
-from ubp_platform.models.ecr.network import GraphConvolution
-from ubp_platform.models.training import Trainer
+from ubp_platform.methods.ecr.corpus import Corpus
+from ubp_platform.methods.ecr.counts import Counts
+from ubp_platform.methods.ecr.emotions import emotion_labels, emotion_probabilities
+from ubp_platform.methods.ecr.graph import Graph
+from ubp_platform.methods.ecr.mentions import Names
+from ubp_platform.methods.ecr.network import GraphConvolution
+from ubp_platform.methods.ecr.replies import Writer, reply
 from ubp_platform.schema import EMOTIONS
-from ubp_platform.serving.replies import Writer, reply
 
 KINDS, STYLES = ["kettle", "lamp", "blanket", "teapot", "clock"], ["Amber", "Birch", "Cobalt", "Dune", "Ember", "Fjord"]
 PRODUCTS = pl.DataFrame(

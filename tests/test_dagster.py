@@ -11,11 +11,11 @@ import pytest
 from servers import webhook
 from support import HANG_SECONDS, PUBLISHED_AS_OF, ROOT, messages, shown
 
-from ubp_platform import UbpError
 from ubp_platform.config.operations import Schedule
 from ubp_platform.defs import alerts, killed_runs
 from ubp_platform.defs.exact_command import prepare_home
 from ubp_platform.defs.messages import QUIET, failure_message
+from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL
 from ubp_platform.workspace import Workspace
 

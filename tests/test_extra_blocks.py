@@ -14,24 +14,32 @@ from support import Shop, built, save_encoder
 
 import ubp_platform
 from ubp_platform.defs.fits import BACKTEST
+from ubp_platform.embedding.layers import TransformerLayer
+from ubp_platform.embedding.training import Trainer
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.metrics import ranking_scores, repeat_scores
 from ubp_platform.features.purchases import Bought, log_popularity
 from ubp_platform.features.text import SentenceModel
-from ubp_platform.format1.extra_blocks import EXTRA_BLOCKS
-from ubp_platform.models.buhs.encoder import biased_sample, usual_temperature
-from ubp_platform.models.buhs.network import BuhsNetwork
-from ubp_platform.models.jepa4rec.encoder import Jepa4RecEncoder
-from ubp_platform.models.jepa4rec.network import Body, FineTuning, Pretraining, Text, TextEncoder, in_batch_loss, masked
-from ubp_platform.models.jepa4rec.sentences import NAME, VALUE, Sentences, hashed_tokens
-from ubp_platform.models.layers import TransformerLayer
-from ubp_platform.models.pisa import memory
-from ubp_platform.models.pisa.network import UNKNOWN, PisaNetwork
-from ubp_platform.models.purchase_examples import BARRED, ChoiceSampler, PurchaseExamples
-from ubp_platform.models.signal_weights import Candidates, weights_for_the_top
-from ubp_platform.models.training import Trainer
-from ubp_platform.models.velf.encoder import VelfEncoder
-from ubp_platform.models.velf.network import GaussianIds, gaussian_kl
+from ubp_platform.legacy.format1.extra_blocks import EXTRA_BLOCKS
+from ubp_platform.methods.buhs.encoder import biased_sample, usual_temperature
+from ubp_platform.methods.buhs.network import BuhsNetwork
+from ubp_platform.methods.jepa4rec.encoder import Jepa4RecEncoder
+from ubp_platform.methods.jepa4rec.network import (
+    Body,
+    FineTuning,
+    Pretraining,
+    SentenceEncoder,
+    Text,
+    in_batch_loss,
+    masked,
+)
+from ubp_platform.methods.jepa4rec.sentences import NAME, VALUE, Sentences, hashed_tokens
+from ubp_platform.methods.pisa import memory
+from ubp_platform.methods.pisa.network import UNKNOWN, PisaNetwork
+from ubp_platform.methods.purchase_examples import BARRED, ChoiceSampler, PurchaseExamples
+from ubp_platform.methods.signal_weights import Candidates, weights_for_the_top
+from ubp_platform.methods.velf.encoder import VelfEncoder
+from ubp_platform.methods.velf.network import GaussianIds, gaussian_kl
 
 DAY = 86_400
 
@@ -208,7 +216,7 @@ def test_the_same_sentence_is_no_negative():
 
 
 def test_the_target_encoder_is_a_moving_average_with_no_gradient():
-    task, text = Pretraining(TextEncoder(Body(9, 3, 8, 1), 2), 100, True), text_of(np.ones((4, 2), int))
+    task, text = Pretraining(SentenceEncoder(Body(9, 3, 8, 1), 2), 100, True), text_of(np.ones((4, 2), int))
     before = task.target.kinds.weight.clone()
     task.context.kinds.weight.data += 1
     sum(task.losses(text, text_of(np.ones((4, 1), int))).values()).backward()
@@ -217,7 +225,7 @@ def test_the_target_encoder_is_a_moving_average_with_no_gradient():
 
 
 def test_fine_tuning_trains_the_products_side_too():
-    task = FineTuning(TextEncoder(Body(9, 3, 8, 1), 2))
+    task = FineTuning(SentenceEncoder(Body(9, 3, 8, 1), 2))
     task.losses(text_of([[1, 2]]), text_of([[3], [4]]), torch.tensor([[0]]), torch.zeros(2))["next"].backward()
     assert task.context.body.words.weight.grad.any(1).nonzero().ravel().tolist() == [1, 2, 3, 4]
 

@@ -5,8 +5,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ubp_platform.features.forest import Forest
-from ubp_platform.features.trees import fit_trees
+from ubp_platform.boosting import fit_trees
+from ubp_platform.forest import Forest
 
 
 def random_trees(rng, leaves, classes=1):

@@ -10,8 +10,7 @@ import pytest
 from support import LINES_MAPPING, TINY, Shop, as_dict, busy_shop, same_vectors
 
 import ubp_platform
-from ubp_platform import UbpError
-from ubp_platform.errors import UbpWarning
+from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.schema import FINAL
 from ubp_platform.sources.ids import mention_pattern
 from ubp_platform.tracking.connection import client_of
@@ -97,7 +96,7 @@ def test_a_lapsed_customer_is_embedded_as_of_today(store, monkeypatch):
     assert len(found) > 10 and same_vectors(found, {each: published[each] for each in found}, tolerance=0.01)
 
     # The same log, where it is a live one.
-    monkeypatch.setattr("ubp_platform.timeline.now", lambda: datetime(2024, 3, 14, tzinfo=UTC))
+    monkeypatch.setattr("ubp_platform.history.timeline.now", lambda: datetime(2024, 3, 14, tzinfo=UTC))
     pl.concat([LINES.slice(1), OWN_LINES]).write_parquet(store.folder / "lines.parquet")
     store.build(refresh=True).ensure([FINAL])
     profiles = ubp_platform.open(store.workspace, store.config)

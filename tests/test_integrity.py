@@ -16,7 +16,7 @@ import pytest
 from support import LOG_END, PUBLISHED_AS_OF, Shop, built, messages, order_lines, same_vectors, ubp
 
 import ubp_platform
-from ubp_platform import UbpError
+from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL, MAX_ID_LENGTH
 
 ORDERS = """

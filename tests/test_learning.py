@@ -18,19 +18,19 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_score
 
 from ubp_platform.config.loader import load_config
+from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.embedding.examples import Examples, validation_window
+from ubp_platform.embedding.feature_blocks import BehaviourFeatures
+from ubp_platform.embedding.names import CORE_METHODS, EXTRA_METHODS
+from ubp_platform.embedding.reader import HistoryReader
+from ubp_platform.embedding.stack.stack import Stack
+from ubp_platform.embedding.training import Trainer
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.history import seconds_of
 from ubp_platform.features.label_history import label_matrix
 from ubp_platform.features.vocabulary import Vocabulary
-from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
-from ubp_platform.models.named import BehaviourFeatures
-from ubp_platform.models.names import CORE_METHODS, EXTRA_METHODS
-from ubp_platform.models.ranker import Ranker
-from ubp_platform.models.reader import HistoryReader
-from ubp_platform.models.registry import ENCODERS
-from ubp_platform.models.splits import Examples, validation_window
-from ubp_platform.models.stack.stack import Stack
-from ubp_platform.models.training import Trainer
+from ubp_platform.history.events import seconds_of
+from ubp_platform.methods.ranker import Ranker
+from ubp_platform.model import ENCODERS
 from ubp_platform.schema import CHALLENGE_TABLES
 from ubp_platform.sources.events import read_events
 

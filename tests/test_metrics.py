@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
+from ubp_platform.cli.uses import Task
 from ubp_platform.evaluation import metrics
+from ubp_platform.evaluation.holdout import ProbeVectors
 from ubp_platform.evaluation.intervals import SAMPLES, interval, resampling
 from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.scoring import aurocs_over_probes
-from ubp_platform.evaluation.tasks import Task, Vectors
 
 
 # The values that the organisers' own code gives (Synerise/recsys2025, e91c1a6).
@@ -67,7 +68,9 @@ def test_the_interval_of_a_rare_task_includes_the_spread_between_its_probes():
     rng = np.random.default_rng(0)
     labels, vectors = rng.random((400, 4)) < 0.03, rng.normal(size=(400, 8)).astype(np.float32)
     for known, probes in ((labels, 5), (rng.random((400, 4)) < 0.5, 1)):
-        found = quick_logits(Vectors(vectors, vectors), Task("t", np.arange(400), known, known), torch.device("cpu"))
+        found = quick_logits(
+            ProbeVectors(vectors, vectors), Task("t", np.arange(400), known, known), torch.device("cpu")
+        )
         assert len({logits.tobytes() for logits in found}) == probes
 
     perfect, useless = labels.astype(np.float32), np.zeros(labels.shape, np.float32)

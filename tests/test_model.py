@@ -14,7 +14,7 @@ from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError
 from ubp_platform.features.items import ItemVectors
 from ubp_platform.features.text import TextEncoder
-from ubp_platform.models.model import Model, fit
+from ubp_platform.model import Model, fit
 from ubp_platform.sources.events import read_events
 
 

@@ -8,15 +8,15 @@ from schedulefree import RAdamScheduleFree
 from scipy.special import expit
 
 from ubp_platform.config.models import Contrastive
+from ubp_platform.embedding.block import budget
+from ubp_platform.embedding.contrastive.network import nt_xent
+from ubp_platform.embedding.history_encoder import softmax_loss
+from ubp_platform.embedding.layers import piecewise_linear
+from ubp_platform.embedding.multitask.network import ExtractionLevel
+from ubp_platform.embedding.pca import PcaProjection
+from ubp_platform.embedding.training import Budget, Trainer, seed_step
 from ubp_platform.errors import UbpError
 from ubp_platform.features.labels import BaseLogits
-from ubp_platform.models.block import budget
-from ubp_platform.models.contrastive.network import nt_xent
-from ubp_platform.models.history_encoder import softmax_loss
-from ubp_platform.models.layers import piecewise_linear
-from ubp_platform.models.multitask.network import ExtractionLevel
-from ubp_platform.models.pca import PcaProjection
-from ubp_platform.models.training import Budget, Trainer, seed_step
 
 
 def test_piecewise_linear_time():

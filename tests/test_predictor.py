@@ -9,20 +9,20 @@ import pytest
 
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import OwnTask
+from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
+from ubp_platform.embedding.examples import Examples
+from ubp_platform.embedding.training import Trainer
 from ubp_platform.evaluation.metrics import auroc
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.vocabulary import Vocabulary
-from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
-from ubp_platform.models.predictor import shop as sampling
-from ubp_platform.models.predictor.calendar import EPOCH, Calendar
-from ubp_platform.models.predictor.network_scores import Networks
-from ubp_platform.models.predictor.predictor import Predictor
-from ubp_platform.models.predictor.shop import Shop
-from ubp_platform.models.splits import Examples
-from ubp_platform.models.training import Trainer
+from ubp_platform.history.calendar import EPOCH, Calendar
 from ubp_platform.serving.heads import Head
 from ubp_platform.serving.recommender_scores import score_recommender
 from ubp_platform.sources.events import read_events
+from ubp_platform.tasks import shop as sampling
+from ubp_platform.tasks.network_scores import Networks
+from ubp_platform.tasks.predictor import Predictor
+from ubp_platform.tasks.shop import Shop
 
 START, DAYS, HORIZON = date(2024, 1, 1), 140, 14
 TODAY = START + timedelta(DAYS)
@@ -90,8 +90,8 @@ class Case:
 @pytest.fixture(scope="module", autouse=True)
 def few_cutoffs():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ubp_platform.models.predictor.predictor.PAIR_CUTOFFS", 3)
-        patch.setattr("ubp_platform.serving.recommender.CUTOFFS", 2)
+        patch.setattr("ubp_platform.tasks.predictor.PAIR_CUTOFFS", 3)
+        patch.setattr("ubp_platform.tasks.recommend.CUTOFFS", 2)
         yield
 
 

@@ -23,8 +23,8 @@ from sklearn.preprocessing import StandardScaler
 from support import HANG_SECONDS, LOG_END, PUBLISHED_AS_OF, ROOT, TINY, Shop, as_orders
 
 import ubp_platform
-from ubp_platform import UbpError
-from ubp_platform.serving.questions.bg_nbd import BgNbd, Buyers
+from ubp_platform.errors import UbpError
+from ubp_platform.tasks.bg_nbd import BgNbd, Buyers
 from ubp_platform.transformer import CustomerVectors
 from ubp_platform.workspace import Workspace
 

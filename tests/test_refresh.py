@@ -127,7 +127,7 @@ def test_an_unchanged_refresh_starts_no_run_and_any_change_does(shop, monkeypatc
     (rows := pl.read_parquet(changed.read_bytes()).slice(1)).write_parquet(changed)
     assert f"Source files: 1 new or changed ({len(rows):,} rows), 4 unchanged." in shop.ubp("refresh").err
     assert shop.json("manifest")["version"] == "000002" and not starts_a_run()
-    monkeypatch.setattr("ubp_platform.timeline.now", lambda: datetime(3000, 1, 1, tzinfo=UTC))
+    monkeypatch.setattr("ubp_platform.history.timeline.now", lambda: datetime(3000, 1, 1, tzinfo=UTC))
     assert "The export is stale" in shop.ubp("refresh", expect=1).err
 
 
@@ -139,7 +139,7 @@ def four_cores():
 
 
 def test_threads_give_what_one_does(shop, published, four_cores, monkeypatch):
-    monkeypatch.setattr("ubp_platform.features.history._ROWS_PER_CHUNK", 100)
+    monkeypatch.setattr("ubp_platform.history.events._ROWS_PER_CHUNK", 100)
     shutil.rmtree(shop.workspace / "build")
     build = shop.build(refresh=True)
     build.ensure([FINAL])

@@ -8,7 +8,7 @@ from support import PUBLISHED_AS_OF
 
 from ubp_platform.evaluation.feature_names import in_words
 from ubp_platform.evaluation.findings import Findings
-from ubp_platform.evaluation.tasks import Holdout
+from ubp_platform.evaluation.holdout import Holdout
 from ubp_platform.features.labels import Labels
 from ubp_platform.files import read_json, write_json
 from ubp_platform.schema import FINAL

@@ -12,9 +12,9 @@ import ubp_platform
 from ubp_platform.config.loader import load_config
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.vocabulary import Vocabulary
-from ubp_platform.models.predictor.shop import Shop
 from ubp_platform.sources.events import read_events
 from ubp_platform.store.opening import open_events
+from ubp_platform.tasks.shop import Shop
 from ubp_platform.workspace import Workspace
 
 

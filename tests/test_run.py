@@ -12,11 +12,11 @@ from sklearn.metrics import roc_auc_score
 from support import HOLDOUT_START, PUBLISHED_AS_OF, SCORED_START, as_dict, same_vectors, ubp
 
 from ubp_platform.config.loader import load_config
-from ubp_platform.defs.project import with_upstream
+from ubp_platform.defs.asset import with_upstream
 from ubp_platform.defs.published import publish_checked
 from ubp_platform.errors import UbpError
+from ubp_platform.evaluation.holdout import Holdout, ProbeTask, ProbeVectors
 from ubp_platform.evaluation.probes import challenge_protocol
-from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.files import read_json, remove
 from ubp_platform.schema import FINAL, TASKS
 from ubp_platform.sources.layouts import active_clients
@@ -188,8 +188,8 @@ def test_the_challenge_scores_the_churn_of_its_own_active_clients(shop):
 
 def test_the_challenge_protocol_learns_and_gives_all_three_metrics():
     vectors = np.random.default_rng(0).normal(size=(100, 12)).astype(np.float32)
-    task = Task("propensity_sku", np.arange(100), vectors > 0, vectors > 0, np.arange(12.0))
-    found = challenge_protocol(Vectors(vectors, vectors), task, torch.device("cpu"))
+    task = ProbeTask("propensity_sku", np.arange(100), vectors > 0, vectors > 0, np.arange(12.0))
+    found = challenge_protocol(ProbeVectors(vectors, vectors), task, torch.device("cpu"))
     assert found["auroc"] > 0.6
     assert found["score"] == pytest.approx(0.8 * found["auroc"] + 0.1 * found["novelty"] + 0.1 * found["diversity"])
 

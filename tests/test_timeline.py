@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ubp_platform.config.models import Time
 from ubp_platform.errors import UbpError
-from ubp_platform.timeline import Timeline, days_between, utc_text
+from ubp_platform.history.timeline import Timeline, days_between, utc_text
 
 START = date(2024, 1, 1)
 

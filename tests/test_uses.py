@@ -12,7 +12,7 @@ import pytest
 from support import TINY, Shop, as_orders, ubp
 
 import ubp_platform
-from ubp_platform import UbpError
+from ubp_platform.errors import UbpError
 from ubp_platform.serving.frames import FrameEmbedder
 
 OWN = """
@@ -79,7 +79,7 @@ def test_the_users_ids_blocks_models_and_event_types_all_arrive(own, orders):
 
 
 def test_a_feature_table_is_read_as_of_each_date(own):
-    from ubp_platform.models.named import FileFeatures
+    from ubp_platform.embedding.feature_blocks import FileFeatures
 
     data = own.model().dataset(own.build().warehouse)
     client = data.warehouse.read("clients").head(1)

@@ -9,9 +9,9 @@ import pytest
 from support import LINES_MAPPING, LOG_END, PUBLISHED_AS_OF, built, busy_shop, figures_of, same_vectors, ubp, validated
 
 from ubp_platform.errors import UbpError
+from ubp_platform.history.timeline import DAY, days_between
 from ubp_platform.schema import FINAL
 from ubp_platform.sources.growth import growth_of, has_stopped
-from ubp_platform.timeline import DAY, days_between
 
 LINES, TIME = busy_shop(), pl.col("ordered_at")
 AS_OF = date(2024, 3, 5)
@@ -29,7 +29,7 @@ UNFINISHED = {
 
 @pytest.fixture
 def set_clock(monkeypatch):
-    return lambda *time: monkeypatch.setattr("ubp_platform.timeline.now", lambda: datetime(*time, tzinfo=UTC))
+    return lambda *time: monkeypatch.setattr("ubp_platform.history.timeline.now", lambda: datetime(*time, tzinfo=UTC))
 
 
 def read(*parts, settings=""):

@@ -15,11 +15,11 @@ from ubp_platform.api.vectors import Audience, Segments, Vectors
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import OwnTask, Table
 from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.history.timeline import present_day
 from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS
-from ubp_platform.timeline import present_day
 
 if TYPE_CHECKING:
-    from ubp_platform.serving.campaigns import Campaign
+    from ubp_platform.marketing.campaigns import Campaign
     from ubp_platform.serving.explanation import Explanation
 
 __all__ = ["Audience", "Profiles", "Segments"]
@@ -118,7 +118,7 @@ class Profiles(Vectors, Questions):
         seed: int = 0,
     ) -> "Campaign":
         """Split ids, or a frame with `client_id`, at random into a mailed and a control group, and record both."""
-        from ubp_platform.serving import campaigns
+        from ubp_platform.marketing import campaigns
 
         rows = customers if isinstance(customers, pl.DataFrame) else pl.DataFrame({"client_id": texts(customers)})
         if "client_id" not in rows.columns:
@@ -142,13 +142,13 @@ class Profiles(Vectors, Questions):
 
     def campaign_report(self, name: str) -> dict[str, Any]:
         """The lift in `purchase_rate` and in `spend`, each with its 95% interval and a `verdict`."""
-        from ubp_platform.serving.campaigns import report
+        from ubp_platform.marketing.campaigns import report
 
         with self._reading() as events:
             return report(self._workspace, name, events, self._version.as_of)
 
     def campaigns(self) -> list[dict[str, Any]]:
-        from ubp_platform.serving.campaigns import all_campaigns
+        from ubp_platform.marketing.campaigns import all_campaigns
 
         return all_campaigns(self._workspace)
 

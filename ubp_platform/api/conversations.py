@@ -15,12 +15,12 @@ from ubp_platform.api.published import as_frame, positive, texts
 from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.exports import unescaped
-from ubp_platform.features.emotions import emotion_labels
-from ubp_platform.features.mentions import TAG
 from ubp_platform.files import creating, digest, read_json, write_json
-from ubp_platform.models.ecr.recommender import Recommender
+from ubp_platform.methods.ecr.emotions import emotion_labels
+from ubp_platform.methods.ecr.mentions import TAG
+from ubp_platform.methods.ecr.recommender import EcrRecommender
+from ubp_platform.methods.ecr.replies import Writer, facts_of, reply
 from ubp_platform.schema import EMOTIONS, MAX_MESSAGE_LENGTH, SPEAKER_NAMES
-from ubp_platform.serving.replies import Writer, facts_of, reply
 from ubp_platform.sources.ids import respell
 from ubp_platform.store.cache import Cache
 from ubp_platform.workspace import Workspace
@@ -50,7 +50,7 @@ class Assistant:
             )
         if damaged := cache.damaged_files("ecr_model"):
             raise UbpError(f"{damaged[0]} is damaged. `ubp run --select ecr_model` trains the model again.")
-        self._recommender = Recommender.load(cache.folder("ecr_model"))
+        self._recommender = EcrRecommender.load(cache.folder("ecr_model"))
         self._writer = Writer(reply_model) if reply_model else None
 
     def converse(self, dialogue: Any, k: int = 10) -> Answer:
@@ -76,10 +76,10 @@ class Assistant:
 
     def evaluate(self) -> dict[str, dict[str, Any]]:
         """Each method's scores over five folds of the workspace's conversations. They are kept for the next call."""
+        from ubp_platform.embedding.loading import choose_device
+        from ubp_platform.embedding.training import Trainer
         from ubp_platform.evaluation.conversations import FOLDS, fold_ranks, summarise
-        from ubp_platform.models.ecr.corpus import Corpus
-        from ubp_platform.models.loading import choose_device
-        from ubp_platform.models.training import Trainer
+        from ubp_platform.methods.ecr.corpus import Corpus
         from ubp_platform.store.opening import open_events
 
         settings, cache = self._settings, Cache(self._workspace.build)

@@ -28,8 +28,8 @@ from ubp_platform.warehouse.tables import files_of
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
-    from ubp_platform.models.model import Model
-    from ubp_platform.serving.server import Server
+    from ubp_platform.model import Model
+    from ubp_platform.serving.loaded_version import LoadedVersion
     from ubp_platform.warehouse.engine import Warehouse
 
 Id = str | int
@@ -157,14 +157,14 @@ class Published:
         return open_model(self._file("model"), self.manifest, settings), open_backtest_model(version, settings)
 
     @contextmanager
-    def _serving(self) -> Iterator["Server"]:
-        from ubp_platform.serving.server import Server
+    def _serving(self) -> Iterator["LoadedVersion"]:
+        from ubp_platform.serving.loaded_version import LoadedVersion
         from ubp_platform.sources.pieces import file_stamp
 
         with self._reading() as events:
             stamps = digest([file_stamp(file)[1:] for file in files_of(events.locate("events"))])
             heads, reopen = self._writable(self._workspace.heads), self._for_worker(events.config)._serving
-            yield Server(events, *self._models, self.manifest, heads, stamps, reopen)
+            yield LoadedVersion(events, *self._models, self.manifest, heads, stamps, reopen)
 
     def _for_worker(self, settings: Config) -> "Published":
         """The same version with nothing loaded, for a machine that has the workspace but not the file of settings."""

@@ -57,7 +57,7 @@ class Questions(Published):
 
     def similar_products(self, product_id: Id, k: int = 10) -> pl.DataFrame:
         """`product_id`, `name` and `similarity` of the k nearest other products."""
-        from ubp_platform.serving.declared import not_found
+        from ubp_platform.tasks.declared import not_found
 
         products, [wanted] = self.product_vectors(), self._spelt([product_id], "product_ids")
         ids, vectors = products["product_id"].cast(pl.String), products["embedding"].to_numpy()

@@ -15,15 +15,15 @@ from ubp_platform.api.id_lists import to_exclude
 from ubp_platform.api.published import Id, Published, as_date, as_frame, positive
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.exports import PAGE_SUFFIXES, writing
+from ubp_platform.history.timeline import DAY
 from ubp_platform.schema import EMBEDDING_WIDTH, KEYS
 from ubp_platform.store.entries import ENTRY_FILES
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import all_versions
-from ubp_platform.timeline import DAY
 
 if TYPE_CHECKING:
     from ubp_platform.serving.frames import FrameEmbedder
-    from ubp_platform.serving.server import Server
+    from ubp_platform.serving.loaded_version import LoadedVersion
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Segments:
     horizon_days: int  # of the churn
 
     def write_page(self, file: str | Path) -> None:
-        from ubp_platform.serving.segments.page import render_page
+        from ubp_platform.marketing.segments.page import render_page
 
         with writing(Path(file), PAGE_SUFFIXES) as draft:
             draft.write_text(render_page(self.summary, self.moves, str(self.as_of), self.horizon_days), "utf-8")
@@ -80,7 +80,7 @@ class Vectors(Published):
 
     def audience(self, seeds: Iterable[Id], size: int = 1_000, exclude: Iterable[Id] = ()) -> Audience:
         """The clients most like any of the seeds. Seeds, excluded clients and those with no history are left out."""
-        from ubp_platform.serving.neighbours import best, likeness
+        from ubp_platform.marketing.audiences import best, likeness
 
         wanted = list(dict.fromkeys(self._spelt(seeds)))
         is_seed, has_history = self._ids.is_in(wanted).to_numpy(), self._clients["has_history"].to_numpy()
@@ -96,9 +96,9 @@ class Vectors(Published):
         )
 
     def segments(self, count: int = 6) -> Segments:
-        from ubp_platform.serving.segments.centres import segments_of
-        from ubp_platform.serving.segments.summary import summarise
-        from ubp_platform.serving.segments.traits import describe, named_features
+        from ubp_platform.marketing.segments.centres import segments_of
+        from ubp_platform.marketing.segments.summary import summarise
+        from ubp_platform.marketing.segments.traits import describe, named_features
 
         if positive(count) > len(self._ids):
             raise UbpError(f"There are only {len(self._ids):,} clients to put in {count:,} segments.")
@@ -159,7 +159,7 @@ class Vectors(Published):
             return FrameEmbedder.of(server.model, server.events, self.manifest)
 
 
-def _embedded(server: "Server", snapshots: pl.DataFrame) -> pl.DataFrame:
+def _embedded(server: "LoadedVersion", snapshots: pl.DataFrame) -> pl.DataFrame:
     """In float16, as they would be published."""
     parts = (server.model.embed(server.events, part) for part in server.data.history.chunks(snapshots))
     return pl.concat(part.cast({"embedding": pl.Array(pl.Float16, EMBEDDING_WIDTH)}) for part in parts)

@@ -23,7 +23,7 @@ from ubp_platform.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from ubp_platform.config.source import Table
-    from ubp_platform.defs.validation import Account
+    from ubp_platform.defs.validation import ValidationReport
     from ubp_platform.sources.init.proposal import Proposal
 
 app = typer.Typer()
@@ -142,7 +142,7 @@ def _tables(places: list[str], names: list[str], encoding: str) -> list["Table"]
     return found
 
 
-def _try_out(proposal: "Proposal", target: Path) -> "Account":
+def _try_out(proposal: "Proposal", target: Path) -> "ValidationReport":
     """Read every row, and adopt the settings that the whole log calls for. The user's workspace is left alone."""
     from ubp_platform.defs.validation import account_for_rows
 
@@ -157,7 +157,7 @@ def _try_out(proposal: "Proposal", target: Path) -> "Account":
                 return account
 
 
-def _print_account(account: "Account") -> None:
+def _print_account(account: "ValidationReport") -> None:
     from ubp_platform.sources.quality import waiting_notice
 
     found = account.found
@@ -195,7 +195,7 @@ def _print_account(account: "Account") -> None:
     say("\n".join(["", *(f"{name:<9}{figure}" for name, figure in figures.items()), ""]))
 
 
-def _print_conversations(account: "Account") -> None:
+def _print_conversations(account: "ValidationReport") -> None:
     rows = []
     for table, counts in account.found["tables"].items():
         rows += [(table, fate, f"{counts[fate]:,}") for fate in ("read", "kept")]

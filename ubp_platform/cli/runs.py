@@ -75,10 +75,10 @@ def evaluate(
 ) -> None:
     """Score any vectors on the last two horizons of a log. They must have been made from the events before those."""
     from ubp_platform.defs.launch import launch
+    from ubp_platform.embedding.loading import choose_device
     from ubp_platform.evaluation.contest import read_entry, score_entry
-    from ubp_platform.evaluation.tasks import Holdout
+    from ubp_platform.evaluation.holdout import Holdout
     from ubp_platform.files import read_json
-    from ubp_platform.models.loading import choose_device
     from ubp_platform.sources.layouts import active_clients
     from ubp_platform.store.opening import open_events
     from ubp_platform.workspace import Workspace

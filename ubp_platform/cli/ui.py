@@ -31,8 +31,8 @@ def ui(
     """Serve Dagster and MLflow on this machine only, until Ctrl-C. The schedules run while it is up."""
     from ubp_platform import mlflow_artifacts
     from ubp_platform.defs.exact_command import MODULE, prepare_home
+    from ubp_platform.embedding.names import block_names
     from ubp_platform.files import plain_path
-    from ubp_platform.models.names import block_names
     from ubp_platform.sources.layouts import layout
     from ubp_platform.tracking import TRAINING_VIEW, Tracker
     from ubp_platform.tracking.connection import FILE_STORE, OFFLINE

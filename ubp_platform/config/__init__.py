@@ -14,8 +14,8 @@ from ubp_platform.config.models import (
     Jepa4Rec,
     Multitask,
     Pisa,
-    Propensity,
-    Stack,
+    PropensitySettings,
+    StackSettings,
     Time,
     Velf,
 )
@@ -32,13 +32,13 @@ class Config(Section):
     features: Features = Features()
     contrastive: Contrastive = Contrastive()
     multitask: Multitask = Multitask()
-    propensity: Propensity = Propensity()
+    propensity: PropensitySettings = PropensitySettings()
     pisa: Pisa = Pisa()
     buhs: Buhs = Buhs()
     jepa4rec: Jepa4Rec = Jepa4Rec()
     velf: Velf = Velf()
     ecr: Ecr = Ecr()
-    stack: Stack = Stack()
+    stack: StackSettings = StackSettings()
     checks: Checks = Checks()
     schedule: Schedule = Schedule()
     publish: Publish = Publish()

@@ -64,7 +64,7 @@ class Multitask(SequenceModel):
     expert_width: PositiveInt = 64
 
 
-class Propensity(Training):
+class PropensitySettings(Training):
     epochs: PositiveInt = 10
     max_steps: PositiveInt = 240
     batch_size: PositiveInt = 256
@@ -149,7 +149,7 @@ class Ecr(Training):
     without: list[Literal["local", "global", "emotions", "feedback", "graph", "co_mention"]] = []
 
 
-class Stack(Training):
+class StackSettings(Training):
     epochs: PositiveInt = 6
     max_steps: PositiveInt = 80
     batch_size: PositiveInt = 256

@@ -7,9 +7,9 @@ from typing import Any
 
 from ubp_platform.config import Config
 from ubp_platform.defs.launch import launch
+from ubp_platform.embedding.names import block_names
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import remove
-from ubp_platform.models.names import block_names
 from ubp_platform.warehouse.models import load_models
 from ubp_platform.workspace import Workspace
 

@@ -72,7 +72,7 @@ def conversation_quality(run: Run, out: Path) -> Metadata:
 )
 def conversation_turns(run: Run, out: Path) -> None:
     """Each turn, with the products that it mentions and, for a customer's, the probability of each emotion."""
-    from ubp_platform.models.ecr.corpus import Reader, known_graph
+    from ubp_platform.methods.ecr.corpus import Reader, known_graph
 
     turns = kept(run.events, "conversations").sort("conversation_id", "turn").collect()
     graph = known_graph(run.events, turns)
@@ -85,7 +85,7 @@ def conversation_turns(run: Run, out: Path) -> None:
 @asset("conversations")
 def emotions(run: Run, out: Path, conversation_turns: Path) -> None:
     """Nine emotions' probabilities in each customer's turn, with the strongest as `labels`. Model-labelled."""
-    from ubp_platform.features.emotions import emotion_labels
+    from ubp_platform.methods.ecr.emotions import emotion_labels
 
     rows = run.events.read("conversation_turns").filter(speaker="customer").drop("speaker", "text", "products")
     labels = pl.Series(emotion_labels(rows.select(EMOTIONS).to_numpy()), dtype=pl.List(pl.String))
@@ -106,11 +106,11 @@ def emotions(run: Run, out: Path, conversation_turns: Path) -> None:
 )
 def ecr_model(run: Run, out: Path) -> Metadata:
     """ECR, which recommends in a conversation. It is scored on a fifth of the conversations, then trained on all."""
+    from ubp_platform.embedding.loading import choose_device
+    from ubp_platform.embedding.training import Trainer
     from ubp_platform.evaluation.conversations import fold_ranks, summarise, verdict
-    from ubp_platform.models.ecr.corpus import Corpus
-    from ubp_platform.models.ecr.recommender import Recommender
-    from ubp_platform.models.loading import choose_device
-    from ubp_platform.models.training import Trainer
+    from ubp_platform.methods.ecr.corpus import Corpus
+    from ubp_platform.methods.ecr.recommender import EcrRecommender
 
     settings, table = run.settings.ecr, run.settings.source.conversations
     assert table
@@ -119,7 +119,7 @@ def ecr_model(run: Run, out: Path) -> Metadata:
         corpus, device = Corpus.read(run.events, settings), choose_device(run.settings.compute.device)
         trainer = Trainer("ecr_model", run.settings.seed, device, on_point=loss_logger(run, link))
         scores = summarise(fold_ranks(corpus, 0, settings, trainer.apart("backtest")), run.settings.seed)
-        Recommender.fit(corpus, corpus.conversations, settings, trainer).save(out)
+        EcrRecommender.fit(corpus, corpus.conversations, settings, trainer).save(out)
         if link:
             recalls = {f"recall_at_10/{method}": found["recall_at_10"] for method, found in scores.items()}
             run.tracker.log_metrics(link["mlflow_run_id"], recalls)

@@ -6,10 +6,10 @@ import polars as pl
 
 from ubp_platform.defs.asset import Check, Verdict
 from ubp_platform.defs.run import Run
+from ubp_platform.history.timeline import DAY, local_time, same_span_in_earlier_weeks, today
 from ubp_platform.schema import MALFORMED_REASONS
 from ubp_platform.sources.growth import growth_of, has_stopped
 from ubp_platform.store.version import ACCEPTED
-from ubp_platform.timeline import DAY, local_time, same_span_in_earlier_weeks, today
 
 MIN_ROWS_TO_COMPARE = 100
 OTHER_SHOP = "If this is another shop's log, give it another --workspace."

@@ -19,7 +19,7 @@ from ubp_platform.store.publishing import MODEL_FACTS
 from ubp_platform.warehouse.tables import TABLE_FILE
 
 if TYPE_CHECKING:
-    from ubp_platform.models.model import Model
+    from ubp_platform.model import Model
 
 _SCORES = ("evaluation", "prediction_evaluation", "feature_importance")
 
@@ -113,13 +113,13 @@ published_model = replace(model, write=_published_model, inputs={}, reads=(), ou
 
 
 def _blind_model(run: Run) -> "Model":
-    from ubp_platform.models.model import Model
+    from ubp_platform.model import Model
 
     return run.loaded("model", "backtest_model", lambda: Model.load(run.cache.folder("backtest_model")))
 
 
 def _assemble(run: Run, fit: Fit, out: Path) -> None:
-    from ubp_platform.models.model import describe
+    from ubp_platform.model import describe
 
     settings: Config = fit.settings(run)
     describe(settings, fit.until(run), out)

@@ -8,8 +8,8 @@ from ubp_platform.defs import warehouse
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
 from ubp_platform.defs.vector_checks import checked
-from ubp_platform.features.history import History
-from ubp_platform.models.names import methods
+from ubp_platform.embedding.names import methods
+from ubp_platform.history.events import History
 from ubp_platform.schema import AGGREGATED_WIDTH
 from ubp_platform.warehouse.models import HISTORY_REFS, SqlModel
 

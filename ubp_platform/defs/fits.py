@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from ubp_platform.config import Config
 from ubp_platform.defs.run import Run
+from ubp_platform.embedding.names import methods, model_name
 from ubp_platform.evaluation.findings import BASELINES, Findings
 from ubp_platform.files import digest, read_json, remove, write_json
-from ubp_platform.models.names import methods, model_name
 from ubp_platform.schema import FINAL
 from ubp_platform.sources.layouts import describe_source
 from ubp_platform.store.cache import Metadata
 
 if TYPE_CHECKING:
+    from ubp_platform.embedding.block import Block
+    from ubp_platform.embedding.examples import Examples
+    from ubp_platform.embedding.training import Point, Trainer
     from ubp_platform.features.dataset import Dataset
     from ubp_platform.features.vocabulary import Vocabulary
-    from ubp_platform.models.block import Block
-    from ubp_platform.models.splits import Examples
-    from ubp_platform.models.training import Point, Trainer
 
 
 class Saves(Protocol):
@@ -68,7 +68,7 @@ class Fit:
         )
 
     def examples(self, run: Run) -> tuple["Dataset", "Examples"]:
-        from ubp_platform.models.splits import Examples
+        from ubp_platform.embedding.examples import Examples
 
         data, examples = self.dataset(run), Examples.load(self.folder(run, "examples"))
         data.config, data.precomputed = self.settings(run), examples.precomputed()
@@ -76,8 +76,8 @@ class Fit:
 
     def blocks(self, run: Run, only: list[str] | None = None) -> dict[str, "Block"]:
         """The trained blocks: all of them, or `only` those of some methods."""
-        from ubp_platform.models.block import Encoder
-        from ubp_platform.models.model import blocks_of
+        from ubp_platform.embedding.block import Encoder
+        from ubp_platform.model import blocks_of
 
         blocks = blocks_of(run.settings, self.vocabulary(run))
         if only:
@@ -157,7 +157,7 @@ def prediction_metrics(scores: dict[str, dict[str, Any]]) -> dict[str, float]:
 
 
 def loss_logger(run: Run, link: Metadata) -> Callable[["Point"], None]:
-    from ubp_platform.models import parallel
+    from ubp_platform.embedding import parallel
 
     def log_point(point: "Point") -> None:
         if link and parallel.rank() == 0:
@@ -170,9 +170,9 @@ def loss_logger(run: Run, link: Metadata) -> Callable[["Point"], None]:
 def train_network(
     run: Run, fit: Fit, part: str, section: str, out: Path, train: Callable[["Trainer"], Saves]
 ) -> Metadata:
-    from ubp_platform.models import parallel
-    from ubp_platform.models.loading import choose_device
-    from ubp_platform.models.training import Trainer
+    from ubp_platform.embedding import parallel
+    from ubp_platform.embedding.loading import choose_device
+    from ubp_platform.embedding.training import Trainer
 
     name, settings = fit.prefix + part, run.settings
     key = digest(run.cache.record(f"{fit.prefix}examples").version, settings.model_dump(exclude={"compute", "checks"}))

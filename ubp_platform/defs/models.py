@@ -11,9 +11,9 @@ from ubp_platform.defs.asset import Asset, asset, renamed
 from ubp_platform.defs.fits import BACKTEST, FINAL_FIT, Fit, Saves, tracked_training, train_network
 from ubp_platform.defs.model_checks import COMPARISON_FILE, compatible
 from ubp_platform.defs.run import Run
+from ubp_platform.embedding.names import EXTRA_METHODS, block_names, methods, model_name
 from ubp_platform.errors import UbpError
 from ubp_platform.files import write_json
-from ubp_platform.models.names import EXTRA_METHODS, block_names, methods, model_name
 from ubp_platform.progress import log
 from ubp_platform.sources.quality import require_trainable
 from ubp_platform.store.cache import Metadata, copy_output
@@ -21,7 +21,7 @@ from ubp_platform.store.checksums import content_digest
 from ubp_platform.warehouse.models import SqlModel
 
 if TYPE_CHECKING:
-    from ubp_platform.models.training import Trainer
+    from ubp_platform.embedding.training import Trainer
 
 HOLDOUT = ("holdout_snapshots", "holdout_labels")
 
@@ -61,7 +61,7 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
     @asset(**step)
     def examples(run: Run, out: Path, vocabulary: Path) -> Metadata:
         """Clients at past cut-offs, with what they bought in the horizon after each."""
-        from ubp_platform.models.splits import Examples
+        from ubp_platform.embedding.examples import Examples
 
         drawn = Examples.draw(fit.dataset(run), fit.until(run))
         drawn.save(out)
@@ -73,7 +73,7 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
         @asset(kind="pytorch", code_version="2" if method in EXTRA_METHODS else "1", **named, **step)
         def network(run: Run, out: Path, examples: Path) -> Metadata:
             def train(trainer: "Trainer") -> Saves:
-                from ubp_platform.models.registry import ENCODERS
+                from ubp_platform.model import ENCODERS
 
                 block = ENCODERS[method]()
                 block.fit(*fit.examples(run), trainer)
@@ -88,7 +88,7 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
         """The learned merge of the blocks into 512 dimensions."""
 
         def train(trainer: "Trainer") -> Saves:
-            from ubp_platform.models.stack.stack import Stack
+            from ubp_platform.embedding.stack.stack import Stack
 
             stack = Stack(fit.blocks(run))
             stack.fit(*fit.examples(run), trainer)
@@ -101,8 +101,8 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
     @asset(reads=tuple(f"{name}_model" for name in scoring), kind="lightgbm", **step)
     def predictor(run: Run, out: Path) -> Metadata:
         """Trees that predict, for any client and label, a purchase in the next horizon."""
-        from ubp_platform.models.predictor.network_scores import Networks
-        from ubp_platform.models.predictor.predictor import Predictor
+        from ubp_platform.tasks.network_scores import Networks
+        from ubp_platform.tasks.predictor import Predictor
 
         with tracked_training(run, fit, "predictor", (), out) as link:
             networks = Networks.of(fit.blocks(run, only=scoring).values())
@@ -131,10 +131,10 @@ def _steps(fit: Fit, settings: Config, sql_blocks: tuple[str, ...]) -> list[Asse
 
 
 def _align(run: Run, fit: Fit, out: Path) -> Metadata:
+    from ubp_platform.embedding.alignment import Alignment
     from ubp_platform.evaluation.comparison import align_backtest, align_final
     from ubp_platform.files import read_json
-    from ubp_platform.models.alignment import Alignment
-    from ubp_platform.models.model import Model
+    from ubp_platform.model import Model
     from ubp_platform.store.opening import open_backtest_model, open_model
 
     version = run.published if run.settings.publish.align else None

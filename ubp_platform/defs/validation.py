@@ -14,7 +14,7 @@ from ubp_platform.warehouse.models import load_models
 from ubp_platform.workspace import Workspace
 
 
-class Account(NamedTuple):
+class ValidationReport(NamedTuple):
     found: dict[str, Any]  # the summary of `data_quality`, or of `conversation_quality`
     failures: list[str]  # of its blocking checks
     shortage: str | None  # what more data a training would need
@@ -25,7 +25,7 @@ class Account(NamedTuple):
         return [*self.found["warnings"], *doubts, *filter(None, [self.shortage])]
 
 
-def validate_in(workspace: Workspace, settings: Config) -> tuple[Account | None, Account | None]:
+def validate_in(workspace: Workspace, settings: Config) -> tuple[ValidationReport | None, ValidationReport | None]:
     """The accounts of the events and of the conversations, where there are any.
 
     What is built stays in the workspace: in its cache for the next run, and in its database for the user.
@@ -41,7 +41,7 @@ def validate_in(workspace: Workspace, settings: Config) -> tuple[Account | None,
     return of_events, of_chats
 
 
-def account_for_rows(workspace: Workspace, settings: Config) -> Account:
+def account_for_rows(workspace: Workspace, settings: Config) -> ValidationReport:
     run, account = _checked(workspace, settings, warehouse.data_quality)
     try:
         require_trainable(run.events)
@@ -50,7 +50,7 @@ def account_for_rows(workspace: Workspace, settings: Config) -> Account:
     return account
 
 
-def _checked(workspace: Workspace, settings: Config, goal: Asset) -> tuple[Run, Account]:
+def _checked(workspace: Workspace, settings: Config, goal: Asset) -> tuple[Run, ValidationReport]:
     sql = load_models(settings)
     every = *sources.assets(settings, sql), *warehouse.assets(settings, sql), *conversations.assets(settings)
     listed = {each.name: each for each in every}
@@ -61,4 +61,4 @@ def _checked(workspace: Workspace, settings: Config, goal: Asset) -> tuple[Run, 
         each.materialize(run)
     verdicts = {check.name: check.judge(run) for check in goal.checks if check.blocking}
     failures = [f"The check {name} failed. {said}" for name, (passed, said) in verdicts.items() if not passed]
-    return run, Account(run.cache.record(goal.name).metadata, failures, None)
+    return run, ValidationReport(run.cache.record(goal.name).metadata, failures, None)

@@ -11,9 +11,8 @@ from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
 from ubp_platform.defs.vector_checks import checked
+from ubp_platform.embedding.names import block_names, model_name
 from ubp_platform.features.product_vectors import product_vectors
-from ubp_platform.models.names import block_names, model_name
-from ubp_platform.models.predictor.probabilities import Probabilities
 from ubp_platform.schema import (
     CONTRASTIVE_OUTPUTS,
     EMBEDDING_WIDTH,
@@ -23,11 +22,12 @@ from ubp_platform.schema import (
     PRODUCT_VECTORS,
 )
 from ubp_platform.store.cache import Metadata
+from ubp_platform.tasks.probabilities import Probabilities
 from ubp_platform.warehouse.models import SqlModel
 from ubp_platform.warehouse.tables import TABLE_FILE, shard_file, write_parts
 
 if TYPE_CHECKING:
-    from ubp_platform.models.model import Model
+    from ubp_platform.model import Model
 
 
 def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
@@ -51,7 +51,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
 @asset("blocks")
 def contrastive_outputs(run: Run, out: Path, model: Path, history: Path, activity_features: Path) -> Metadata | None:
     """What the contrastive network gives for each requested client. Its block and the predictions share it."""
-    from ubp_platform.models.contrastive.encoder import ContrastiveEncoder
+    from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
 
     def table(model: "Model", snapshots: pl.DataFrame) -> pl.DataFrame:
         encoder = model.blocks[ContrastiveEncoder.name]

@@ -15,10 +15,10 @@ from ubp_platform.defs import data_checks
 from ubp_platform.defs.asset import Asset, asset
 from ubp_platform.defs.run import Run
 from ubp_platform.files import digest, write_json
+from ubp_platform.history.timeline import DAY, today
 from ubp_platform.sources.events import find_timeline, timeline_table
 from ubp_platform.sources.quality import ACCOUNTED_TABLES, summarise
 from ubp_platform.store.cache import NOTES, Metadata
-from ubp_platform.timeline import DAY, today
 from ubp_platform.warehouse import carried
 from ubp_platform.warehouse.models import SqlModel, load_models
 from ubp_platform.warehouse.tables import TABLE_FILE

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from sklearn.preprocessing import StandardScaler
 
+from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
 from ubp_platform.evaluation.predictions import SCORED_TASKS, Outcomes, sampled
 from ubp_platform.evaluation.scoring import evaluate
-from ubp_platform.evaluation.tasks import Holdout, Vectors
-from ubp_platform.models.model import Model
+from ubp_platform.model import Model
 from ubp_platform.progress import track
 from ubp_platform.schema import FINAL
 from ubp_platform.warehouse.engine import Warehouse
@@ -20,11 +20,11 @@ def backtest_vectors(model: Model, events: Warehouse) -> dict[str, Any]:
     """The scores of the final vector, each block and the baselines."""
     holdout = Holdout.read(events)
     found = holdout.at_each_date(partial(_all_vectors, model, events))
-    vectors = {name: Vectors(found[0][name], found[1][name]) for name in found[0]}
+    vectors = {name: ProbeVectors(found[0][name], found[1][name]) for name in found[0]}
     for name, block in model.blocks.items():
         if not block.is_scaled:  # as anyone who used them would
             scaler = StandardScaler().fit(vectors[name].train)
-            vectors[name] = Vectors(*map(scaler.transform, vectors[name]))
+            vectors[name] = ProbeVectors(*map(scaler.transform, vectors[name]))
     return evaluate(model.dataset(events), holdout, vectors)
 
 

@@ -6,13 +6,13 @@ from scipy import sparse
 from sklearn.decomposition import TruncatedSVD
 from sklearn.preprocessing import StandardScaler, normalize
 
-from ubp_platform.evaluation.tasks import Task, Vectors
+from ubp_platform.boosting import fit_trees
+from ubp_platform.evaluation.holdout import ProbeTask, ProbeVectors
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.forest import Forest
-from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
-from ubp_platform.features.trees import fit_trees
+from ubp_platform.forest import Forest
+from ubp_platform.history.events import seconds_of
 
 RFM = [
     "purchase_days_since_last",
@@ -31,7 +31,7 @@ def rfm(data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
     return data.sql_features("activity_features", snapshots).select(RFM).to_numpy()
 
 
-def counts_and_svd(data: Dataset, snapshots: pl.DataFrame, later: pl.DataFrame | None) -> Vectors:
+def counts_and_svd(data: Dataset, snapshots: pl.DataFrame, later: pl.DataFrame | None) -> ProbeVectors:
     """Recency, tenure and decayed counts; and SVD factors of the products, categories and prices in the history."""
     dates = [snapshots] if later is None else [snapshots, later]
     activity = data.sql_features("activity_features", pl.concat(dates))
@@ -54,16 +54,16 @@ def counts_and_svd(data: Dataset, snapshots: pl.DataFrame, later: pl.DataFrame |
             svd = TruncatedSVD(min(SVD_WIDTH, counts.shape[1] - 1), random_state=0).fit(counts[: len(snapshots)])
             parts.append(4 * normalize(svd.transform(counts)))
     vectors = np.hstack(parts).astype(np.float32)
-    return Vectors(vectors[: len(snapshots)], vectors[-len(snapshots) :])
+    return ProbeVectors(vectors[: len(snapshots)], vectors[-len(snapshots) :])
 
 
-def recency_only(features: Vectors, task: Task) -> np.ndarray:
+def recency_only(features: ProbeVectors, task: ProbeTask) -> np.ndarray:
     days = features.test[task.rows, :1]
     silence = np.where(days > 0, days, np.inf)  # 0 stands for never
     return np.broadcast_to(silence if task.popularity is None else -silence, task.test_labels.shape)
 
 
-def rfm_lightgbm(features: Vectors, task: Task, seed: int) -> np.ndarray:
+def rfm_lightgbm(features: ProbeVectors, task: ProbeTask, seed: int) -> np.ndarray:
     """One model for a whole task, over client and label pairs, fitted to the same window as the probe."""
     rates, sample = task.train_labels.mean(0), np.random.default_rng(seed).permutation(task.train_labels.size)
     rows, columns = np.divmod(sample[:MAX_PAIRS], len(rates))

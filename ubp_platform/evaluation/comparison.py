@@ -9,11 +9,11 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
+from ubp_platform.embedding.alignment import Alignment
+from ubp_platform.embedding.loading import choose_device
+from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
 from ubp_platform.evaluation.scoring import lead_over
-from ubp_platform.evaluation.tasks import Holdout, Vectors
-from ubp_platform.models.alignment import Alignment
-from ubp_platform.models.loading import choose_device
-from ubp_platform.models.model import Model
+from ubp_platform.model import Model
 from ubp_platform.warehouse.engine import Warehouse
 
 NEIGHBOURS = 10
@@ -24,9 +24,11 @@ Comparison = dict[str, Any]
 def align_backtest(new: Model, published: Model, events: Warehouse) -> tuple[Alignment, Comparison]:
     """Neither model has seen the second hold-out window, so both are scored on it."""
     holdout = Holdout.read(events)
-    old_vectors, new_vectors = (Vectors(*holdout.at_each_date(_Embedder(m, events, holdout))) for m in (published, new))
+    old_vectors, new_vectors = (
+        ProbeVectors(*holdout.at_each_date(_Embedder(m, events, holdout))) for m in (published, new)
+    )
     alignment = Alignment.fit(new_vectors.train, old_vectors.train)
-    new_vectors = Vectors(*map(alignment, new_vectors))
+    new_vectors = ProbeVectors(*map(alignment, new_vectors))
     settings = events.config
     comparison: Comparison = movement(old_vectors.train, new_vectors.train)
     comparison["lead"] = lead_over(

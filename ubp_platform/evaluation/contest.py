@@ -9,8 +9,8 @@ import polars as pl
 import torch
 
 from ubp_platform.errors import UbpError
+from ubp_platform.evaluation.holdout import Holdout, ProbeTask, ProbeVectors
 from ubp_platform.evaluation.probes import MAX_CHALLENGE_WIDTH, challenge_protocol, quick_protocol
-from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.features.items import positions
 from ubp_platform.sources.layouts import load_array
 
@@ -36,9 +36,9 @@ def read_entry(folder: Path) -> tuple[list[str], np.ndarray]:
 
 def score_entry(
     ids: list[str], vectors: np.ndarray, holdout: Holdout, protocol: str, device: torch.device
-) -> Iterator[tuple[Task, dict[str, float]]]:
+) -> Iterator[tuple[ProbeTask, dict[str, float]]]:
     scored = holdout.snapshots["client_id"].cast(pl.String)
     rows = positions(scored, ids)
     if len(missing := scored.filter(rows < 0)):
         raise UbpError(f"The entry has no vector for {len(missing):,} of the clients to score, such as {missing[0]}.")
-    return holdout.each(partial(PROTOCOLS[protocol], Vectors(vectors[rows], vectors[rows]), device=device))
+    return holdout.each(partial(PROTOCOLS[protocol], ProbeVectors(vectors[rows], vectors[rows]), device=device))

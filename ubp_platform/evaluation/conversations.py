@@ -8,10 +8,10 @@ import polars as pl
 from sklearn.metrics import roc_auc_score
 
 from ubp_platform.config.models import Ecr
+from ubp_platform.embedding.training import Trainer
 from ubp_platform.evaluation.intervals import interval, resampling, standing
-from ubp_platform.models.ecr.corpus import Corpus
-from ubp_platform.models.ecr.recommender import BATCH, Recommender
-from ubp_platform.models.training import Trainer
+from ubp_platform.methods.ecr.corpus import Corpus
+from ubp_platform.methods.ecr.recommender import BATCH, EcrRecommender
 
 FOLDS, MAX_EXAMPLES = 5, 10_000
 CONTROLS = {"co_mention": "products mentioned together", "popularity": "the most mentioned products"}
@@ -29,7 +29,7 @@ def folds_of(conversations: pl.Series) -> pl.Series:
 def fold_ranks(corpus: Corpus, fold: int, settings: Ecr, trainer: Trainer) -> pl.DataFrame:
     """Train on the other folds. For each method and each product that an agent brings up: its `rank` and `score`."""
     conversations, is_held = corpus.conversations, folds_of(corpus.conversations) == fold
-    recommender = Recommender.fit(corpus, conversations.filter(~is_held), settings, trainer)
+    recommender = EcrRecommender.fit(corpus, conversations.filter(~is_held), settings, trainer)
     examples = corpus.examples.filter(
         "is_recommended", pl.col("conversation_id").is_in(conversations.filter(is_held).implode())
     )

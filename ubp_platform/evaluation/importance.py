@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
+from ubp_platform.boosting import fit_trees
+from ubp_platform.embedding.block import Block, FeatureBlock
+from ubp_platform.embedding.examples import Examples, at_most
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.trees import fit_trees
-from ubp_platform.models.block import Block, FeatureBlock
-from ubp_platform.models.splits import Examples, at_most
 
 MAX_EXAMPLES = 8_000
 LABELS_PER_EXAMPLE = 2

@@ -10,7 +10,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from ubp_platform.timeline import DAY
+from ubp_platform.history.timeline import DAY
 
 OURS, OTHER = "#1f5fbf", "#7a7a7a"
 

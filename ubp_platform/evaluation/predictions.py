@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ubp_platform.evaluation.baseline_trees import baseline_scores
 from ubp_platform.evaluation.intervals import interval, resampling
 from ubp_platform.evaluation.metrics import auroc, calibration_bins, expected_calibration_error, resampled_aurocs
-from ubp_platform.evaluation.trees import baseline_scores
-from ubp_platform.timeline import window_end
+from ubp_platform.history.timeline import window_end
 from ubp_platform.warehouse.engine import Warehouse
 
 # Price buckets change with each retrain, and their task costs as much as the others together.

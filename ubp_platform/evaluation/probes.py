@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from ubp_platform.embedding.layers import ResidualNetwork
+from ubp_platform.embedding.loading import in_batches
+from ubp_platform.evaluation.holdout import ProbeTask, ProbeVectors
 from ubp_platform.evaluation.metrics import auroc, challenge_scores
-from ubp_platform.evaluation.tasks import Task, Vectors
-from ubp_platform.models.layers import ResidualNetwork
-from ubp_platform.models.loading import in_batches
 
 BATCH_SIZE = 128
 MAX_CHALLENGE_WIDTH = 2048
@@ -33,7 +33,7 @@ QUICK = Protocol(width=128, blocks=1, epochs=5, seed=0, warm=True)
 CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, warm=False)
 
 
-def quick_logits(vectors: Vectors, task: Task, device: torch.device) -> list[np.ndarray]:
+def quick_logits(vectors: ProbeVectors, task: ProbeTask, device: torch.device) -> list[np.ndarray]:
     """Each probe's last epoch: choosing the best would let the scored window pick the model."""
     found = []
     for probe in range(_probes_for(task)):
@@ -42,24 +42,24 @@ def quick_logits(vectors: Vectors, task: Task, device: torch.device) -> list[np.
     return found
 
 
-def quick_protocol(vectors: Vectors, task: Task, device: torch.device) -> dict[str, float]:
+def quick_protocol(vectors: ProbeVectors, task: ProbeTask, device: torch.device) -> dict[str, float]:
     return {"auroc": fmean(auroc(logits, task.test_labels) for logits in quick_logits(vectors, task, device))}
 
 
-def challenge_protocol(vectors: Vectors, task: Task, device: torch.device) -> dict[str, float]:
+def challenge_protocol(vectors: ProbeVectors, task: ProbeTask, device: torch.device) -> dict[str, float]:
     epochs = _epochs(vectors, task, CHALLENGE, device)
     results = [challenge_scores(predict(), task.test_labels, task.popularity) for predict in epochs]
     return max(results, key=lambda result: result["score"])
 
 
-def _probes_for(task: Task) -> int:
+def _probes_for(task: ProbeTask) -> int:
     """With few positives to learn from, the seed alone can move a probe's AUROC by 0.1."""
     is_rare = min(task.train_labels.sum(), (~task.train_labels).sum()) < FEW_POSITIVES
     return int(np.clip(MAX_FITTED_ROWS // len(task.rows), 1, MAX_PROBES)) if is_rare else 1
 
 
 def _epochs(
-    vectors: Vectors, task: Task, protocol: Protocol, device: torch.device
+    vectors: ProbeVectors, task: ProbeTask, protocol: Protocol, device: torch.device
 ) -> Iterator[Callable[[], np.ndarray]]:
     """After each epoch, yield a function that gives every row's logits."""
     x, y = torch.tensor(vectors.train[task.rows], device=device), torch.tensor(task.train_labels, device=device)

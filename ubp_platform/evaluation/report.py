@@ -14,9 +14,9 @@ from ubp_platform.evaluation.findings import BASELINES, TASK_NAMES, Findings
 from ubp_platform.evaluation.intervals import standing
 from ubp_platform.evaluation.scoring import NEW_DAYS
 from ubp_platform.files import read_json
+from ubp_platform.history.timeline import DAY, Timeline
 from ubp_platform.schema import FINAL
 from ubp_platform.sources.layouts import describe_source
-from ubp_platform.timeline import DAY, Timeline
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import TABLE_FILE
 

@@ -10,15 +10,15 @@ import polars as pl
 import torch
 from sklearn.decomposition import PCA
 
+from ubp_platform.embedding.loading import choose_device
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation import baselines
 from ubp_platform.evaluation.findings import BASELINES, strongest_baseline
+from ubp_platform.evaluation.holdout import Holdout, ProbeTask, ProbeVectors
 from ubp_platform.evaluation.intervals import Estimate, interval, resampling
 from ubp_platform.evaluation.metrics import resampled_aurocs
 from ubp_platform.evaluation.probes import quick_logits
-from ubp_platform.evaluation.tasks import Holdout, Task, Vectors
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.models.loading import choose_device
 from ubp_platform.schema import FINAL
 from ubp_platform.threads import in_threads
 
@@ -28,15 +28,15 @@ NEW_DAYS = 28
 Logits = dict[str, list[np.ndarray]]  # for each task, those of each probe
 
 
-def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> dict[str, Any]:
+def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) -> dict[str, Any]:
     """`vectors` are each block's, and the stack's under `final_embedding`."""
     device, seed = choose_device(data.config.compute.device), data.config.seed
     if not holdout.tasks:
         raise UbpError("No task can be scored: every client does the same in the second hold-out window.")
     activity = data.sql_features("activity_features", holdout.snapshots)
-    rfm = Vectors(*holdout.at_each_date(partial(baselines.rfm, data)))
+    rfm = ProbeVectors(*holdout.at_each_date(partial(baselines.rfm, data)))
     vectors = vectors | {"counts_and_svd": baselines.counts_and_svd(data, holdout.snapshots, holdout.later_snapshots)}
-    scorers: dict[str, Callable[[Task], list[np.ndarray]]] = {
+    scorers: dict[str, Callable[[ProbeTask], list[np.ndarray]]] = {
         **{name: partial(quick_logits, matrix, device=device) for name, matrix in vectors.items()},
         "rfm_lightgbm": lambda task: [baselines.rfm_lightgbm(rfm, task, seed)],
         "recency_only": lambda task: [baselines.recency_only(rfm, task)],
@@ -83,7 +83,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, Vectors]) -> di
     }
 
 
-def lead_over(new: Vectors, old: Vectors, holdout: Holdout, device: torch.device, seed: int) -> Estimate:
+def lead_over(new: ProbeVectors, old: ProbeVectors, holdout: Holdout, device: torch.device, seed: int) -> Estimate:
     """By how much the mean AUROC of one set of vectors exceeds another's."""
     counts, tasks = resampling(len(new.train), seed), holdout.averaged_tasks
     ours, theirs = (
@@ -119,7 +119,7 @@ class _Aurocs:
         return self.of(*self.values)
 
 
-def _measure(logits: Logits, tasks: list[Task], counts: np.ndarray, members: np.ndarray | None = None) -> _Aurocs:
+def _measure(logits: Logits, tasks: list[ProbeTask], counts: np.ndarray, members: np.ndarray | None = None) -> _Aurocs:
     """Among the `members`, if given. A task that has only one outcome among them is left out."""
     values = {}
     for task in tasks:
@@ -131,7 +131,7 @@ def _measure(logits: Logits, tasks: list[Task], counts: np.ndarray, members: np.
     return _Aurocs(values)
 
 
-def _task_score(aurocs: _Aurocs, task: Task) -> dict[str, float]:
+def _task_score(aurocs: _Aurocs, task: ProbeTask) -> dict[str, float]:
     is_constant = task.test_labels.all(0) | ~task.test_labels.any(0)
     return aurocs.of(task.name) | {"labels": is_constant.size, "labels_left_out": int(is_constant.sum())}
 

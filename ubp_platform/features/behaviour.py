@@ -7,10 +7,10 @@ import polars as pl
 import polars.selectors as cs
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import SVD_HALF_LIFE_DAYS
 from ubp_platform.features.label_history import label_matrix
 from ubp_platform.features.linear import unit_rows, weighted_sums
+from ubp_platform.history.events import seconds_of
 from ubp_platform.threads import in_threads
 
 FACTOR_COLUMNS = cs.matches(r"_factor_\d+$")
@@ -29,14 +29,14 @@ def behaviour_features(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
     def compute() -> pl.DataFrame:
         return activity_features(data, snapshots).hstack(_factors_and_label_history(data, snapshots))
 
-    return data.remembered("behaviour_features", snapshots, compute)
+    return data.cached_table("behaviour_features", snapshots, compute)
 
 
 def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
     """The client's SVD factors, then their own decayed purchases of each candidate label."""
     vectors = data.item_vectors
     factored = [
-        (event_type, field, data.kept(("spread", field), partial(vectors.spread, field, data.item_places)))
+        (event_type, field, data.cached(("spread", field), partial(vectors.spread, field, data.item_places)))
         for event_type, fields in FACTOR_FIELDS.items()
         for field in fields
         if event_type in vectors.event_types and len(vectors.vocabularies[field]) > 1

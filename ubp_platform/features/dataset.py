@@ -11,10 +11,10 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
-from ubp_platform.features.history import History
 from ubp_platform.features.items import ItemVectors, describe_items
+from ubp_platform.history.events import History
+from ubp_platform.history.timeline import Timeline
 from ubp_platform.schema import KEYS
-from ubp_platform.timeline import Timeline
 from ubp_platform.warehouse.engine import Warehouse
 
 Value = TypeVar("Value")
@@ -30,7 +30,7 @@ class Dataset:
     candidates: pl.DataFrame = field(init=False)
     precomputed: dict[str, pl.DataFrame] = field(default_factory=dict)
     _latest: dict[str, tuple[pl.DataFrame, pl.DataFrame]] = field(default_factory=dict)
-    _kept: dict[Hashable, Any] = field(default_factory=dict)
+    _cached: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def timeline(self) -> Timeline:
@@ -84,13 +84,13 @@ class Dataset:
             rows = self.warehouse.query(model, snapshots.select(*KEYS, "client_index").unique())
             return aligned(rows, snapshots, model)
 
-        return self.remembered(model, snapshots, run)
+        return self.cached_table(model, snapshots, run)
 
-    def kept(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+    def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """For what depends on the items alone. With a million of them, it would cost seconds for every shard."""
-        if key not in self._kept:
-            self._kept[key] = compute()
-        value: Value = self._kept[key]
+        if key not in self._cached:
+            self._cached[key] = compute()
+        value: Value = self._cached[key]
         return value
 
     def stored(self, name: str, snapshots: pl.DataFrame) -> pl.DataFrame | None:
@@ -99,7 +99,7 @@ class Dataset:
             return aligned(self.precomputed[name], snapshots, name)
         return None
 
-    def remembered(self, name: str, snapshots: pl.DataFrame, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+    def cached_table(self, name: str, snapshots: pl.DataFrame, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         """Several blocks read the same features of the same snapshots in a row, so the latest are kept."""
         if (rows := self.stored(name, snapshots)) is not None:
             return rows

@@ -10,10 +10,10 @@ from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
 from ubp_platform.config import Config
-from ubp_platform.features.history import History
 from ubp_platform.features.linear import indicator, principal_axes, unit_rows
 from ubp_platform.features.text import SentenceModel, TextEncoder
 from ubp_platform.files import read_json, write_json
+from ubp_platform.history.events import History
 
 FIELDS = ("product", "url", "category", "price")
 CONTENT_FIELDS = ("product", "url")

@@ -7,11 +7,11 @@ import polars as pl
 from scipy import sparse
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.history import History, ranges, seconds_of
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
+from ubp_platform.history.events import History, ranges, seconds_of
+from ubp_platform.history.timeline import SECONDS_PER_DAY
 from ubp_platform.threads import in_threads
-from ubp_platform.timeline import SECONDS_PER_DAY
 
 HALF_LIVES_DAYS = {"purchase": (7, 28, 112, np.inf), "cart": (3, 28), "remove": (28,), "view": (3, 28)}
 
@@ -25,7 +25,7 @@ def label_matrix(data: Dataset) -> sparse.csr_array:
             columns.append(indicator(positions(data.items[attribute], labels["label"].to_list()), len(labels)))
         return sparse.hstack(columns, format="csr")
 
-    return data.kept("label_matrix", compute)
+    return data.cached("label_matrix", compute)
 
 
 def label_history(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_array) -> np.ndarray:

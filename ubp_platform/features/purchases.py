@@ -8,8 +8,8 @@ import polars as pl
 from scipy import sparse
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.history import seconds_of
-from ubp_platform.timeline import SECONDS_PER_DAY, window_end
+from ubp_platform.history.events import seconds_of
+from ubp_platform.history.timeline import SECONDS_PER_DAY, window_end
 
 MAX_EVENTS = 5_000  # that are looked through for one client
 MAX_KNOWN_CLIENTS = 100_000

@@ -8,9 +8,9 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.history import seconds_of
 from ubp_platform.features.items import ItemVectors
 from ubp_platform.files import read_json, write_json
+from ubp_platform.history.events import seconds_of
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import SqlModel, load_models, upstream
 

@@ -6,9 +6,9 @@ from typing import Any
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.backtest import backtest_task
 from ubp_platform.evaluation.intervals import interval
-from ubp_platform.models.model import Model
-from ubp_platform.models.predictor.network_scores import Networks
-from ubp_platform.models.predictor.predictor import Predictor
+from ubp_platform.model import Model
+from ubp_platform.tasks.network_scores import Networks
+from ubp_platform.tasks.predictor import Predictor
 from ubp_platform.warehouse.engine import Warehouse
 
 

@@ -9,13 +9,12 @@ import polars as pl
 from ubp_platform.config.source import OwnTask
 from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
-from ubp_platform.models.predictor.learner import joined
-from ubp_platform.models.predictor.past import Features, Past
-from ubp_platform.models.predictor.shop import Shop
+from ubp_platform.features.customers import Features, Past, concat
+from ubp_platform.history.timeline import DAY, window_end
 from ubp_platform.schema import KEYS
-from ubp_platform.serving.declared import DeclaredTask
 from ubp_platform.sources.lists import TRUTH, read_labels
-from ubp_platform.timeline import DAY, window_end
+from ubp_platform.tasks.declared import DeclaredTask
+from ubp_platform.tasks.shop import Shop
 
 MAX_LABELS = 14_000  # from a file: each is embedded
 CUTOFFS, CLIENTS_PER_CUTOFF = 16, 10_000  # of a declared task
@@ -41,7 +40,7 @@ def activity(shop: Shop, clients: pl.DataFrame, cutoff: date, horizon_days: int)
     """The features of a file's task. Its dates may be many, so it reads nothing that is shop-wide."""
     parts = shop.data.history.chunks(shop.data.snapshots_at(clients, shop.as_of))
     day = shop.calendar.day(cutoff)
-    return joined([Past(shop.read(part), day, horizon_days, shop.catalogue).activity for part in parts])
+    return concat([Past(shop.read(part), day, horizon_days, shop.catalogue).activity for part in parts])
 
 
 def _declared(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
@@ -66,7 +65,7 @@ def _declared(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
     targets, is_binary = np.concatenate(totals), task.measure == "any"
     return Examples(
         pl.concat(snapshots),
-        joined(features),
+        concat(features),
         (targets > 0).astype(float) if is_binary else targets.clip(0),
         "binary" if is_binary else "numeric",
         today=at(shop.today)[1],
@@ -91,7 +90,7 @@ def _from_file(shop: Shop, task: OwnTask, horizon_days: int) -> Examples:
     notes = [f"{unknown:,} labels are of clients that the data does not have."] if unknown else []
     targets, kind, classes = _targets(snapshots["label"], snapshots["number"], task.kind)
     features = [activity(shop, part, part["cutoff"][0], horizon_days) for part in snapshots.partition_by("cutoff")]
-    return Examples(snapshots, joined(features), targets, kind, classes, notes)
+    return Examples(snapshots, concat(features), targets, kind, classes, notes)
 
 
 def _targets(labels: pl.Series, numbers: pl.Series, kind: str | None) -> tuple[np.ndarray, str, list[str]]:

@@ -6,7 +6,7 @@ import polars as pl
 
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import purchase_counts
-from ubp_platform.models.model import Predicts
+from ubp_platform.model import Predicts
 
 ATTRIBUTES = {"propensity_sku": "product", "propensity_category": "category", "propensity_price": "price"}
 TOP_LABELS, TOP_FEATURES, RECENT_EVENTS = 3, 6, 10

@@ -12,7 +12,8 @@ from ubp_platform.config import Config
 from ubp_platform.config.source import EventTable, Source
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
-from ubp_platform.models.model import Model
+from ubp_platform.history.timeline import DAY, Timeline, present_day, today
+from ubp_platform.model import Model
 from ubp_platform.schema import CHALLENGE_TABLES, MALFORMED_REASONS
 from ubp_platform.sources.events import timeline_table
 from ubp_platform.sources.layouts import challenge_table, id_type, layout
@@ -23,7 +24,6 @@ from ubp_platform.sources.staging import create_lists
 from ubp_platform.store.entries import as_published
 from ubp_platform.store.opening import open_model
 from ubp_platform.temporary import temporary_folder
-from ubp_platform.timeline import DAY, Timeline, present_day, today
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.in_memory import InMemoryWarehouse, Session
 from ubp_platform.warehouse.tables import TABLE_FILE

@@ -19,14 +19,14 @@ from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.baselines import rfm
 from ubp_platform.evaluation.intervals import SAMPLES, interval
 from ubp_platform.evaluation.metrics import auroc, value_scores
+from ubp_platform.features.customers import Features, Past, take_rows
 from ubp_platform.features.linear import principal_axes
 from ubp_platform.files import read_json, write_json
-from ubp_platform.models.predictor.calendar import Calendar
-from ubp_platform.models.predictor.learner import CLIENT_TREES, Learner, log_shift, logit_shift, taken
-from ubp_platform.models.predictor.past import Features, Past
-from ubp_platform.models.predictor.shop import Shop
-from ubp_platform.serving.declared import DeclaredTask
+from ubp_platform.history.calendar import Calendar
 from ubp_platform.serving.examples import Examples, activity, examples
+from ubp_platform.tasks.declared import DeclaredTask
+from ubp_platform.tasks.learner import CLIENT_TREES, Learner, log_shift, logit_shift
+from ubp_platform.tasks.shop import Shop
 
 COMPONENTS = 24
 MIN_EXAMPLES = 50
@@ -54,7 +54,7 @@ class Estimator:
         scale = features.get("scale", np.ones(len(rows)))
         options = CLIENT_TREES | {"objective": objective, "num_class": len(found.classes) or 1}
         targets, weights = (found.targets / scale)[rows], np.sqrt(scale[rows] / np.median(scale[rows]))
-        return cls(Learner.fit(taken(features, rows), targets, seed, weights=weights, **options), objective)
+        return cls(Learner.fit(take_rows(features, rows), targets, seed, weights=weights, **options), objective)
 
     def levelled(self, features: Features, actual: np.ndarray) -> "Estimator":
         """With the shift that makes its mean for these features that of the outcomes."""
@@ -99,12 +99,12 @@ class Head:
                 return estimator
             level = known.level_cutoff(horizon_days, cutoffs)
             # An unusual week since then has moved today's features, so it is those that must give the usual level.
-            levelled = taken(features, days == level) if level == cutoffs[0] or not now else now
+            levelled = take_rows(features, days == level) if level == cutoffs[0] or not now else now
             return estimator.levelled(levelled, found.targets[days == level])
 
         def backtest(features: Features) -> np.ndarray:
-            estimator = fitted(features, earlier, calendar.before(days[tested][0]), taken(features, tested))
-            return estimator.predict(taken(features, tested))
+            estimator = fitted(features, earlier, calendar.before(days[tested][0]), take_rows(features, tested))
+            return estimator.predict(take_rows(features, tested))
 
         simple = {f"rfm_{place}": column for place, column in enumerate(rfm(shop.data, found.snapshots).T)}
         predicted = {name: backtest(features) for name, features in (tried | {"rfm_lightgbm": simple}).items()}

@@ -13,7 +13,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.serving.frames import FrameEmbedder
 
 
-class CustomerVectors(PythonModel):
+class RegisteredModel(PythonModel):
     def load_context(self, context: Any) -> None:
         self.embedder = FrameEmbedder.load(Path(context.artifacts["model"]), Path(context.artifacts["manifest"]))
 
@@ -26,4 +26,4 @@ class CustomerVectors(PythonModel):
         return self.embedder.embed(pl.from_pandas(model_input), as_of).to_pandas()
 
 
-set_model(CustomerVectors())
+set_model(RegisteredModel())

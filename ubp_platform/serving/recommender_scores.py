@@ -10,10 +10,10 @@ from scipy import sparse
 from ubp_platform.evaluation.metrics import ranking_scores
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import bought_next, known_buyers, popularity, purchase_counts
-from ubp_platform.models.predictor.shop import Shop
-from ubp_platform.models.ranker import Ranker
-from ubp_platform.serving.ranking import Scorer, as_lists, block_scorer, top_products
-from ubp_platform.serving.recommender import Recommender, Shelf
+from ubp_platform.methods.ranker import Ranker
+from ubp_platform.methods.top_products import Scorer, as_lists, block_scorer, top_products
+from ubp_platform.tasks.recommend import CandidatePool, Recommender
+from ubp_platform.tasks.shop import Shop
 
 K = 10
 MAX_SCORED_CLIENTS = 5_000
@@ -31,7 +31,7 @@ def next_buyers(data: Dataset, cutoff: date, horizon_days: int) -> tuple[np.ndar
 def score_recommender(data: Dataset, blocks: dict[str, Ranker], cutoff: date, horizon_days: int) -> pl.DataFrame:
     """Fit before the cut-off, and score from it. For `new` products, what a client had bought is left out."""
     shop, (known, snapshots) = Shop(data, cutoff), next_buyers(data, cutoff, horizon_days)
-    recommender, shelf = Recommender.fit(shop, horizon_days), Shelf(shop, shop.today, horizon_days)
+    recommender, shelf = Recommender.fit(shop, horizon_days), CandidatePool(shop, shop.today, horizon_days)
     clients, sales = snapshots["client_index"].to_numpy(), popularity(data, cutoff)
     had, bought = (
         purchase_counts(data, clients, cutoff, np.inf).sign(),

@@ -9,10 +9,10 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
+from ubp_platform.history.timeline import DAY, Timeline, span_without_strays, today
 from ubp_platform.sources import staging
 from ubp_platform.sources.quality import examples_of
 from ubp_platform.sources.unfinished import first_unfinished_day
-from ubp_platform.timeline import DAY, Timeline, span_without_strays, today
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import load_models
 

@@ -5,8 +5,8 @@ from itertools import pairwise
 from statistics import median_high
 from typing import Any, TypedDict
 
-from ubp_platform import timeline
-from ubp_platform.timeline import DAY
+from ubp_platform.history import timeline
+from ubp_platform.history.timeline import DAY
 
 LIVE_DAYS = 3  # an export that ends so recently is taken to be one that grows
 SLACK = timedelta(hours=4)  # for a night that starts earlier than the one before

@@ -8,10 +8,10 @@ from typing import Any
 import polars as pl
 
 from ubp_platform.errors import UbpError
+from ubp_platform.history.timeline import MIN_HISTORY_DAYS, Timeline, days_between, utc_text
 from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS, MAX_ID_LENGTH, MIN_BUYERS, ORDER_EVENTS
-from ubp_platform.sources.doubts import doubts
+from ubp_platform.sources.data_warnings import doubts
 from ubp_platform.sources.zones import ABBREVIATION
-from ubp_platform.timeline import MIN_HISTORY_DAYS, Timeline, days_between, utc_text
 from ubp_platform.warehouse.engine import Warehouse
 
 EXAMPLES = 5

@@ -4,7 +4,7 @@ from datetime import date
 
 import polars as pl
 
-from ubp_platform.timeline import DAY
+from ubp_platform.history.timeline import DAY
 from ubp_platform.warehouse.engine import Warehouse
 
 SAMPLED_EVENTS = 200_000

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from ubp_platform.timeline import DAY, same_span_in_earlier_weeks
+from ubp_platform.history.timeline import DAY, same_span_in_earlier_weeks
 from ubp_platform.warehouse.engine import Warehouse
 
 MAX_RISE, MAX_CUT = 3, 12  # a value looks usual up to these factors from its product's

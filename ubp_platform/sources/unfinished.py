@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from scipy.special import pdtr
 
-from ubp_platform.timeline import DAY, days_between
+from ubp_platform.history.timeline import DAY, days_between
 
 REFERENCE_DAYS, MIN_REFERENCE_DAYS = 28, 7
 MAX_HELD_DAYS = 7  # so many thin days are the shop's new level or a broken export, which is for the checks to judge

@@ -10,10 +10,10 @@ import polars as pl
 
 from ubp_platform.config.source import Source
 from ubp_platform.files import replacing
+from ubp_platform.history.timeline import DAY, window_end
 from ubp_platform.progress import log
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import sound_predecessor, source_kind
-from ubp_platform.timeline import DAY, window_end
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import write_parts
 from ubp_platform.workspace import Workspace

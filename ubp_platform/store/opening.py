@@ -11,13 +11,13 @@ from ubp_platform.warehouse.models import downstream, load_models
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
-    from ubp_platform.models.model import Model
+    from ubp_platform.model import Model
 
 
 def open_model(folder: Path, manifest: dict[str, Any] | None, settings: Config) -> "Model":
     """Format 1 kept a model's settings in its `manifest`, and none of the user's SQL, which `settings` then finds."""
-    from ubp_platform.format1.model import load_format1
-    from ubp_platform.models.model import Model
+    from ubp_platform.legacy.format1.model import load_format1
+    from ubp_platform.model import Model
 
     if manifest and not (folder / "model.json").exists():
         return load_format1(folder, Config.model_validate(manifest["settings"] | {"sql": settings.sql}))

@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from ubp_platform import timeline
 from ubp_platform.config import Config
 from ubp_platform.evaluation.findings import VECTOR_SCORES
 from ubp_platform.files import digest, read_json, write_json
+from ubp_platform.history import timeline
 from ubp_platform.schema import PREDICTION_TABLES, PRODUCT_VECTORS
 from ubp_platform.sources.growth import growth_of
 from ubp_platform.sources.layouts import is_simulated

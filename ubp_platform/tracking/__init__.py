@@ -17,13 +17,13 @@ from ubp_platform import mlflow_artifacts
 from ubp_platform.config.operations import Tracking
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.files import plain_path
+from ubp_platform.history.timeline import SECONDS_PER_DAY
 from ubp_platform.progress import log
 from ubp_platform.remote.addresses import redacted
 from ubp_platform.schema import FINAL
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import all_versions
 from ubp_platform.temporary import temporary_folder
-from ubp_platform.timeline import SECONDS_PER_DAY
 from ubp_platform.tracking.connection import client_of, every, own_store
 from ubp_platform.tracking.ownership import WORKSPACE_TAG, own_model_name
 from ubp_platform.workspace import Workspace

@@ -17,7 +17,7 @@ import polars as pl
 from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.files import remove
-from ubp_platform.timeline import Timeline
+from ubp_platform.history.timeline import Timeline
 from ubp_platform.warehouse.models import SqlModel, downstream, identifier, literal
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of, shard_file
 

@@ -13,21 +13,21 @@ from scipy import sparse
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.features.text import tokens
 from ubp_platform.files import read_json, write_json
-from ubp_platform.models.predictor.learner import Learner
-from ubp_platform.models.predictor.network_scores import Networks
-from ubp_platform.models.predictor.predictor import Predictor
-from ubp_platform.serving.declared import named_items
-from ubp_platform.serving.questions.baskets import Baskets, backtest_baskets
-from ubp_platform.serving.questions.buyers import backtest_buyers, probabilities
-from ubp_platform.serving.questions.launch import Launch, backtest_launch
-from ubp_platform.serving.questions.timing import Timing, backtest_timing
-from ubp_platform.serving.questions.value import ValueModel, backtest_value
-from ubp_platform.serving.server import Server
+from ubp_platform.serving.loaded_version import LoadedVersion
+from ubp_platform.tasks.bought_together import Baskets, backtest_baskets
+from ubp_platform.tasks.buyers import backtest_buyers, probabilities
+from ubp_platform.tasks.declared import named_items
+from ubp_platform.tasks.launch import Launch, backtest_launch
+from ubp_platform.tasks.learner import Learner
+from ubp_platform.tasks.network_scores import Networks
+from ubp_platform.tasks.next_order import Timing, backtest_timing
+from ubp_platform.tasks.predictor import Predictor
+from ubp_platform.tasks.value import ValueModel, backtest_value
 
 
 @dataclass(frozen=True)
 class Answers:
-    server: Server
+    server: LoadedVersion
 
     def net_spend(self, client_ids: pl.Series, horizon_days: int) -> pl.DataFrame:
         self.server.require_amounts()
@@ -69,7 +69,7 @@ class Answers:
             )
         members = sparse.csr_array(items[:, None].astype(np.float32))
 
-        def chances(there: Server, some: pl.DataFrame) -> pl.DataFrame:
+        def chances(there: LoadedVersion, some: pl.DataFrame) -> pl.DataFrame:
             return some.select("client_id", probability=probabilities(there.forecast(), some, members)[:, 0])
 
         return server.for_clients(server.snapshots(client_ids), chances)
@@ -93,7 +93,7 @@ class Answers:
         kept = self._kept("launch", lambda folder: Launch.fit(shop, networks).trees.save(folder / "trees.json"))
         launch = Launch(Learner.load(kept / "trees.json"))
 
-        def odds(there: Server, some: pl.DataFrame) -> pl.DataFrame:
+        def odds(there: LoadedVersion, some: pl.DataFrame) -> pl.DataFrame:
             return some.select("client_id", lift=np.exp(launch.scores(there.shop, there.networks, some, new)[:, 0]))
 
         return server.for_clients(server.snapshots(client_ids), odds).with_columns(pl.col("lift") / pl.mean("lift"))

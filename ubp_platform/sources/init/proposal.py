@@ -14,7 +14,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.remote.addresses import kind_of
 from ubp_platform.sources import notation, zones
 from ubp_platform.sources.column_names import WHEN, document_types, event_in_file_name, is_named, known_event
-from ubp_platform.sources.doubts import as_toml
+from ubp_platform.sources.data_warnings import as_toml
 from ubp_platform.sources.init.tables import Seen, arrange
 from ubp_platform.sources.mapping import NUMBER_ROLES
 from ubp_platform.sources.orders import is_cancelled

@@ -13,7 +13,7 @@ from ubp_platform.sources.column_names import (
     named_as,
     ranked,
 )
-from ubp_platform.sources.doubts import NOBODY, NOBODY_NUMBER
+from ubp_platform.sources.data_warnings import NOBODY, NOBODY_NUMBER
 from ubp_platform.sources.init.sample import Sample
 from ubp_platform.sources.nested import EACH
 from ubp_platform.sources.orders import is_cancelled

@@ -1,0 +1,124 @@
+"""Batches for the networks that read a whole history: its latest tokens, its decayed bags and its activity."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from scipy import sparse
+
+from ubp_platform.config.models import SequenceModel
+from ubp_platform.embedding.batch import Bags, Choices, NetworkInputs
+from ubp_platform.embedding.feature_blocks import activity_vectors
+from ubp_platform.embedding.history_encoder import HistoryShape
+from ubp_platform.embedding.layers import SequenceShape
+from ubp_platform.embedding.tokens import Spans, Tokenizer, id_counts, ids_of_items
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.items import CONTENT_FIELDS, FIELDS
+from ubp_platform.features.linear import weighted_sums
+from ubp_platform.history.events import ranges
+from ubp_platform.history.timeline import SECONDS_PER_DAY
+from ubp_platform.schema import ORDER_EVENTS
+
+DECAYS = ((10, 50), (112, np.inf))  # of the recent bag and the lifelong one: half-life and reach, in days
+FAINT = 0.05  # the squared length below which a bag fades away, and is no longer scaled up to length 1
+TARGETS, BROWSING_TARGET = {"purchase": 1, "return": 0}, 0.3  # how much an event in the horizon counts
+
+
+def id_fields(data: Dataset, settings: SequenceModel) -> np.ndarray:
+    return np.repeat(np.arange(len(FIELDS)), id_counts(data, settings.max_learned_ids))
+
+
+def content_of_ids(data: Dataset, settings: SequenceModel) -> np.ndarray:
+    """Learned ids by content width. A category or price bucket has none."""
+
+    def compute() -> np.ndarray:
+        ids_of = ids_of_items(data, settings.max_learned_ids)
+        has_content = np.isin(FIELDS, CONTENT_FIELDS)[id_fields(data, settings)]
+        return np.asarray(ids_of.T @ data.item_content * (has_content / ids_of.sum(0).clip(1))[:, None], np.float32)
+
+    return data.cached(("content_of_ids", settings.max_learned_ids), compute)
+
+
+class HistoryReader:
+    """Rows are those of `snapshots`. Only the constructor uses Polars, so a forked loader can call the rest."""
+
+    def __init__(self, data: Dataset, settings: SequenceModel, snapshots: pl.DataFrame) -> None:
+        self.history, self.content, self.settings = data.history, data.item_content, settings
+        self.tokenizer = Tokenizer(data, settings)
+        self.spans, self.activity = self.tokenizer.past(snapshots), activity_vectors(data, snapshots)
+        self.field_of, self.content_of_ids = id_fields(data, settings), content_of_ids(data, settings)
+        self.is_purchase = np.equal(data.history.event_types, "purchase")
+        # Unlike an item's index, its places in the vocabulary do not move when later events bring new items.
+        self.item_keys = (data.item_places["product"] + (data.item_places["url"] + 2) * 65_537).astype(np.uint32)
+        # Purchases have bags of their own, or views would drown them.
+        self.groups = [self.is_purchase]
+        if browsing := [name for name in data.item_vectors.event_types if name not in ORDER_EVENTS]:
+            self.groups.append(np.isin(data.history.event_types, browsing))
+
+    def shape(self, rows: np.ndarray) -> dict[str, Any]:
+        sequence = SequenceShape(
+            kinds=self.tokenizer.kinds,
+            ids=self.tokenizer.ids,
+            content_width=self.content.shape[1],
+            age_edges=self.tokenizer.age_edges(self.spans[rows], self.settings.time_bins),
+            **self.settings.model_dump(include={"width", "heads", "feed_forward", "layers"}),
+        )
+        return asdict(HistoryShape(sequence, len(self.groups) * len(DECAYS), self.activity.shape[1]))
+
+    def past(self, rows: np.ndarray, thinned: bool = False) -> NetworkInputs:
+        """`thinned` hides half of each client's items from the bags, so that training cannot memorise clients."""
+        spans = self.spans[rows]
+        return NetworkInputs(
+            self.tokenizer.tokens(spans), self._bags(spans, thinned), torch.from_numpy(self.activity[rows])
+        )
+
+    def choices(self, future: Spans) -> Choices:
+        owners, events = _events(future)
+        of_kind = [TARGETS.get(name, BROWSING_TARGET) for name in self.history.event_types]
+        weights = np.array(of_kind, np.float32)[self.history.kind[events]]
+        met = self._matrix(weights, owners, events, len(future.end)) @ self.tokenizer.ids_of
+        ids = np.unique(met.indices).astype(np.int64)
+        targets = torch.from_numpy(met[:, ids].toarray()).clamp(max=1)
+        by_field = targets.split(np.bincount(self.field_of[ids], minlength=len(FIELDS)).tolist(), 1)
+        return Choices(torch.from_numpy(ids), torch.from_numpy(self.content_of_ids[ids]), list(by_field))
+
+    def _bags(self, spans: Spans, thinned: bool) -> Bags:
+        """Decayed counts, through log(1 + x) and scaled to length 1 in each field; and the sums of their content."""
+        owners, events = _events(spans)
+        known = np.flatnonzero(self.history.item[events])  # most page views are of no known page, and add nothing
+        owners, events = owners[known], events[known]
+        if thinned:
+            rng = np.random.default_rng(np.abs(spans.cutoff) + spans.end - spans.start)
+            salts = rng.integers(1 << 32, size=len(spans.end), dtype=np.uint32) | 1
+            kept = self.item_keys[self.history.item[events]] * salts[owners] < 1 << 31  # the top bit of a hash
+            owners, events = owners[kept], events[kept]
+        ages = (spans.cutoff[owners] - self.history.second(events)).astype(np.float32) / SECONDS_PER_DAY
+        kinds, matrices = self.history.kind[events], []
+        for group in self.groups:
+            for half_life, reach in DECAYS:
+                held = np.flatnonzero(group[kinds] & (ages < reach))
+                decays = np.exp2(-np.minimum(ages[held] / half_life, 20))
+                matrices.append(self._matrix(decays, owners[held], events[held], len(spans.end)))
+        items = sparse.vstack(matrices, format="csr")
+
+        content, counts = weighted_sums(items, self.content), items @ self.tokenizer.ids_of
+        content /= np.sqrt(np.square(content).sum(1, keepdims=True) + FAINT)
+        weights = np.log1p(counts.data)
+        bags = np.repeat(np.arange(len(content)), np.diff(counts.indptr))
+        fields = bags * len(FIELDS) + self.field_of[counts.indices]
+        weights /= np.sqrt(np.bincount(fields, weights * weights) + FAINT)[fields]
+        ids, offsets = counts.indices.astype(np.int64), counts.indptr[:-1].astype(np.int64)
+        return Bags(*map(torch.from_numpy, (ids, weights, offsets, content)))
+
+    def _matrix(self, weights: np.ndarray, rows: np.ndarray, events: np.ndarray, count: int) -> sparse.csr_array:
+        """`count` rows by items, from events in the order of their `rows`."""
+        starts = np.searchsorted(rows, np.arange(count + 1)).astype(np.int32)
+        return sparse.csr_array((weights, self.history.item[events], starts), (count, len(self.content)))
+
+
+def _events(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
+    """For every event of the spans: its span, and its place in the history."""
+    lengths = spans.end - spans.start
+    return np.repeat(np.arange(len(lengths)), lengths), ranges(spans.start, lengths)

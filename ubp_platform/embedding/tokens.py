@@ -1,0 +1,118 @@
+"""Batches for the sequence models, cut from the history.
+
+A token is a basket: a client's events of one type at one moment. A grocery basket would otherwise fill the window in
+a few visits. Where events come one at a time, as in a clickstream, or with `pool_baskets = false`, it is one event.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from ubp_platform.config.models import SequenceModel
+from ubp_platform.embedding.batch import Tokens
+from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.items import FIELDS, positions
+from ubp_platform.features.linear import indicator, weighted_sums
+from ubp_platform.history.events import ranges, seconds_of
+from ubp_platform.history.timeline import SECONDS_PER_DAY
+
+
+@dataclass(frozen=True)
+class Spans:
+    """For each snapshot: its cut-off, and the first and one past the last of the events to read."""
+
+    cutoff: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Spans":
+        return Spans(self.cutoff[rows], self.start[rows], self.end[rows])
+
+
+def id_counts(data: Dataset, limit: int) -> list[int]:
+    """How many values of each field have a learned id."""
+    return [min(len(data.item_vectors.vocabularies[field]), limit) for field in FIELDS]
+
+
+def learned_ids(data: Dataset, limit: int) -> tuple[np.ndarray, int]:
+    """Items by fields: their rows in one table that serves all fields; and that table's size.
+
+    A rare or new value has no row, which is -1, and is known by its content alone.
+    """
+    size, columns = 0, []
+    for field, count in zip(FIELDS, id_counts(data, limit), strict=True):
+        places = data.item_places[field]
+        columns.append(np.where((places >= 0) & (places < count), places + size, -1))
+        size += count
+    return np.column_stack(columns), size
+
+
+def ids_of_items(data: Dataset, limit: int) -> sparse.csr_array:
+    """Items by learned ids."""
+
+    def compute() -> sparse.csr_array:
+        ids, size = learned_ids(data, limit)
+        return sum(indicator(column, size) for column in ids.T)
+
+    return data.cached(("ids_of_items", limit), compute)
+
+
+class Tokenizer:
+    def __init__(self, data: Dataset, settings: SequenceModel) -> None:
+        self.history, self.content, self.settings = data.history, data.item_content, settings
+        self.token_start = data.history.basket_start if settings.pool_baskets else np.arange(len(data.history.key) + 1)
+        known_types = data.item_vectors.event_types
+        self.kind_of = positions(pl.Series(data.history.event_types), known_types) + 1
+        self.kinds = len(known_types) + 1
+
+        self.ids_of = ids_of_items(data, settings.max_learned_ids)
+        self.ids = self.ids_of.shape[1]
+
+    def past(self, snapshots: pl.DataFrame) -> Spans:
+        clients, cutoff = snapshots["client_index"].to_numpy(), seconds_of(snapshots["cutoff"])
+        return Spans(cutoff, self.history.position(clients), self.history.position(clients, cutoff))
+
+    def future(self, snapshots: pl.DataFrame, horizon_days: int) -> Spans:
+        past, clients = self.past(snapshots), snapshots["client_index"].to_numpy()
+        return Spans(
+            past.cutoff, past.end, self.history.position(clients, past.cutoff + horizon_days * SECONDS_PER_DAY)
+        )
+
+    def tokens(self, spans: Spans) -> Tokens:
+        """The latest `max_tokens` tokens of each span, end to end."""
+        last = np.searchsorted(self.token_start, spans.end)
+        lengths = np.minimum(last - np.searchsorted(self.token_start, spans.start), self.settings.max_tokens)
+        token = ranges(last - lengths, lengths)
+        first_event = self.token_start[token]
+        sizes = self.token_start[token + 1] - first_event
+
+        # A basket over the limit is thinned evenly.
+        read = np.minimum(sizes, self.settings.max_events_per_token)
+        place = ranges(np.zeros_like(read), read)
+        events = np.repeat(first_event, read) + place * np.repeat(sizes, read) // np.repeat(read, read)
+        weights = np.repeat(read**-0.5, read).astype(np.float32)
+        baskets = sparse.csr_array(
+            (weights, self.history.item[events], np.r_[0, np.cumsum(read)]), (len(token), len(self.content))
+        )
+        ids = baskets @ self.ids_of
+        return Tokens.of(
+            lengths=lengths,
+            kind=self.kind_of[self.history.kind[first_event]],
+            log_size=np.log(sizes, dtype=np.float32),
+            age_days=((np.repeat(spans.cutoff, lengths) - self.history.second(first_event)) / SECONDS_PER_DAY).astype(
+                np.float32
+            ),
+            content=weighted_sums(baskets, self.content),
+            ids=ids.indices.astype(np.int64),
+            id_weights=ids.data,
+            id_offsets=ids.indptr[:-1].astype(np.int64),
+        )
+
+    def age_edges(self, spans: Spans, bins: int) -> list[float]:
+        """The quantiles of the ages that a model will see."""
+        sample = spans[np.arange(0, len(spans.end), len(spans.end) // 2_000 + 1)]
+        return np.unique(
+            np.r_[0, np.quantile(self.tokens(sample).age_days.numpy(), np.linspace(0, 1, bins + 1)[1:])]
+        ).tolist()

@@ -1,0 +1,82 @@
+"""Collaborative scores: how each popular item or category in a client's history goes with having a label."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from ubp_platform.features.customers import Past
+
+MAX_ITEMS, MAX_EASE_ITEMS, MAX_EASE_CATEGORIES = 3_000, 1_500, 200
+EASE_PENALTY = 6  # in units of the Gram matrix's mean diagonal
+CATEGORY_WEIGHT = 0.5
+
+Matrices = dict[str, np.ndarray]
+
+
+class Similarity:
+    def __init__(self, past: Past, popularity: np.ndarray) -> None:
+        self.past, self.popularity = past, popularity
+        self.items = _largest(popularity, MAX_ITEMS)
+        self.categories = _largest(popularity @ past.catalogue.category, MAX_EASE_CATEGORIES)
+
+    def profiles(self, past: Past, rows: np.ndarray | slice = slice(None)) -> dict[str, sparse.csr_array]:
+        """The clients' side of each score: multiply it by the labels' side, which `weights` gives."""
+        long, short = (profile[rows][:, self.items] for profile in (past.long, past.short))
+        categories = unit_rows(past.categories[rows][:, self.categories].log1p()) * CATEGORY_WEIGHT
+        ease = sparse.hstack([unit_rows(long[:, :MAX_EASE_ITEMS]), categories], format="csr")
+        return {"long": long, "short": short, "ease": ease}
+
+    def weights(self, members: sparse.csr_array, long: sparse.csr_array, short: sparse.csr_array) -> Matrices:
+        """For labels given as items by labels, and as the sample's two decayed counts of them.
+
+        What a label itself holds gets no weight: the client's own history with it is a feature apart.
+        """
+        outside = members[self.items].toarray() == 0
+        long, short = (_compact(unit_rows(counts.T).T) for counts in (long, short))
+        by_long, by_short, by_ease, inverse = self._sample
+        found = {
+            "similar_long": _dense(by_long @ long) * outside,
+            "similar_recent": _dense(by_long @ short) * outside,
+            "similar_short": _dense(by_short @ short) * outside,
+        }
+        # EASE (Steck, 2019): a ridge regression of each label on the inputs, with its own taken out in closed form.
+        sales = unit_rows(self.past.catalogue.category[:, self.categories].T * self.popularity, order=1)
+        outside = np.vstack([outside[:MAX_EASE_ITEMS], (sales @ members).toarray() < 0.5])
+        for name, targets in (("ease_long", long), ("ease_recent", short)):
+            weights = inverse @ _dense(by_ease @ targets)
+            found[name] = (weights - inverse @ (weights * ~outside / np.diag(inverse)[:, None])) * outside
+        return found
+
+    @cached_property
+    def _sample(self) -> tuple[sparse.csr_array, sparse.csr_array, sparse.csr_array, np.ndarray]:
+        """The sample's three profiles, transposed, and the inverse of the last one's penalised Gram matrix."""
+        profiles = self.profiles(self.past)
+        inputs = _compact(profiles["ease"])
+        gram = _dense(inputs.T @ inputs)
+        items = min(len(self.items), MAX_EASE_ITEMS)
+        gram[np.diag_indices_from(gram)] += EASE_PENALTY * np.diag(gram)[:items].sum() / max(1, items) + 1e-3
+        inverse = linalg.inv(gram, check_finite=False)
+        return unit_rows(profiles["long"].T), unit_rows(profiles["short"].T), profiles["ease"].T.tocsr(), inverse
+
+
+def unit_rows(matrix: sparse.sparray, order: int = 2) -> sparse.csr_array:
+    matrix = sparse.csr_array(matrix)
+    rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+    lengths = (np.bincount(rows, matrix.data**order) ** (1 / order)).clip(1e-9)
+    values = (matrix.data / lengths[rows]).astype(np.float32)
+    return sparse.csr_array((values, matrix.indices.copy(), matrix.indptr), matrix.shape)
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    places = np.flatnonzero(values)
+    return places[np.argsort(-values[places], kind="stable")[:count]]
+
+
+def _compact(matrix: sparse.sparray) -> sparse.csr_array | np.ndarray:
+    """Whichever form multiplies faster."""
+    return matrix.toarray(order="C") if matrix.nnz > 0.03 * np.prod(matrix.shape) else matrix.tocsr()
+
+
+def _dense(matrix: sparse.sparray | np.ndarray) -> np.ndarray:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -1,0 +1,1 @@
+"""What had happened before a date: the events, the timeline and the shop's calendar."""

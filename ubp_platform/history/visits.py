@@ -1,0 +1,82 @@
+"""Some clients' events, gathered into visits: one client's events of one kind on one day."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ubp_platform.history.calendar import Calendar
+from ubp_platform.history.events import History, ranges
+from ubp_platform.history.timeline import SECONDS_PER_DAY
+
+KINDS = ("purchase", "cart", "browse", "return")  # browsing is every other type of event
+PURCHASE, CART, BROWSE, RETURN = range(len(KINDS))
+MIN_CYCLE_GAPS, MIN_CYCLE_SHARE = 50, 0.6
+
+
+def kind_of(event_type: str) -> int:
+    return KINDS.index(event_type if event_type in KINDS else "browse")
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Sorted by client and day. A client is a row number, in the order in which the clients were read."""
+
+    clients: int
+    client: np.ndarray
+    day: np.ndarray
+    kind: np.ndarray
+    events: np.ndarray
+    amount: np.ndarray
+    items: sparse.csr_array  # visits by items, 1 where the visit has the item. A return has none: it shows no interest
+
+    @classmethod
+    def read(cls, history: History, clients: np.ndarray, calendar: Calendar, items: int) -> "Visits":
+        rows, events = events_before(history, clients, calendar.open_dates[-1])
+        days = calendar.days(history.second(events) // SECONDS_PER_DAY) + 1  # -1 is before the calendar's first day
+        kinds = np.array(list(map(kind_of, history.event_types)))[history.kind[events]]
+        shape = (max(1, len(clients)), calendar.today + 1, len(KINDS))
+        keys, visit = np.unique(np.ravel_multi_index((rows, days, kinds), shape), return_inverse=True)
+        client, day, kind = np.unravel_index(keys, shape)
+        held = kinds != RETURN
+        cells = visit[held].astype(np.int32), history.item[events[held]]
+        contents = sparse.csr_array((np.ones(held.sum(), np.float32), cells), (len(keys), items)).sign()
+        amount = np.bincount(visit, history.amount[events]).astype(np.float32)
+        return cls(len(clients), client, day - 1, kind, np.bincount(visit).astype(np.float32), amount, contents)
+
+    def where(self, chosen: np.ndarray) -> "Visits":
+        if len(rows := np.flatnonzero(chosen)) == len(chosen):
+            return self
+        columns = (self.client, self.day, self.kind, self.events, self.amount, self.items)
+        return Visits(self.clients, *(column[rows] for column in columns))
+
+    def by_client(self, weights: np.ndarray) -> sparse.csr_array:
+        """Clients by visits, with each visit's weight."""
+        starts = np.searchsorted(self.client, np.arange(self.clients + 1)).astype(np.int32)
+        columns = np.arange(len(weights), dtype=np.int32)
+        return sparse.csr_array((weights.astype(np.float32), columns, starts), (self.clients, len(weights)))
+
+    def bought(self, start: int, end: int) -> sparse.csr_array:
+        """Clients by items: on how many of these days each was bought."""
+        window = self.where((self.day >= start) & (self.day < end) & (self.kind == PURCHASE))
+        return window.by_client(np.ones(len(window.day))) @ window.items
+
+    def cycle_days(self) -> int | None:
+        """The length of a billing cycle: a gap that most repeat purchases keep to, within a day or two."""
+        client, day = (column[self.kind == PURCHASE] for column in (self.client, self.day))
+        gaps = np.diff(day)[np.diff(client) == 0]
+        if len(gaps) < MIN_CYCLE_GAPS or (usual := int(np.median(gaps))) < 7:
+            return None
+        return usual if np.mean(abs(gaps - usual) <= usual // 14) >= MIN_CYCLE_SHARE else None
+
+
+def present(counts: sparse.csr_array) -> sparse.csr_array:
+    """1 for each entry of a sparse product. SciPy's `sign` would sort them first."""
+    return sparse.csr_array((np.ones(counts.nnz, np.float32), counts.indices, counts.indptr), counts.shape)
+
+
+def events_before(history: History, clients: np.ndarray, date: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each event of these clients before a date (in days since 1970): its client's row, and its place."""
+    starts = history.position(clients)
+    lengths = history.position(clients, date * SECONDS_PER_DAY) - starts
+    return np.arange(len(clients)).repeat(lengths), ranges(starts, lengths)

@@ -1,0 +1,1 @@
+"""Segments, audiences and campaigns."""

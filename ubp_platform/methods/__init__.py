@@ -1,0 +1,1 @@
+"""The optional papers, a folder each, and what they share."""

@@ -1,1 +1,0 @@
-"""Boosted trees over (client, label) pairs. A label is any set of items."""

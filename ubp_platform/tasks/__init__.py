@@ -1,0 +1,1 @@
+"""The task engine, and each question that it answers."""
