@@ -17,14 +17,13 @@ from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.embedding.training import Trainer
 from ubp_platform.evaluation.conversations import FOLDS, fold_ranks, folds_of, summarise
-from ubp_platform.evaluation.intervals import interval, resampling
 from ubp_platform.features.text import SentenceModel
 from ubp_platform.files import read_json
 from ubp_platform.methods.ecr.corpus import Corpus
 from ubp_platform.methods.ecr.emotions import emotion_probabilities
 from ubp_platform.methods.ecr.mentions import TAG
 from ubp_platform.schema import EMOTIONS, FINAL
-from ubp_platform.store.opening import open_events
+from ubp_platform.store.version_data import open_events
 from ubp_platform.workspace import Workspace
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

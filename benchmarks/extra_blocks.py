@@ -16,15 +16,13 @@ from ubp_platform.embedding.stack.stack import Stack
 from ubp_platform.embedding.training import Trainer
 from ubp_platform.evaluation.backtest import backtest_task
 from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
-from ubp_platform.evaluation.metrics import auroc, ranking_scores, repeat_scores
+from ubp_platform.evaluation.metrics import auroc
 from ubp_platform.evaluation.probes import quick_protocol
 from ubp_platform.features.purchases import purchase_counts
+from ubp_platform.methods.network_scores import Networks
 from ubp_platform.methods.pisa import memory
 from ubp_platform.methods.pisa.encoder import COMPONENTS
 from ubp_platform.methods.top_products import Scorer
-from ubp_platform.serving.recommender_scores import score_recommender
-from ubp_platform.tasks.launch import backtest_launch
-from ubp_platform.tasks.network_scores import Networks
 from ubp_platform.tasks.predictor import Predictor
 
 RARE_PRODUCT = 10  # purchases in training, at most

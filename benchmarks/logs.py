@@ -15,7 +15,7 @@ from ubp_platform.config.loader import load_config
 from ubp_platform.embedding.examples import Examples
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.model import Model
-from ubp_platform.store.opening import open_events
+from ubp_platform.store.version_data import open_events
 from ubp_platform.workspace import Workspace
 
 ONLINE_RETAIL_URL = "https://archive.ics.uci.edu/static/public/352/online+retail.zip"

@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.config.source import OwnTask
-from ubp_platform.evaluation.metrics import value_scores
+from ubp_platform.defs.models import examples
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.serving.examples import examples
 from ubp_platform.tasks.bg_nbd import BgNbd, Buyers
 from ubp_platform.tasks.shop import Shop
 

@@ -16,7 +16,7 @@ from ubp_platform.features.purchases import Purchases, bought_next, popularity, 
 from ubp_platform.methods.pisa import memory
 from ubp_platform.methods.top_products import Scorer, as_lists, block_scorer, top_products
 from ubp_platform.model import ENCODERS
-from ubp_platform.serving.recommender_scores import K, next_buyers
+from ubp_platform.tasks.recommendation_scores import K, next_buyers
 
 SEEDS = (0, 1, 2)
 Figures = dict[str, float]

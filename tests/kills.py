@@ -8,7 +8,6 @@ from itertools import count
 
 from ubp_platform.config.loader import load_config
 from ubp_platform.schema import FINAL
-from ubp_platform.store.forgetting import recover
 from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.workspace import Workspace
 

@@ -14,12 +14,12 @@ import polars as pl
 from ubp_platform.cli.main import main
 from ubp_platform.config.loader import load_config
 from ubp_platform.defs.asset import with_upstream
-from ubp_platform.defs.project import all_assets, needed_by
+from ubp_platform.defs.graph import all_assets
 from ubp_platform.defs.published import publish_checked
 from ubp_platform.defs.run import Run
+from ubp_platform.opening import open_model
 from ubp_platform.progress import log
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
-from ubp_platform.store.opening import open_model
 from ubp_platform.tracking.connection import client_of
 from ubp_platform.workspace import Workspace
 

@@ -12,7 +12,6 @@ from support import HOLDOUT_START, same_vectors
 import ubp_platform
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
-from ubp_platform.defs.fits import BACKTEST
 from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.embedding.contrastive.relevance import client_weights
 from ubp_platform.embedding.names import EXTRA_METHODS, block_names, methods

@@ -12,7 +12,6 @@ import pytest
 import torch
 from support import HANG_SECONDS
 
-from ubp_platform.defs.fits import BACKTEST
 from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
 from ubp_platform.evaluation.probes import quick_protocol
 

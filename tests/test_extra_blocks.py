@@ -13,11 +13,9 @@ from scipy import sparse
 from support import Shop, built, save_encoder
 
 import ubp_platform
-from ubp_platform.defs.fits import BACKTEST
 from ubp_platform.embedding.layers import TransformerLayer
 from ubp_platform.embedding.training import Trainer
 from ubp_platform.errors import UbpError
-from ubp_platform.evaluation.metrics import ranking_scores, repeat_scores
 from ubp_platform.features.purchases import Bought, log_popularity
 from ubp_platform.features.text import SentenceModel
 from ubp_platform.legacy.format1.extra_blocks import EXTRA_BLOCKS

@@ -28,7 +28,6 @@ from ubp_platform.embedding.training import Trainer
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.label_history import label_matrix
 from ubp_platform.features.vocabulary import Vocabulary
-from ubp_platform.history.events import seconds_of
 from ubp_platform.methods.ranker import Ranker
 from ubp_platform.model import ENCODERS
 from ubp_platform.schema import CHALLENGE_TABLES

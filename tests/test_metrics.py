@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from ubp_platform.cli.uses import Task
 from ubp_platform.evaluation import metrics
 from ubp_platform.evaluation.holdout import ProbeVectors
-from ubp_platform.evaluation.intervals import SAMPLES, interval, resampling
+from ubp_platform.evaluation.intervals import SAMPLES
 from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.evaluation.scoring import aurocs_over_probes
 

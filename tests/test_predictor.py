@@ -15,12 +15,11 @@ from ubp_platform.embedding.training import Trainer
 from ubp_platform.evaluation.metrics import auroc
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.vocabulary import Vocabulary
-from ubp_platform.history.calendar import EPOCH, Calendar
-from ubp_platform.serving.heads import Head
-from ubp_platform.serving.recommender_scores import score_recommender
+from ubp_platform.history.calendar import Calendar
+from ubp_platform.history.timeline import EPOCH
+from ubp_platform.methods.network_scores import Networks
 from ubp_platform.sources.events import read_events
 from ubp_platform.tasks import shop as sampling
-from ubp_platform.tasks.network_scores import Networks
 from ubp_platform.tasks.predictor import Predictor
 from ubp_platform.tasks.shop import Shop
 

@@ -13,7 +13,7 @@ from ubp_platform.config.loader import load_config
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.sources.events import read_events
-from ubp_platform.store.opening import open_events
+from ubp_platform.store.version_data import open_events
 from ubp_platform.tasks.shop import Shop
 from ubp_platform.workspace import Workspace
 

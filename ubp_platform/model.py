@@ -1,7 +1,7 @@
 """A model is a value: `fit` makes one from events, and it reads nothing but itself and the events that it is given."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +12,13 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.embedding.alignment import Alignment
-from ubp_platform.embedding.block import Block, Encoder
+from ubp_platform.embedding.block import Block, Encoder, Tables
 from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.embedding.examples import Examples
 from ubp_platform.embedding.feature_blocks import BehaviourFeatures, FileFeatures, SqlFeatures
 from ubp_platform.embedding.loading import choose_device
 from ubp_platform.embedding.multitask.encoder import MultitaskEncoder
-from ubp_platform.embedding.names import block_names, methods
+from ubp_platform.embedding.names import block_names
 from ubp_platform.embedding.propensity.encoder import PropensityEncoder
 from ubp_platform.embedding.stack.stack import Stack
 from ubp_platform.embedding.training import Trainer
@@ -29,41 +29,29 @@ from ubp_platform.files import read_json, write_json
 from ubp_platform.methods.buhs.encoder import BuhsEncoder
 from ubp_platform.methods.ecr.encoder import EcrEncoder
 from ubp_platform.methods.jepa4rec.encoder import Jepa4RecEncoder
+from ubp_platform.methods.network_scores import Networks
 from ubp_platform.methods.pisa.encoder import PisaEncoder
 from ubp_platform.methods.velf.encoder import VelfEncoder
 from ubp_platform.schema import KEYS
-from ubp_platform.tasks.network_scores import Networks
-from ubp_platform.tasks.predictor import Predictor
+from ubp_platform.tasks.engine import FittedTask
+from ubp_platform.tasks.predictor import DayPredictor, Predictor
 from ubp_platform.tasks.probabilities import Probabilities
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import SqlModel
 
-Tables = dict[str, pl.DataFrame]
 AsOf = date | pl.DataFrame  # a date for every requested client, or snapshots that each have their own
 
 
-ENCODERS: dict[str, type[Encoder]] = {
-    encoder.section: encoder
-    for encoder in (
-        ContrastiveEncoder,
-        MultitaskEncoder,
-        PropensityEncoder,
-        PisaEncoder,
-        BuhsEncoder,
-        Jepa4RecEncoder,
-        VelfEncoder,
-        EcrEncoder,
-    )
-}
-
-
-def all_blocks(config: Config, models: dict[str, SqlModel]) -> dict[str, Block]:
-    blocks: list[Block] = [SqlFeatures(models["aggregated_features"]), BehaviourFeatures()]
-    blocks += [ENCODERS[method]() for method in methods(config)]
-    blocks += [FileFeatures(name) for name in config.source.features]
-    blocks += [SqlFeatures(models[name]) for name in config.stack.extra_blocks if name in models]
-    named = {block.name: block for block in blocks}
-    return {name: named[name] for name in block_names(config, models)}
+_ENCODERS = (
+    ContrastiveEncoder,
+    MultitaskEncoder,
+    PropensityEncoder,
+    PisaEncoder,
+    BuhsEncoder,
+    Jepa4RecEncoder,
+    VelfEncoder,
+)
+ENCODERS: dict[str, type[Encoder]] = {encoder.section: encoder for encoder in (*_ENCODERS, EcrEncoder)}
 
 
 class Merges(Protocol):
@@ -71,11 +59,13 @@ class Merges(Protocol):
 
 
 class Predicts(Protocol):
+    networks: Networks
+
     def probabilities(
         self, data: Dataset, snapshots: pl.DataFrame, tasks: Sequence[str]
     ) -> dict[str, Probabilities]: ...
 
-    def churn_effects(self, data: Dataset, snapshot: pl.DataFrame) -> pl.DataFrame: ...
+    def at(self, data: Dataset, as_of: date) -> DayPredictor: ...
 
 
 @dataclass(frozen=True)
@@ -87,6 +77,7 @@ class Model:
     stack: Merges
     predictor: Predicts
     alignment: Alignment = field(default_factory=Alignment.identity)
+    recommender: FittedTask | None = None  # a model that has none gets one when it is asked to recommend
     _datasets: dict[Warehouse, Dataset] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def embed(self, events: Warehouse, as_of: AsOf) -> pl.DataFrame:
@@ -131,20 +122,37 @@ class Model:
     @classmethod
     def load(cls, folder: Path) -> "Model":
         """The folder has `model.json`, and a folder for each part under the name of the part's asset."""
-        described = read_json(folder / "model.json")
-        settings, until = Config.model_validate(described["settings"]), date.fromisoformat(described["fitted_until"])
-        return cls.of_parts(settings, until, folder.joinpath, Alignment.load(folder / "alignment"))
+        model = cls.of_parts(Description.load(folder), folder.joinpath)
+        recommender = FittedTask.load(folder / "recommender") if (folder / "recommender/trees.json").exists() else None
+        return replace(model, alignment=Alignment.load(folder / "alignment"), recommender=recommender)
 
     @classmethod
-    def of_parts(cls, settings: Config, until: date, folder_of: Callable[[str], Path], alignment: Alignment) -> "Model":
+    def of_parts(cls, described: "Description", folder_of: Callable[[str], Path]) -> "Model":
         vocabulary = Vocabulary.load(folder_of("vocabulary"))
-        blocks = blocks_of(settings, vocabulary)
-        for block in blocks.values():
-            if isinstance(block, Encoder):
-                block.load(folder_of(block.model_name))
+        blocks = load_blocks(described.blocks, vocabulary.sql, folder_of)
         stack = Stack(blocks).load(folder_of("stack_model"))
         predictor = Predictor.load(folder_of("predictor"), Networks.of(blocks.values()))
-        return cls(settings, until, vocabulary, blocks, stack, predictor, alignment)
+        return cls(described.settings, described.fitted_until, vocabulary, blocks, stack, predictor)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `model.json` holds."""
+
+    settings: Config
+    fitted_until: date
+    blocks: list[str]
+
+    def save(self, folder: Path) -> None:
+        """Settings that do not shape a model are left out, since some may hold a password."""
+        shaping = {"preset", "seed", "refit", "time", "features", "stack", *ENCODERS}
+        settings = self.settings.model_dump(mode="json", include=shaping)
+        write_json(folder / "model.json", vars(self) | {"settings": settings})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Description":
+        found = read_json(folder / "model.json")
+        return cls(Config.model_validate(found["settings"]), date.fromisoformat(found["fitted_until"]), found["blocks"])
 
 
 def fit(events: Warehouse, until: date, settings: Config) -> Model:
@@ -152,7 +160,10 @@ def fit(events: Warehouse, until: date, settings: Config) -> Model:
     if until < events.timeline.holdout_start:
         raise UbpError(f"These events' price buckets and top lists have seen {until}. Read them with that time.as_of.")
     vocabulary, device = Vocabulary.fit(events, until, settings), choose_device(settings.compute.device)
-    data, blocks = vocabulary.dataset(events, settings), blocks_of(settings, vocabulary)
+    data, blocks = (
+        vocabulary.dataset(events, settings),
+        {name: new_block(name, vocabulary.sql) for name in block_names(settings, events.models)},
+    )
     examples = Examples.draw(data, until)
     data.precomputed = examples.precomputed()
     for block in blocks.values():
@@ -163,16 +174,20 @@ def fit(events: Warehouse, until: date, settings: Config) -> Model:
     return Model(settings, until, vocabulary, blocks, stack, Predictor.fit(data, until, Networks.of(blocks.values())))
 
 
-def describe(settings: Config, fitted_until: date, folder: Path) -> None:
-    """Write `model.json`. Settings that do not shape a model are left out, since some may hold a password."""
-    operations = {"checks", "schedule", "publish", "outputs", "tracking", "compute", "sql", "tasks"}
-    stored = settings.model_dump(mode="json", exclude=operations)
-    write_json(folder / "model.json", {"fitted_until": fitted_until, "settings": stored})
+def new_block(name: str, sql: dict[str, SqlModel]) -> Block:
+    if name in sql:
+        return SqlFeatures(sql[name])
+    if name == BehaviourFeatures.name:
+        return BehaviourFeatures()
+    return next((kind() for kind in ENCODERS.values() if kind.name == name), FileFeatures(name))
 
 
-def blocks_of(settings: Config, vocabulary: Vocabulary) -> dict[str, Block]:
-    """The untrained blocks."""
-    return all_blocks(settings, vocabulary.sql(settings))
+def load_blocks(names: list[str], sql: dict[str, SqlModel], folder_of: Callable[[str], Path]) -> dict[str, Block]:
+    blocks = {name: new_block(name, sql) for name in names}
+    for block in blocks.values():
+        if isinstance(block, Encoder):
+            block.load(folder_of(block.model_name))
+    return blocks
 
 
 def _snapshots(events: Warehouse, as_of: AsOf) -> pl.DataFrame:

@@ -3,12 +3,13 @@
 FINAL = "final_embedding"
 EMBEDDING_WIDTH = 512
 AGGREGATED_WIDTH = 166
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_CLIENTS = 2**29  # that the models read: an event's key holds its client and its second in 63 bits
 MAX_ID_LENGTH = 128  # of a client's. In client_ids.npy, every id takes the room of the longest
 
 KEYS = ["client_id", "cutoff"]  # of a snapshot: a client at a date
 
+DAGSTER_COPY_MARK = "# A copy, which is replaced at each start. To change it, put a dagster.yaml beside ubp.toml.\n"
 SIMULATED_MARK = "simulated.json"  # in a folder that the simulator wrote
 
 EVENT_TYPES = ("purchase", "cart", "remove", "view", "search")

@@ -4,8 +4,9 @@ import fcntl
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -25,6 +26,12 @@ def temporary_folder() -> Iterator[Path]:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def lasting_folder(owner: object) -> Path:
+    """A temporary folder that lasts as long as its owner."""
+    weakref.finalize(owner, (held := ExitStack()).close)
+    return held.enter_context(temporary_folder())
 
 
 def sweep() -> None:

@@ -22,6 +22,7 @@ _OWN_NAMES = (*_REPLACED, "mlflow.db", "mlflow-artifacts")
 class Workspace:
     root: Path
     parent: "Workspace | None" = None  # of a side run, which shares its MLflow and its forgotten clients
+    mirror: Path | None = None  # stands in for the root's versions, where a reader had to upgrade a copy of them
 
     @property
     def home(self) -> Path:
@@ -44,24 +45,28 @@ class Workspace:
     @property
     def derived(self) -> Path:
         """Tables that readers of the latest versions would otherwise derive from their data: safe to delete."""
-        return self.root / "derived"
+        return (self.mirror or self.root) / "derived"
+
+    @property
+    def published(self) -> Path:
+        return (self.mirror or self.root) / "published"
 
     @property
     def versions(self) -> Path:
-        return self.root / "published" / "versions"
+        return self.published / "versions"
 
     @property
     def current(self) -> Path:
-        return self.root / "published" / "current"
+        return self.published / "current"
 
     @property
     def data(self) -> Path:
         """The tables that each version was made from, in a folder of its name."""
-        return self.root / "published" / "data"
+        return self.published / "data"
 
     @property
     def ledger(self) -> Path:
-        return self.root / "published" / "ledger"
+        return self.published / "ledger"
 
     @property
     def campaigns(self) -> Path:
@@ -144,7 +149,7 @@ def require_outside_workspaces(path: Path) -> None:
 
 
 def _is_workspace(folder: Path) -> bool:
-    """Formats 1 and 2 had no id."""
+    """Also one that has no id yet."""
     return any(any(folder.glob(sign)) for sign in (ID_FILE, "published/versions", "build/*stg_*"))
 
 

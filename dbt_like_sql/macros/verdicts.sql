@@ -15,6 +15,5 @@ from {{ staged }} as staged, {{ timeline }} as timeline
 {% endmacro %}
 
 {% macro event_columns() %}
-client_id, occurred_at, event_type, product_id, category, name, price, quantity, amount, url, query
-{% if config.source.has_order_ids %}, order_id{% endif %}
+client_id, occurred_at, event_type, product_id, category, name, price, quantity, amount, url, query, order_id
 {% endmacro %}

@@ -38,8 +38,8 @@ class Profiles(Vectors, Questions):
             with self._answering() as answers:
                 return answers.net_spend(self._chosen(None), _horizon(horizon_days, VALUE_HORIZON_DAYS))
         if own := self._own_task(task, labels, horizon_days):
-            with self._serving() as server:
-                return server.predict(task, own, self._clients["client_id"], self._vectors)
+            with self._answering() as answers:
+                return answers.own_task(task, own, self._chosen(None))
         if (rows := self._table(f"{task}_predictions").collect()).is_empty():
             raise UbpError(
                 f"There is no {task}: the purchases have no {task.removeprefix('propensity_')}, or only one."
@@ -50,14 +50,14 @@ class Profiles(Vectors, Questions):
         self, task: str, labels: str | Path | None = None, horizon_days: int | None = None, compare_vectors: bool = True
     ) -> dict[str, Any]:
         """A task's out-of-time `scores`, with and without the vectors; and its `warnings` and `model_version`."""
-        if self._is_question(task, labels):
-            if horizon_days is not None and task != "net_spend":
-                raise UbpError(f"{task} takes no horizon.")
-            with self._answering() as answers:
-                return answers.backtest(task, _horizon(horizon_days, VALUE_HORIZON_DAYS))
-        own = self._own_task(task, labels, horizon_days)
-        with self._serving() as server:
-            return server.head(task, own, compare_vectors).facts if own else server.backtest_built_in(task)
+        is_question = self._is_question(task, labels)
+        if is_question and horizon_days is not None and task != "net_spend":
+            raise UbpError(f"{task} takes no horizon.")
+        own = None if is_question else self._own_task(task, labels, horizon_days)
+        with self._answering() as answers:
+            if own:
+                return answers.own_backtest(task, own, compare_vectors)
+            return answers.backtest(task, _horizon(horizon_days, VALUE_HORIZON_DAYS))
 
     def monitor(self) -> pl.DataFrame:
         """The ledger: a row for each task and past as-of date whose horizon has passed. It warns of any decay."""
@@ -80,21 +80,20 @@ class Profiles(Vectors, Questions):
         model: str | None = None,
     ) -> pl.DataFrame:
         """`client_id`, `rank`, `product_id`, `name` and `score`. `in_stock` and `exclude` are product ids."""
-        clients = self._chosen(client_ids)
-        with self._serving() as server:
-            products = server.data.items["product"]
-            stocked = (
-                None
-                if in_stock is None
-                else matched(self._spelt(in_stock, "product_ids"), products, "products in stock")
-            )
+        from ubp_platform.methods.top_products import Wish
+
+        customers, stocked = self._chosen(client_ids), None
+        with self._answering() as answers:
+            products = answers.version.data.items["product"]
+            if in_stock is not None:
+                stocked = matched(self._spelt(in_stock, "product_ids"), products, "products in stock")
             excluded = to_exclude(self._spelt(exclude, "product_ids"), products, "products to exclude")
-            return server.recommend(clients, positive(k), repeats, stocked, excluded, model)
+            return answers.recommend(customers, Wish(positive(k), repeats, answers.offered(stocked, excluded)), model)
 
     def recommendation_scores(self) -> pl.DataFrame:
         """NDCG@10 and Recall@10 on the hold-out, beside the baselines."""
-        with self._serving() as server:
-            return server.recommendation_scores()
+        with self._answering() as answers:
+            return answers.recommendation_scores()
 
     def explain(self, client_id: Id) -> "Explanation":
         from ubp_platform.serving.explanation import explain
@@ -103,9 +102,9 @@ class Profiles(Vectors, Questions):
         predictions = {
             task: self._table(f"{task}_predictions").filter(client_id=client[0]).collect() for task in PREDICTED_TASKS
         }
-        with self._serving() as server:
-            snapshot, reasons = server.snapshots(client), server.reasons(client, count=3)
-            return explain(server.data, server.model.predictor, snapshot, predictions, reasons)
+        with self._answering() as answers:
+            reasons = answers.reasons(client, count=3)
+            return explain(answers.version.data, answers.version.snapshots(client), predictions, reasons)
 
     def create_campaign(
         self,
@@ -168,11 +167,8 @@ class Profiles(Vectors, Questions):
                 f"There is no task '{name}'. The tasks are {known}; declare others under [tasks], or give --labels."
             )
         task = OwnTask(labels=Table(path=Path(labels))) if labels else tasks[name]
-        return (
-            task
-            if horizon_days is None
-            else task.model_copy(update={"horizon_days": positive(horizon_days, "horizon_days")})
-        )
+        days = _horizon(horizon_days, task.horizon_days or self.manifest["horizon_days"])
+        return task.model_copy(update={"horizon_days": days})
 
     def _is_question(self, name: str, labels: str | Path | None) -> bool:
         """A task of the user's own keeps its name."""

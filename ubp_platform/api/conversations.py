@@ -15,7 +15,7 @@ from ubp_platform.api.published import as_frame, positive, texts
 from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.exports import unescaped
-from ubp_platform.files import creating, digest, read_json, write_json
+from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.methods.ecr.emotions import emotion_labels
 from ubp_platform.methods.ecr.mentions import TAG
 from ubp_platform.methods.ecr.recommender import EcrRecommender
@@ -23,6 +23,7 @@ from ubp_platform.methods.ecr.replies import Writer, facts_of, reply
 from ubp_platform.schema import EMOTIONS, MAX_MESSAGE_LENGTH, SPEAKER_NAMES
 from ubp_platform.sources.ids import respell
 from ubp_platform.store.cache import Cache
+from ubp_platform.store.checksums import cached
 from ubp_platform.workspace import Workspace
 
 MAX_TURNS = 200  # the latest are read
@@ -80,22 +81,23 @@ class Assistant:
         from ubp_platform.embedding.training import Trainer
         from ubp_platform.evaluation.conversations import FOLDS, fold_ranks, summarise
         from ubp_platform.methods.ecr.corpus import Corpus
-        from ubp_platform.store.opening import open_events
+        from ubp_platform.store.version_data import open_events
 
         settings, cache = self._settings, Cache(self._workspace.build)
         if not settings.source.conversations:
             raise UbpError("The settings have no [source.conversations]. Name the file that has it with --config.")
-        record = cache.record("ecr_model")
-        data = [cache.record(name).version for name in record.inputs]
-        file = self._workspace.heads / f"ecr.{digest(record.key, data, settings.ecr.model_dump(), settings.seed)}.json"
-        if not file.exists():
+        record = cache.output("ecr_model")
+        data = [cache.output(name).version for name in record.inputs]
+
+        def write(folder: Path) -> None:
             corpus = Corpus.read(open_events(self._workspace, settings), settings.ecr)
             device = choose_device(settings.compute.device)
             trainers = (Trainer(f"fold {fold + 1} of {FOLDS}", settings.seed, device) for fold in range(FOLDS))
             ranks = pl.concat(fold_ranks(corpus, fold, settings.ecr, each) for fold, each in enumerate(trainers))
-            with creating(file) as draft:
-                write_json(draft, summarise(ranks, settings.seed))
-        return dict(read_json(file))
+            write_json(folder / "scores.json", summarise(ranks, settings.seed))
+
+        key = digest(record.key, data, settings.ecr.model_dump(), settings.seed)
+        return dict(read_json(cached(self._workspace.heads / f"ecr_folds.{key}", write) / "scores.json"))
 
     def _turns(self, dialogue: Any) -> pl.DataFrame:
         if isinstance(dialogue, pl.DataFrame) or hasattr(dialogue, "iloc"):

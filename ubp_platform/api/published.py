@@ -3,9 +3,8 @@
 import copy
 import os
 import shutil
-import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -19,16 +18,15 @@ from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import IdRules
 from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
-from ubp_platform.files import digest
+from ubp_platform.opening import open_model, open_to_read
 from ubp_platform.sources.ids import respell
-from ubp_platform.store.version import MANIFEST
 from ubp_platform.store.versions import all_versions, require_current
-from ubp_platform.temporary import temporary_folder
-from ubp_platform.warehouse.tables import files_of
+from ubp_platform.temporary import lasting_folder
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
     from ubp_platform.model import Model
+    from ubp_platform.serving.answers import Answers
     from ubp_platform.serving.loaded_version import LoadedVersion
     from ubp_platform.warehouse.engine import Warehouse
 
@@ -37,10 +35,13 @@ Id = str | int
 
 class Published:
     def __init__(self, workspace: Path, config: Path | None) -> None:
-        self._workspace, self._config_file = Workspace(workspace.resolve()), config
-        self._version = require_current(self._workspace)
-        self.manifest, self._published_at = self._version.manifest, _modified(self._version.folder / MANIFEST)
+        self._config_file = config
         self._given_settings: Config | None = None
+        self._workspace = open_to_read(Workspace(workspace.resolve()), config, lambda: self._scratch)
+        self._version = require_current(self._workspace)
+        self.manifest = self._version.manifest
+        self._mark = self._version.folder / "report.html"  # in a mirror too, it is the workspace's own file
+        self._published_at = _modified(self._mark)
 
     def _file(self, name: str) -> Path:
         """A file of this version, which is as it was published."""
@@ -51,7 +52,7 @@ class Published:
 
     def _is_kept(self) -> bool:
         """A workspace that is made anew has another version of the same name."""
-        return _modified(self._version.folder / MANIFEST) == self._published_at
+        return _modified(self._mark) == self._published_at
 
     def _require_kept(self) -> None:
         if not self._is_kept():
@@ -60,7 +61,7 @@ class Published:
 
     def _require_unrevised(self) -> None:
         """Rows that are in memory outlive their version, but must not outlive `ubp forget`."""
-        if not self._version.folder.exists() and self._version.name in all_versions(self._workspace):
+        if self._published_at and not self._mark.exists() and self._version.name in all_versions(self._workspace):
             raise UbpError("A customer has been forgotten since the workspace was opened. Open it again.")
 
     def _table(self, name: str) -> pl.LazyFrame:
@@ -77,7 +78,7 @@ class Published:
     @property
     def _vectors(self) -> np.ndarray:
         self._require_unrevised()
-        if self._is_kept() and self._version.has_checksums:  # a map shows any later change to its file
+        if self._is_kept():  # a map shows any later change to its file
             self._file("embeddings.npy")
         return self._mapped_vectors
 
@@ -88,8 +89,7 @@ class Published:
     @cached_property
     def _scratch(self) -> Path:
         """This reader's own folder. It may have no right to write in the workspace."""
-        weakref.finalize(self, (held := ExitStack()).close)
-        return held.enter_context(temporary_folder())
+        return lasting_folder(self)
 
     def _writable(self, folder: Path) -> Path:
         """A folder of the workspace for what is fitted on demand; or, with no right to write there, a copy of it."""
@@ -151,20 +151,27 @@ class Published:
     @cached_property
     def _models(self) -> tuple["Model", "Model | None"]:
         """The published one, and the one that was fitted without the hold-out."""
-        from ubp_platform.store.opening import open_backtest_model, open_model
-
-        settings, version = self._settings(), self._version
-        return open_model(self._file("model"), self.manifest, settings), open_backtest_model(version, settings)
+        folder = self._file("model")
+        tested = folder / "backtest_model"
+        return open_model(folder), open_model(tested) if tested.exists() else None
 
     @contextmanager
     def _serving(self) -> Iterator["LoadedVersion"]:
         from ubp_platform.serving.loaded_version import LoadedVersion
-        from ubp_platform.sources.pieces import file_stamp
+
+        def vectors(ids: pl.Series) -> np.ndarray:
+            return self._vectors[self._rows(ids)].astype(np.float32)
 
         with self._reading() as events:
-            stamps = digest([file_stamp(file)[1:] for file in files_of(events.locate("events"))])
             heads, reopen = self._writable(self._workspace.heads), self._for_worker(events.config)._serving
-            yield LoadedVersion(events, *self._models, self.manifest, heads, stamps, reopen)
+            yield LoadedVersion(events, *self._models, self.manifest, vectors, heads, reopen)
+
+    @contextmanager
+    def _answering(self) -> Iterator["Answers"]:
+        from ubp_platform.serving.answers import Answers
+
+        with self._serving() as version:
+            yield Answers(version)
 
     def _for_worker(self, settings: Config) -> "Published":
         """The same version with nothing loaded, for a machine that has the workspace but not the file of settings."""

@@ -1,18 +1,13 @@
 """A shop's own questions, about its customers and its products."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from ubp_platform.api.published import Id, Published, positive, texts
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import PRODUCT_VECTORS
-
-if TYPE_CHECKING:
-    from ubp_platform.serving.questions.answers import Answers
 
 
 class Questions(Published):
@@ -48,16 +43,16 @@ class Questions(Published):
 
     def product_vectors(self) -> pl.DataFrame:
         """`product_id`, `name`, `category` and `embedding`."""
-        if self._version.has_checksums or PRODUCT_VECTORS in self._version.tables:
+        if self._version.was_published_with(f"{PRODUCT_VECTORS}.parquet"):
             return self._table(PRODUCT_VECTORS).collect()
         from ubp_platform.features.product_vectors import product_vectors
 
-        with self._serving() as server:  # an earlier release did not publish them
-            return pl.concat(product_vectors(server.data))
+        with self._serving() as version:
+            return pl.concat(product_vectors(version.data))
 
     def similar_products(self, product_id: Id, k: int = 10) -> pl.DataFrame:
         """`product_id`, `name` and `similarity` of the k nearest other products."""
-        from ubp_platform.tasks.declared import not_found
+        from ubp_platform.features.named_items import not_found
 
         products, [wanted] = self.product_vectors(), self._spelt([product_id], "product_ids")
         ids, vectors = products["product_id"].cast(pl.String), products["embedding"].to_numpy()
@@ -81,15 +76,8 @@ class Questions(Published):
 
     def reasons(self, client_ids: Iterable[Id] | None = None, k: int = 3) -> pl.DataFrame:
         """`client_id`, `rank`, `theme`, `reason` and `effect`: what moves each past buyer's churn most."""
-        with self._serving() as server:
-            return server.reasons(self._chosen(client_ids), positive(k))
-
-    @contextmanager
-    def _answering(self) -> Iterator["Answers"]:
-        from ubp_platform.serving.questions.answers import Answers
-
-        with self._serving() as server:
-            yield Answers(server)
+        with self._answering() as answers:
+            return answers.reasons(self._chosen(client_ids), positive(k))
 
 
 def _best_first(rows: pl.DataFrame, column: str) -> pl.DataFrame:

@@ -35,7 +35,6 @@ class Audience:
 @dataclass(frozen=True)
 class Segments:
     clients: pl.DataFrame
-    descriptions: pl.DataFrame
     summary: pl.DataFrame
     moves: pl.DataFrame
     """`client_id`, `previous_segment` and `segment`, of those who are elsewhere than in the version before, or new."""
@@ -98,7 +97,6 @@ class Vectors(Published):
     def segments(self, count: int = 6) -> Segments:
         from ubp_platform.marketing.segments.centres import segments_of
         from ubp_platform.marketing.segments.summary import summarise
-        from ubp_platform.marketing.segments.traits import describe, named_features
 
         if positive(count) > len(self._ids):
             raise UbpError(f"There are only {len(self._ids):,} clients to put in {count:,} segments.")
@@ -121,7 +119,6 @@ class Vectors(Published):
         with self._reading() as events:
             return Segments(
                 clients,
-                describe(*named_features(events, clients)),
                 summarise(events, clients, self._table("churn_predictions").collect()),
                 moves.select("client_id", "previous_segment", "segment"),
                 self._version.as_of,
@@ -130,24 +127,24 @@ class Vectors(Published):
 
     def _past_vectors(self, wanted: pl.DataFrame) -> np.ndarray:
         first, last = min(wanted["cutoff"]), max(wanted["cutoff"])
-        with self._serving() as server:
-            first_day = server.data.timeline.first_day
-            if first <= first_day or last > server.as_of:
+        with self._serving() as version:
+            first_day = version.data.timeline.first_day
+            if first <= first_day or last > version.as_of:
                 raise UbpError(
                     f"The date {first if first <= first_day else last} is outside the data: choose one from "
-                    f"{first_day + DAY} to {server.as_of}."
+                    f"{first_day + DAY} to {version.as_of}."
                 )
-            if first < server.model.fitted_until:
+            if first < version.model.fitted_until:
                 warnings.warn(
-                    f"The model was trained on events before {server.model.fitted_until}, so it has seen the future "
+                    f"The model was trained on events before {version.model.fitted_until}, so it has seen the future "
                     f"of {first}. No vector reads a later event, but a test on such dates may be a little too good.",
                     UbpWarning,
                     stacklevel=3,
                 )
             distinct = wanted.unique()
-            snapshots = server.snapshots(distinct["client_id"]).with_columns(distinct["cutoff"])
+            snapshots = version.snapshots(distinct["client_id"]).with_columns(distinct["cutoff"])
             # In this order, a chunk's clients are from one shard or two.
-            found = server.for_clients(snapshots.sort("client_index", "cutoff"), _embedded)
+            found = version.for_customers(snapshots.sort("client_index", "cutoff"), _embedded)
         rows = wanted.join(found.select(KEYS).with_row_index(), KEYS, maintain_order="left")["index"]
         return found["embedding"].gather(rows).to_numpy().astype(np.float32)
 
@@ -155,13 +152,15 @@ class Vectors(Published):
     def _embedder(self) -> "FrameEmbedder":
         from ubp_platform.serving.frames import FrameEmbedder
 
-        with self._serving() as server:
-            return FrameEmbedder.of(server.model, server.events, self.manifest)
+        with self._serving() as version:
+            return FrameEmbedder(
+                version.model, version.events.read("products"), version.data.timeline.first_day, self.manifest
+            )
 
 
-def _embedded(server: "LoadedVersion", snapshots: pl.DataFrame) -> pl.DataFrame:
+def _embedded(version: "LoadedVersion", snapshots: pl.DataFrame) -> pl.DataFrame:
     """In float16, as they would be published."""
-    parts = (server.model.embed(server.events, part) for part in server.data.history.chunks(snapshots))
+    parts = (version.model.embed(version.events, part) for part in version.data.history.chunks(snapshots))
     return pl.concat(part.cast({"embedding": pl.Array(pl.Float16, EMBEDDING_WIDTH)}) for part in parts)
 
 

@@ -60,14 +60,14 @@ def init(
         if proposal.questions:
             asking = f"{target} is written, but needs your answer where it says 'Choose one':"
             raise UbpError("\n".join([asking, *proposal.questions]))
-        account = _try_out(proposal, target)
+        report = _try_out(proposal, target)
     finally:
         say("\n".join([target.read_text("utf-8"), *proposal.remarks, ""]))
-    _print_account(account)
-    if not account.found["buyers"] or account.failures:
-        reasons = account.failures or [str(account.shortage)]
+    _print_report(report)
+    if not report.found["buyers"] or report.failures:
+        reasons = report.failures or [str(report.shortage)]
         raise UbpError("\n".join([f"{target} is written, but a run would stop.", *reasons]))
-    step = "`ubp run` needs only more data" if account.shortage else "go on with `ubp run`"
+    step = "`ubp run` needs only more data" if report.shortage else "go on with `ubp run`"
     say(f"Wrote {target}. If these figures are your shop's, {step}.")
 
 
@@ -76,26 +76,31 @@ def validate(
     as_json: AsJson = False, data: Data = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
 ) -> None:
     """Read and clean the source, and account for every row. Nothing is trained."""
-    from ubp_platform.defs.validation import validate_in
+    from ubp_platform.defs.validation import report_on
+    from ubp_platform.opening import open_to_write
+    from ubp_platform.store.warehouse_export import export_warehouse
 
-    place = opened(workspace)
-    events, chats = validate_in(place, settings(config, data))
-    accounts = [account for account in (events, chats) if account]
-    if failures := [failure for account in accounts for failure in account.failures]:
+    place, chosen = opened(workspace), settings(config, data)
+    with open_to_write(place, chosen):
+        events = None if chosen.source.has_only_conversations else report_on("data_quality", place, chosen)
+        chats = report_on("conversation_quality", place, chosen) if chosen.source.conversations else None
+        export_warehouse(place, chosen)
+    reports = [report for report in (events, chats) if report]
+    if failures := [failure for report in reports for failure in report.failures]:
         raise UbpError("\n".join(failures))
     if as_json:
         found = (
             {key: value for key, value in events.found.items() if key not in ("doubts", "seconds")} if events else {}
         )
         found |= chats.found["tables"] if chats else {}
-        warnings = [warning for account in accounts for warning in account.warnings]
+        warnings = [warning for report in reports for warning in report.warnings]
         say(json.dumps(found | {"warnings": warnings}, indent=1, ensure_ascii=False))
         return
     if events:
-        _print_account(events)
+        _print_report(events)
     if chats:
         _print_conversations(chats)
-    if any(account.found["rejected"] for account in accounts):
+    if any(report.found["rejected"] for report in reports):
         say(f"The table rejects, in {place.database}, has each rejected row.")
 
 
@@ -144,23 +149,23 @@ def _tables(places: list[str], names: list[str], encoding: str) -> list["Table"]
 
 def _try_out(proposal: "Proposal", target: Path) -> "ValidationReport":
     """Read every row, and adopt the settings that the whole log calls for. The user's workspace is left alone."""
-    from ubp_platform.defs.validation import account_for_rows
+    from ubp_platform.defs.validation import report_on
 
     with temporary_folder() as scratch:
         while True:
-            account = account_for_rows(opened(scratch), settings(target))
-            doubts = [doubt for doubt in account.found["doubts"] if doubt["setting"]]
+            report = report_on("data_quality", opened(scratch), settings(target))
+            doubts = [doubt for doubt in report.found["doubts"] if doubt["setting"]]
             for doubt in doubts:
                 proposal.adopt(doubt["setting"], doubt["value"], doubt["why"])
             target.write_text(proposal.text(), "utf-8")
             if not doubts:
-                return account
+                return report
 
 
-def _print_account(account: "ValidationReport") -> None:
+def _print_report(report: "ValidationReport") -> None:
     from ubp_platform.sources.quality import waiting_notice
 
-    found = account.found
+    found = report.found
 
     def money(amount: float | None) -> str:
         return f"{amount:,.2f}" if amount else ""
@@ -175,7 +180,7 @@ def _print_account(account: "ValidationReport") -> None:
         say(f'{found["duplicates_kept"]:,} kept rows repeat another exactly; source.duplicates = "drop" rejects them.')
     if found["waiting"]:
         say(waiting_notice(found["waiting"]) + " The totals below include them.")
-    for line in [*found["malformed_examples"], *(f"Warning: {warning}" for warning in account.warnings)]:
+    for line in [*found["malformed_examples"], *(f"Warning: {warning}" for warning in report.warnings)]:
         say(line)
 
     revenue = [
@@ -195,11 +200,11 @@ def _print_account(account: "ValidationReport") -> None:
     say("\n".join(["", *(f"{name:<9}{figure}" for name, figure in figures.items()), ""]))
 
 
-def _print_conversations(account: "ValidationReport") -> None:
+def _print_conversations(report: "ValidationReport") -> None:
     rows = []
-    for table, counts in account.found["tables"].items():
+    for table, counts in report.found["tables"].items():
         rows += [(table, fate, f"{counts[fate]:,}") for fate in ("read", "kept")]
         rows += [(table, f"rejected: {why}", f"{count:,}") for why, count in counts["rejected"].items()]
     print_table(["table", "rows", "count"], rows)
-    for line in [*account.found["malformed_examples"], *(f"Warning: {warning}" for warning in account.warnings)]:
+    for line in [*report.found["malformed_examples"], *(f"Warning: {warning}" for warning in report.warnings)]:
         say(line)

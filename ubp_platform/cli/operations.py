@@ -1,6 +1,8 @@
 """The commands that look after a workspace: versions, verify, monitor, rollback, deliver and forget."""
 
 import json
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,6 +11,7 @@ import ubp_platform
 from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, opened, print_table, say, settings
 from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
+from ubp_platform.temporary import lasting_folder
 
 if TYPE_CHECKING:
     from ubp_platform.config import Config
@@ -23,7 +26,7 @@ def versions(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) 
     from ubp_platform.store.version import Damage
     from ubp_platform.store.versions import all_versions, lineage, require_current
 
-    place, rows = opened(workspace), []
+    place, rows = _readable(workspace, config), []
     current, standing = require_current(place), lineage(place)
     for name, version in all_versions(place).items():
         try:
@@ -42,12 +45,11 @@ def verify(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) ->
     from ubp_platform.store.version import advice_for
     from ubp_platform.store.versions import all_versions, require_current
 
-    place = opened(workspace)
+    place = _readable(workspace, config)
     current, damaged = require_current(place), []
     for name, version in all_versions(place).items():
         files = version.damaged_files()
-        sound = "sound" if version.has_checksums else "consistent. Release 0.1 kept no checksums to check it against"
-        say(f"Version {name}{' (current)' * (version == current)} is {'damaged' if files else sound}.")
+        say(f"Version {name}{' (current)' * (version == current)} is {'damaged' if files else 'sound'}.")
         damaged += files
     if damaged:
         own = current.damaged_files()
@@ -79,7 +81,7 @@ def rollback(
 ) -> None:
     """Make an earlier version current. Refreshes then use its model."""
     from ubp_platform.defs.launch import report_rollback
-    from ubp_platform.store.forgetting import recover
+    from ubp_platform.opening import open_to_write
     from ubp_platform.store.versions import all_versions, require_current, roll_back
     from ubp_platform.store.warehouse_export import export_warehouse
     from ubp_platform.tracking import Tracker
@@ -87,8 +89,7 @@ def rollback(
     place, chosen = opened(workspace), settings(config)
     if not all_versions(place):
         require_current(place)
-    with place.locked(chosen.compute.lock_wait_seconds), progress_bars():
-        recover(place, chosen)
+    with progress_bars(), open_to_write(place, chosen):
         current = roll_back(place, version)
         export_warehouse(place, chosen)
         report_rollback(place, chosen, current, Tracker(place, chosen.tracking).set_champion(current))
@@ -112,6 +113,7 @@ def deliver(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -
 def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
     """Remove a customer from the warehouse, the versions, the ledger and campaigns, and keep them out of later runs."""
     from ubp_platform.defs.launch import forget_in_history
+    from ubp_platform.opening import open_to_write
     from ubp_platform.store import forgetting
     from ubp_platform.store.warehouse_export import export_warehouse
     from ubp_platform.tracking import Tracker
@@ -119,7 +121,7 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
     place, chosen = opened(workspace), settings(config)
     if not (place.build.exists() or place.versions.exists()):
         raise UbpError(f"{place.root} is not a workspace. Name one with --workspace.")
-    with place.locked(chosen.compute.lock_wait_seconds), progress_bars():
+    with progress_bars(), open_to_write(place, chosen):
         (client, tables, versions), namesakes = forgetting.forget(place, client_id, chosen)
         if chosen.tracking.uri and client.own_texts.texts:
             Tracker(place, chosen.tracking).revise_models(client.own_texts.remove_from)
@@ -139,6 +141,13 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
     for other in namesakes:
         say(f"Warning: the id {other!r} is nearly the same, and was kept. If it is the same person's, forget it too.")
     _deliver(place, chosen)
+
+
+def _readable(workspace: Path, config: Path | None) -> "Workspace":
+    from ubp_platform.opening import open_to_read
+
+    with progress_bars():
+        return open_to_read(opened(workspace), config, cache(lambda: lasting_folder(app)))
 
 
 def _deliver(workspace: "Workspace", chosen: "Config") -> None:

@@ -80,7 +80,7 @@ def evaluate(
     from ubp_platform.evaluation.holdout import Holdout
     from ubp_platform.files import read_json
     from ubp_platform.sources.layouts import active_clients
-    from ubp_platform.store.opening import open_events
+    from ubp_platform.store.version_data import open_events
     from ubp_platform.workspace import Workspace
 
     ids, vectors = read_entry(embeddings)
@@ -169,7 +169,7 @@ def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, ve
     if select != FINAL:
         say(f"Built {select}. The tables are in {workspace.database}.")
         if select == "ecr_model":
-            say(Cache(workspace.build).record(select).metadata["verdict"])
+            say(Cache(workspace.build).output(select).metadata["verdict"])
             say('Next: try `ubp converse "I am looking for ..."`.')
         return
     version = require_current(workspace)

@@ -162,12 +162,11 @@ def _print_backtest(facts: dict[str, Any]) -> None:
         f"Backtest of a {facts['kind']} task over {facts['horizon_days']} days, "
         f"on {facts['tested_examples']:,} examples from {facts['tested_from']}, with model {facts['model_version']}:"
     )
-    print_table(
-        ["", *facts["scores"]["profile"]], [(name, *scores.values()) for name, scores in facts["scores"].items()]
-    )
+    columns = list(facts["scores"]["profile"])
+    print_table(["", *columns], [(name, *map(scores.get, columns)) for name, scores in facts["scores"].items()])
     if gain := facts["vector_gain"]:
         say(f"The vectors change the {gain['score'].upper()} by {_difference(gain['gain'], gain)}.")
-    for rule, lead in facts.get("leads", {}).items():
+    for rule, lead in facts["leads"].items():
         say(f"Against {rule}, the {lead['score']} differs by {_difference(lead['lead'], lead)}.")
     uses = "uses" if facts["uses_vectors"] else "does not use"
     say(f"What you get is the row 'profile', which {uses} the vectors.")

@@ -1,8 +1,9 @@
 """What the sections of the settings are made of."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
@@ -56,3 +57,13 @@ TableName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)
+
+    def only(self, names: Collection[str]) -> Self:
+        """A copy that lacks all but the named settings. A name may be dotted, as `source.timezone` is."""
+        copy = self.model_copy()
+        for name in type(self).model_fields.keys() - set(names):
+            if inner := [each.partition(".")[2] for each in names if each.startswith(f"{name}.")]:
+                vars(copy)[name] = getattr(self, name).only(inner)
+            else:
+                del vars(copy)[name]
+        return copy

@@ -1,20 +1,25 @@
-"""An asset is a function that fills a folder, with its lineage and checks."""
+"""An asset is a function that fills a folder. It gets what it declares and nothing else, so its key misses no input."""
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
-from importlib.metadata import version
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
 
-from ubp_platform.defs.run import Run
+from ubp_platform.cluster import Cluster
+from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
-from ubp_platform.progress import Progress, log
 from ubp_platform.schema import FINAL
-from ubp_platform.store.cache import Metadata
+from ubp_platform.store.cache import AssetOutput, Metadata
+from ubp_platform.tracking import Tracker
+from ubp_platform.warehouse.engine import Warehouse
 
-RELEASE = version("ubp-platform")
+# What a function may ask for by name, other than assets. `run.py` says what each is.
+OUTSIDE = ("source_files", "forgotten", "days_ended", "previous", "published", "refreshed", "baseline", "ledger")
+Value = TypeVar("Value")
 
 
 class Verdict(NamedTuple):
@@ -23,94 +28,87 @@ class Verdict(NamedTuple):
 
 
 class Check(NamedTuple):
+    """`judge` gets its asset's output. By name it may ask for any of the asset's inputs, and for all the `settings`."""
+
     name: str
     description: str
-    judge: Callable[[Run], Verdict]
+    judge: Callable[..., Verdict]
     blocking: bool = True
 
 
 @dataclass(frozen=True)
-class Asset:
-    """`write(run, out, **inputs)` fills the folder `out`. It is skipped while all that it depends on is unchanged."""
+class Step:
+    """What an asset's function has besides its named inputs."""
 
+    name: str
+    key: str
+    out: Path  # the folder to fill
+    settings: Config  # it lacks those that the asset does not declare
+    inputs: dict[str, AssetOutput]
+    warehouse: Warehouse  # its tables are the inputs
+    cluster: Cluster
+    tracker: Tracker
+    memory: dict[str, Any]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Ray worker loads for itself what it needs."""
+        return vars(self) | {"memory": {}}
+
+    def cached(self, load: Callable[[], Value], *inputs: str) -> Value:
+        """What `load` makes of some inputs. The latest is kept, since the next step often makes the same."""
+        key = digest(load.__qualname__, {name: self.inputs[name].version for name in inputs})
+        if key not in self.memory:
+            self.memory.clear()
+            self.memory[key] = load()
+        return cast(Value, self.memory[key])
+
+
+@dataclass(frozen=True)
+class Asset:
     name: str
     group: str
     description: str
     write: Callable[..., Metadata | None]
-    inputs: dict[str, str]  # from a parameter of `write`, which gets a folder, to the asset whose folder that is
-    reads: tuple[str, ...] = ()  # further inputs, which it finds through the run
-    after: tuple[str, ...] = ()  # assets whose checks must pass first, but whose content does not matter
-    settings: tuple[str, ...] = ()  # the sections that it depends on
-    outside: Callable[[Run], Any] = lambda run: None  # what else it depends on, such as the source files
+    takes: tuple[str, ...]  # the parameters of `write` after the step: assets, and what is `OUTSIDE`
+    reads: tuple[str, ...] = ()  # further assets, which it finds in the step
+    after: tuple[str, ...] = ()  # assets whose checks must pass first, but which it cannot read
+    settings: tuple[str, ...] = ()  # sections or dotted keys. All get `compute` and the time zone
     code_version: str = "1"  # raise it when the same inputs would give another output
     checks: tuple[Check, ...] = ()
     kind: str = "python"
-    stands_for_inputs: bool = False  # its readers read its inputs too, so its data version covers theirs
+    passes_on: bool = False  # whether its readers get its inputs and settings too. Its data version then covers them
     is_training: bool = False  # a refresh does without it
 
     @property
-    def sources(self) -> list[str]:
-        return list(dict.fromkeys([*self.inputs.values(), *self.reads]))
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys([*(name for name in self.takes if name not in OUTSIDE), *self.reads]))
 
     @property
     def upstream(self) -> list[str]:
-        return list(dict.fromkeys([*self.sources, *self.after]))
-
-    def input_versions(self, run: Run) -> dict[str, str]:
-        return {name: run.cache.record(name).version for name in self.sources}
-
-    def key(self, run: Run) -> str:
-        """A digest of all that the output depends on."""
-        settings = run.settings.model_dump(mode="json", include=set(self.settings))
-        return digest(RELEASE, self.code_version, self.input_versions(run), settings, self.outside(run))
-
-    def materialize(self, run: Run) -> Metadata:
-        key = self.key(run)
-        is_reused = run.cache.holds(self.name, key)
-        if not is_reused:
-            self._require_sound_inputs(run)
-            log.debug(f"{self.name}: starting", extra={"progress": Progress(self.name, 0, None)})
-            folders = {parameter: run.cache.folder(name) for parameter, name in self.inputs.items()}
-            inputs = self.input_versions(run)
-            run.cache.fill(self.name, key, inputs, lambda out: self.write(run, out, **folders), self.stands_for_inputs)
-        metadata = run.cache.record(self.name).metadata
-        outcome = "still valid" if is_reused else f"built in {metadata['seconds']} s"
-        log.info(f"{self.name}: {outcome}", extra={"seconds": 0 if is_reused else metadata["seconds"]})
-        return metadata | {"reused": is_reused}
-
-    def _require_sound_inputs(self, run: Run) -> None:
-        """They were not checked if this run left them out."""
-        for name in self.sources:
-            if damaged := run.cache.damaged_files(name):
-                raise UbpError(f"{damaged[0]} is damaged. Materialize {FINAL} alone, which builds it again.")
+        return list(dict.fromkeys([*self.inputs, *self.after]))
 
 
 Assets = dict[str, Asset]
 
 
 def asset(group: str, **options: Any) -> Callable[[Callable[..., Metadata | None]], Asset]:
-    """The function's name and docstring are the asset's, and its parameters after `run` and `out` are its inputs."""
+    """By default, the function's name and docstring are the asset's."""
 
     def decorate(write: Callable[..., Metadata | None]) -> Asset:
-        inputs = {name: name for name in list(inspect.signature(write).parameters)[2:]}
-        described: dict[str, Any] = {"name": write.__name__, "description": " ".join((write.__doc__ or "").split())}
-        return Asset(group=group, write=write, inputs=inputs, **described | options)
+        function = write.func if isinstance(write, partial) else write
+        described: dict[str, Any] = {
+            "name": function.__name__,
+            "description": " ".join((function.__doc__ or "").split()),
+        }
+        return Asset(group=group, write=write, takes=parameters(write), **described | options)
 
     return decorate
 
 
-def renamed(assets: Iterable[Asset], prefix: str) -> list[Asset]:
-    """The same assets under new names, reading each other as before."""
-    names = {each.name: prefix + each.name for each in assets}
-    return [
-        replace(
-            each,
-            name=names[each.name],
-            inputs={parameter: names.get(name, name) for parameter, name in each.inputs.items()},
-            reads=tuple(names.get(name, name) for name in each.reads),
-        )
-        for each in assets
-    ]
+def parameters(function: Callable[..., object]) -> tuple[str, ...]:
+    """Those after the first that have no default."""
+    later = list(inspect.signature(function).parameters.values())[1:]
+    return tuple(each.name for each in later if each.default is each.empty)
 
 
 def with_upstream(names: Iterable[str], assets: Assets) -> list[str]:

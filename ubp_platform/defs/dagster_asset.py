@@ -7,18 +7,24 @@ from typing import Any
 import dagster as dg
 
 from ubp_platform.defs.asset import Asset
-from ubp_platform.defs.messages import plain_failure, sent_to
+from ubp_platform.defs.messages import failed_check, plain_failure, sent_to
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import printable
 from ubp_platform.progress import log
 from ubp_platform.store.cache import NOTES, Metadata
 
 _QUOTING_CLIENTS = ("malformed_examples", "doubts")  # the history outlives `ubp forget`
+_IN_THE_UI = (
+    "Once the cause is fixed, choose Re-execute, then All steps. To change a setting for one run, choose Open in "
+    "Launchpad, and put it under resources: settings: config:."
+)
 
 
 def to_dagster(
-    asset: Asset, materialize: Callable[[dg.AssetExecutionContext, Run], Metadata] | None = None
+    asset: Asset, before: Callable[[dg.OpExecutionContext], None] = lambda context: None
 ) -> dg.AssetsDefinition:
+    """The step runs the asset of that name as the run's own settings make it, which may differ from this one."""
+
     @dg.asset(
         name=asset.name,
         deps=asset.upstream,
@@ -35,12 +41,12 @@ def to_dagster(
     def compute(context: dg.AssetExecutionContext) -> Iterator[Any]:
         run: Run = context.resources.run
         with sent_to(context.log), plain_failure():
-            metadata = materialize(context, run) if materialize else asset.materialize(run)
-            verdicts = {check: check.judge(run) for check in asset.checks}
-            for check, verdict in verdicts.items():
-                if not verdict.passed and not check.blocking:
-                    log.warning(verdict.message)
-        data_version = dg.DataVersion(run.cache.record(asset.name).version)
+            before(context.op_execution_context)
+            metadata, verdicts = run.materialize(asset.name), run.verdicts(asset.name)
+            failed = {check: verdict.message for check, verdict in verdicts.items() if not verdict.passed}
+            for check in (check for check in failed if not check.blocking):
+                log.warning(failed[check])
+        data_version = dg.DataVersion(run.cache.output(asset.name).version)
         yield dg.MaterializeResult(metadata=shown(metadata), data_version=data_version)
         for check, verdict in verdicts.items():
             yield dg.AssetCheckResult(
@@ -49,12 +55,19 @@ def to_dagster(
                 description=printable(verdict.message),
                 severity=dg.AssetCheckSeverity.ERROR if check.blocking else dg.AssetCheckSeverity.WARN,
             )
+        # Dagster's own error would name the check, and no more.
+        if causes := [failed_check(asset.name, check.name, said) for check, said in failed.items() if check.blocking]:
+            raise dg.Failure(
+                printable("\n".join([*causes, f"Nothing was published. {_IN_THE_UI}"])), allow_retries=False
+            )
 
     return compute
 
 
 def shown(metadata: Metadata) -> dict[str, Any]:
     def value_of(key: str, value: Any) -> Any:
+        if key == "verdict":  # a page cuts plain text off at its edge, and wraps a table's cells
+            return dg.MetadataValue.md("\n\n".join([value] if isinstance(value, str) else value))
         if key.endswith("_url"):
             return dg.MetadataValue.url(value)
         return dg.MetadataValue.path(value) if isinstance(value, Path) else value

@@ -4,39 +4,42 @@ from statistics import median
 
 import polars as pl
 
+from ubp_platform.config import Config
 from ubp_platform.defs.asset import Check, Verdict
-from ubp_platform.defs.run import Run
 from ubp_platform.history.timeline import DAY, local_time, same_span_in_earlier_weeks, today
 from ubp_platform.schema import MALFORMED_REASONS
 from ubp_platform.sources.growth import growth_of, has_stopped
-from ubp_platform.store.version import ACCEPTED
+from ubp_platform.store.cache import AssetOutput
+from ubp_platform.store.version import ACCEPTED, Version
+from ubp_platform.warehouse.engine import Warehouse
 
 MIN_ROWS_TO_COMPARE = 100
+ACCEPTING = "run once with --accept-changes; in Dagster's launchpad, set accept_changes: true under checks."
 OTHER_SHOP = "If this is another shop's log, give it another --workspace."
 
 
-def unless_accepted(run: Run, change: str) -> Verdict:
-    if run.settings.checks.accept_changes:
+def unless_accepted(settings: Config, change: str) -> Verdict:
+    if settings.checks.accept_changes:
         return Verdict(True, ACCEPTED + change)
-    return Verdict(False, f"{change} If that is right, run once with --accept-changes. {OTHER_SHOP}")
+    return Verdict(False, f"{change} If that is right, {ACCEPTING} {OTHER_SHOP}")
 
 
-def _rows_reconcile(run: Run) -> Verdict:
-    found = run.cache.record("data_quality").metadata
+def _rows_reconcile(output: AssetOutput) -> Verdict:
+    found = output.metadata
     read, kept, rejected = found["rows_read"], sum(found["events"].values()), sum(found["rejected"].values())
     return Verdict(read == kept + rejected, f"{read:,} rows were read: {kept:,} kept and {rejected:,} rejected.")
 
 
-def _few_malformed(run: Run) -> Verdict:
-    found, limit = run.cache.record("data_quality").metadata, run.settings.source.max_malformed_share
+def _few_malformed(output: AssetOutput, settings: Config) -> Verdict:
+    found, limit = output.metadata, settings.source.max_malformed_share
     malformed = sum(found["rejected"].get(reason, 0) for reason in MALFORMED_REASONS)
     share = malformed / found["rows_read"]
     headline = f"{malformed:,} rows ({share:.1%}) are malformed; source.max_malformed_share allows {limit:.1%}."
     return Verdict(share <= limit, "\n".join([headline, *found["malformed_examples"] * (share > limit)]))
 
 
-def _one_currency(run: Run) -> Verdict:
-    currencies = run.cache.record("data_quality").metadata["currencies"]
+def _one_currency(output: AssetOutput) -> Verdict:
+    currencies = output.metadata["currencies"]
     if len(currencies) < 2:
         return Verdict(True, "The amounts are in one currency.")
     main, other, *_ = currencies
@@ -48,67 +51,68 @@ def _one_currency(run: Run) -> Verdict:
     )
 
 
-def _fresh(run: Run) -> Verdict:
-    config, as_of, published = run.settings, run.events.timeline.as_of, run.published
-    if config.time.as_of:
+def _fresh(
+    output: AssetOutput, settings: Config, warehouse: Warehouse, published: Version | None, refreshed: Version | None
+) -> Verdict:
+    as_of = warehouse.timeline.as_of
+    if settings.time.as_of:
         return Verdict(True, "An as-of date is set, so the age of the export does not matter.")
-    last_day, limit = as_of - DAY, config.checks.max_age_days
-    if limit and (age := (today(config.source.timezone) - last_day).days) > limit:
+    last_day, limit = as_of - DAY, settings.checks.max_age_days
+    if limit and (age := (today(settings.source.timezone) - last_day).days) > limit:
         return Verdict(
             False, f"The export is stale: it ends on {last_day}, {age} days ago, and checks.max_age_days is {limit}."
         )
     # A version may have been made with a day that now waits, by --as-of.
-    if published and published.as_of > min(as_of, run.events.timeline.last_day) + DAY:
+    if published and published.as_of > min(as_of, warehouse.timeline.last_day) + DAY:
         return Verdict(
             False,
             f"The export is stale: it ends on {last_day}, and the published vectors are as of {published.as_of}. "
             f"If that date is wrong, run `ubp rollback`. To go back on purpose, use --as-of. {OTHER_SHOP}",
         )
-    if run.refreshed and not limit and not config.checks.accept_changes:
-        growth = growth_of(as_of, run.cache.record("data_quality").metadata, run.refreshed.manifest.get("growth"))
-        if has_stopped(growth, run.events.read("event_counts")["day"].unique().to_list()):
+    if refreshed and not limit and not settings.checks.accept_changes:
+        growth = growth_of(as_of, output.metadata, refreshed.manifest.get("growth"))
+        if has_stopped(growth, warehouse.read("event_counts")["day"].unique().to_list()):
             return Verdict(
                 False,
                 f"The export is stale: it has stopped growing. Its last whole day has been {last_day} since "
-                f"{local_time(growth['at'], config.source.timezone):%Y-%m-%d %H:%M}. Unless the shop is shut, see what "
-                "has stopped it. If it grows at uneven times, set checks.max_age_days.",
+                f"{local_time(growth['at'], settings.source.timezone):%Y-%m-%d %H:%M}. Unless the shop is shut, "
+                "see what has stopped it. If it grows at uneven times, set checks.max_age_days.",
             )
     return Verdict(True, f"The export ends on {last_day}.")
 
 
-def _usual_volume(run: Run) -> Verdict:
-    config, published = run.settings, run.published
-    if not published or config.time.as_of:
+def _usual_volume(output: AssetOutput, settings: Config, warehouse: Warehouse, published: Version | None) -> Verdict:
+    if not published or settings.time.as_of:
         return Verdict(True, "There is no earlier export to compare with.")
-    found, before = run.cache.record("data_quality").metadata, published.manifest["data"]
+    found, before = output.metadata, published.manifest["data"]
     total, usual_total = (
         sum(each["events"].values()) + each["rejected"].get("forgotten", 0) for each in (found, before)
     )
-    if total < config.checks.min_volume_share * usual_total:
+    if total < settings.checks.min_volume_share * usual_total:
         return unless_accepted(
-            run, f"The export is far smaller than usual: {total:,} events, against {usual_total:,} last published."
+            settings, f"The export is far smaller than usual: {total:,} events, against {usual_total:,} last published."
         )
-    start, end = published.as_of, run.events.timeline.as_of
+    start, end = published.as_of, warehouse.timeline.as_of
     spans = [(start, end), *same_span_in_earlier_weeks(start, end, weeks=4)]
     sums = [
         pl.col("events").filter(pl.col("day").is_between(*span, "left")).sum().alias(str(number))
         for number, span in enumerate(spans)
     ]
-    counts = run.events.read("event_counts")
+    counts = warehouse.read("event_counts")
     for name, rows in {"purchases": counts.filter(event_type="purchase"), "events": counts}.items():
         new, *earlier = rows.select(sums).row(0)
         usual = median(earlier)
-        if usual >= MIN_ROWS_TO_COMPARE and new < config.checks.min_new_volume_share * usual:
+        if usual >= MIN_ROWS_TO_COMPARE and new < settings.checks.min_new_volume_share * usual:
             return unless_accepted(
-                run,
+                settings,
                 f"The new part of the export is far smaller than usual: {new:,} {name} since {start}, against "
                 f"{usual:,.0f} on the same days of earlier weeks.",
             )
     return Verdict(True, f"{total:,} events, {new:,} of them since the published version.")
 
 
-def _nothing_odd(run: Run) -> Verdict:
-    found = run.cache.record("data_quality").metadata
+def _nothing_odd(output: AssetOutput) -> Verdict:
+    found = output.metadata
     warnings = found["warnings"] + [doubt["message"] for doubt in found["doubts"]]
     return Verdict(not warnings, "\n".join(warnings) or "Nothing looks odd.")
 

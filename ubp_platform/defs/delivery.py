@@ -2,12 +2,11 @@
 
 import dagster as dg
 
+from ubp_platform.defs.graph import DELIVERY
 from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.schema import FINAL
 from ubp_platform.store.delivery import deliver
 from ubp_platform.store.versions import require_current
-
-DELIVERY = "delivery"
 
 
 @dg.asset(name=DELIVERY, deps=[FINAL], group_name="published", required_resource_keys={"run"})

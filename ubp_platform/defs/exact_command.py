@@ -5,37 +5,27 @@ starts. And it builds only what is selected, so the selected asset has the other
 """
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from ubp_platform.files import plain_path
+from ubp_platform.schema import DAGSTER_COPY_MARK
 
 if TYPE_CHECKING:
     import dagster as dg
 
 MODULE = "ubp_platform.definitions"
-PARENT_TAG = "ubp/parent_run"
-_LOCATION_FLAGS = (
-    "-m",
-    "-f",
-    "-w",
-    "--module-name",
-    "--python-file",
-    "--package-name",
-    "--workspace",
-    "--grpc",
-    "--autoload",
-)
+PARENT_TAG, REFRESH_TAG = "ubp/parent_run", "ubp/refresh"
+_LOCATION_FLAGS = re.compile(r"-[mfw]|--(module-name|python-file|package-name|workspace|grpc|autoload)")
 _LOCATION_VARIABLES = ("DAGSTER_MODULE_NAME", "DAGSTER_PYTHON_FILE", "DAGSTER_PACKAGE_NAME")
-_COPIED = "# A copy, which is replaced at each start. To change it, put a dagster.yaml beside ubp.toml.\n"
-_FORMAT_1_INSTANCE = "telemetry:\n  enabled: false\nnux:\n  enabled: false\npython_logs:\n  python_log_level: INFO\n"
 
 
 def supply() -> None:
     """Fill in only what the user has not set."""
-    has_flag = any(argument.startswith(_LOCATION_FLAGS) for argument in sys.argv[1:])
+    has_flag = any(map(_LOCATION_FLAGS.match, sys.argv[1:]))
     if not has_flag and not any(name in os.environ for name in _LOCATION_VARIABLES):
         os.environ["DAGSTER_MODULE_NAME"] = MODULE
     if "DAGSTER_HOME" not in os.environ:
@@ -47,9 +37,9 @@ def prepare_home(workspace: Path) -> Path:
     home = workspace.resolve() / "dagster"
     home.mkdir(parents=True, exist_ok=True)
     own, used = Path("dagster.yaml"), home / "dagster.yaml"
-    wanted = _COPIED + (own if own.exists() else Path(__file__).with_name("dagster.yaml")).read_text("utf-8")
+    wanted = DAGSTER_COPY_MARK + (own if own.exists() else Path(__file__).with_name("dagster.yaml")).read_text("utf-8")
     found = used.read_text("utf-8") if used.exists() else ""
-    if found != wanted and (found in ("", _FORMAT_1_INSTANCE) or found.startswith(_COPIED)):
+    if found != wanted and (not found or found.startswith(DAGSTER_COPY_MARK)):
         used.write_text(wanted, "utf-8")
     return plain_path(home)
 
@@ -71,7 +61,7 @@ def run_as_child(context: "dg.OpExecutionContext", asset: str, job: "dg.JobDefin
             raise_on_error=False,
             asset_selection=[dg.AssetKey(name) for name in selection],
             run_id=run_id,
-            tags={PARENT_TAG: context.run_id},
+            tags={PARENT_TAG: context.run_id, REFRESH_TAG: str(bool(context.resources.run.refreshed))},
         )
     if not result.success:
         raise dg.Failure(failure_message(result.all_events), {"run": dg.MetadataValue.dagster_run(run_id)}, False)

@@ -1,50 +1,43 @@
 """The warehouse's assets as the models need them: with checks on the features, and with the history's arrays."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from ubp_platform.config import Config
-from ubp_platform.defs import warehouse
-from ubp_platform.defs.asset import Asset, asset
-from ubp_platform.defs.run import Run
+from ubp_platform.defs.asset import Asset, Assets, Step, asset
 from ubp_platform.defs.vector_checks import checked
 from ubp_platform.embedding.names import methods
-from ubp_platform.history.events import History
+from ubp_platform.features.dataset import write_history
+from ubp_platform.files import digest
 from ubp_platform.schema import AGGREGATED_WIDTH
-from ubp_platform.warehouse.models import HISTORY_REFS, SqlModel
+from ubp_platform.warehouse.models import SqlModel, downstream, feature_models
 
-# What the models read besides the arrays, at dates of their own. `events` is left out because its rows are in
-# no fixed order, and the sequences hold the same.
-_READ_BY_MODELS = (
-    "client_days",
-    "items",
-    "snapshots",
-    "top_values",
-    "query_vectors",
-    "candidates",
-    "catalogue",
-    "timeline",
-)
+# What models read besides the tables of their feature SQL.
+_ALSO_READ = ("event_counts", "products", "sharding", "stg_clients")
 
 
-def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
-    tables = {each.name: each for each in warehouse.assets(settings, sql)}
-    for name in tables.keys() & {"aggregated_features", *settings.stack.extra_blocks}:
+def assets(settings: Config, sql: dict[str, SqlModel], tables: Assets) -> list[Asset]:
+    blocks = tables.keys() & {"aggregated_features", *settings.stack.extra_blocks}
+    for name in blocks:
         width = AGGREGATED_WIDTH if name == "aggregated_features" else None
         tables[name] = checked(replace(tables[name], group="features"), width=width, may_skip=not width)
-    staged = ["stg_candidates", "stg_clients", *(f"stg_{name}" for name in settings.source.features)]
-    if "ecr" in methods(settings):
-        staged += ["product_facts", *(f"stg_{name}" for name in settings.source.conversation_tables)]
-    return [*tables.values(), replace(history, reads=(*history.reads, *staged))]
+
+    # A model runs the SQL of the per-date tables itself, at dates of its own.
+    models = feature_models(sql, blocks)
+    per_date = downstream({"snapshots"}, models) & models.keys()
+    fitted = {name for name, model in sql.items() if model.fitted}
+    reads = {*_ALSO_READ, *fitted, *models, *(ref for model in models.values() for ref in model.refs)} - per_date
+    reads |= {f"stg_{name}" for name in settings.source.features}
+    has_chats = "ecr" in methods(settings)
+    if has_chats:
+        reads |= {"product_facts", "stg_products", *(f"stg_{name}" for name in settings.source.conversation_tables)}
+    version = digest([model.sql for model in models.values()])[:8]
+    return [
+        *tables.values(),
+        replace(history, reads=tuple(sorted(reads)), settings=("source",) * has_chats, code_version=version),
+    ]
 
 
-@asset(
-    "features",
-    reads=(*HISTORY_REFS, *_READ_BY_MODELS),
-    after=("data_changes",),
-    stands_for_inputs=True,
-    code_version="2",
-)
-def history(run: Run, out: Path) -> None:
-    """Every client's events as memory-mapped arrays, which the models slice at any cut-off."""
-    History.write(run.events, out)
+@asset("features", after=("data_changes",), passes_on=True)
+def history(step: Step) -> None:
+    """Every customer's events as memory-mapped arrays, which the models slice at any cut-off."""
+    write_history(step.warehouse, step.out)

@@ -3,25 +3,22 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import dagster as dg
 
 from ubp_platform.config import Config
 from ubp_platform.defs import last_schedule, run_history
-from ubp_platform.defs.asset import Assets, with_upstream
+from ubp_platform.defs.asset import with_upstream
 from ubp_platform.defs.exact_command import prepare_home
+from ubp_platform.defs.graph import all_assets
 from ubp_platform.defs.messages import QUIET, failure_message
-from ubp_platform.defs.project import all_assets, make_definitions
+from ubp_platform.defs.project import make_definitions
 from ubp_platform.defs.published import describe_version
 from ubp_platform.defs.resources import REFRESH, RETRAIN, UPSTREAM
-from ubp_platform.defs.run import Run
-from ubp_platform.defs.settled import is_settled
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL
 from ubp_platform.store.version import Version
-from ubp_platform.store.versions import current_version
-from ubp_platform.store.warehouse_export import export_warehouse
+from ubp_platform.warehouse.models import load_models
 from ubp_platform.workspace import Workspace
 
 VERBOSE = {"loggers": {"console": {"config": {"log_level": "DEBUG"}}}}
@@ -31,15 +28,13 @@ def launch(
     workspace: Workspace, settings: Config, job: str = RETRAIN, select: Collection[str] = (), verbose: bool = False
 ) -> None:
     """Run a job, or just the `select`ed assets and all that they need."""
-    assets, selection = all_assets(settings), None
+    assets, selection = all_assets(settings, load_models(settings)), None
     if unknown := set(select) - {*assets, FINAL}:
         raise UbpError(
             f"There is no asset {', '.join(unknown)}. The assets are: {', '.join(sorted([*assets, FINAL]))}."
         )
     if select and FINAL not in select:
         selection = [dg.AssetKey(name) for name in with_upstream(select, assets)]
-    elif job == REFRESH and not verbose and _has_nothing_to_refresh(workspace, settings, assets):
-        return
     definition = make_definitions(workspace, settings, lambda _: settings).resolve_job_def(job)
     with _instance(workspace, settings) as instance:
         last_schedule.remember(workspace, settings.schedule)
@@ -60,18 +55,6 @@ def report_rollback(workspace: Workspace, settings: Config, version: Version, re
 def forget_in_history(workspace: Workspace, settings: Config, spellings: list[str]) -> int:
     with _instance(workspace, settings) as instance:
         return run_history.forget(instance, spellings, (REFRESH, RETRAIN, UPSTREAM))
-
-
-def _has_nothing_to_refresh(workspace: Workspace, settings: Config, assets: Assets) -> bool:
-    """Outputs are delivered every time, since nothing here can tell what became of them."""
-    with workspace.locked(settings.compute.lock_wait_seconds):
-        current, left_behind = current_version(workspace), [*workspace.running.glob("*"), workspace.forgetting_file]
-        if settings.outputs or not current or current.damaged_files() or any(map(Path.exists, left_behind)):
-            return False
-        if not is_settled(Run(workspace, settings, assets, wants_refresh=True), assets.values()):
-            return False
-        export_warehouse(workspace, settings)
-        return True
 
 
 @contextmanager

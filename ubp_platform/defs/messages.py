@@ -52,14 +52,17 @@ def plain_failure() -> Iterator[None]:
         raise dg.Failure(str(error), allow_retries=False) from None
 
 
+def failed_check(asset: str, check: str, cause: str) -> str:
+    return f"The check {check} of {asset} failed. {cause}"
+
+
 def failure_message(events: Iterable[Any], shorten: Callable[[str], str] = str) -> str:
     """Why a run failed, in the words of its failed checks or of its first error."""
     events = list(events)
     checks = [event.event_specific_data for event in events if event.event_type_value == "ASSET_CHECK_EVALUATION"]
     if failed := [check for check in checks if not check.passed and check.severity == dg.AssetCheckSeverity.ERROR]:
         lines = [
-            f"The check {check.check_name} of {check.asset_key.path[-1]} failed. {shorten(check.description)}"
-            for check in failed
+            failed_check(check.asset_key.path[-1], check.check_name, shorten(check.description)) for check in failed
         ]
         return "\n".join([*lines, "Nothing was published."])
     for event in events:

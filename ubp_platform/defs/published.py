@@ -1,17 +1,15 @@
 """The group `published`: `final_embedding`, which publishes a candidate that has passed its checks."""
 
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import dagster as dg
 import numpy as np
 
-from ubp_platform.defs.asset import Asset, Assets
 from ubp_platform.defs.dagster_asset import shown
 from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.defs.run import Run
-from ubp_platform.defs.settled import note_as_settled
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.progress import log
@@ -27,11 +25,8 @@ CODE_VERSION = "1"
 Child = Callable[[dg.OpExecutionContext], None]
 
 
-def final_embedding(
-    upstream: list[str], needed: Callable[[Run], Assets], build: Child, deliver: Child
-) -> dg.AssetsDefinition:
-    """`needed` gives every asset that a run's publish rests on. Where this asset is selected alone, child runs
-    `build` those before it, and `deliver` after it."""
+def final_embedding(upstream: list[str], build: Child, deliver: Child) -> dg.AssetsDefinition:
+    """Where this asset is selected alone, child runs `build` those before it, and `deliver` after it."""
 
     @dg.op(ins={name: dg.In(dg.Nothing) for name in upstream}, out=dg.Out(dg.Nothing), required_resource_keys={"run"})
     def build_upstream(context: dg.OpExecutionContext) -> None:
@@ -41,17 +36,18 @@ def final_embedding(
     @dg.op(
         name="publish",
         ins={"built": dg.In(dg.Nothing)},
-        out={"result": dg.Out(dg.Nothing, code_version=CODE_VERSION), "complete": dg.Out()},
+        out={"result": dg.Out(dg.Nothing, code_version=CODE_VERSION), "complete": dg.Out(dg.Nothing)},
         required_resource_keys={"run"},
     )
     def publish_candidate(context: dg.OpExecutionContext) -> Any:
         run: Run = context.resources.run
         with sent_to(context.log), plain_failure():
-            metadata, version = publish_checked(run, needed(run).values()), require_current(run.workspace)
+            metadata, version = publish_checked(run), require_current(run.workspace)
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             result = dg.Output(None, "result", metadata, data_version=dg.DataVersion(version.manifest["content"]))
         yield result
-        yield _complete(version, run.cache.record("snapshots").metadata["rows"])
+        context.log_event(dg.AssetObservation("report", metadata={"report_url": metadata["report_url"]}))
+        yield _complete(version, run.cache.output("snapshots").metadata["rows"])
         if context.run.asset_selection == {dg.AssetKey(FINAL)}:
             deliver(context)
 
@@ -79,16 +75,16 @@ def final_embedding(
     )
 
 
-def publish_checked(run: Run, assets: Collection[Asset]) -> dict[str, Any]:
-    is_new = publish(run.workspace, run.events, _passed_checks(run, assets), is_refresh=bool(run.refreshed))
+def publish_checked(run: Run) -> dict[str, Any]:
+    is_new = publish(
+        run.workspace, run.warehouse(run.assets), passed_checks(run, run.assets), is_refresh=bool(run.refreshed)
+    )
     version, outcome = require_current(run.workspace), "Published" if is_new else "Nothing new to publish"
     log.info(f"{outcome}: version {version.name} is current, in {run.workspace.current}")
     if waiting := version.manifest.get("waiting"):
         log.info(waiting_notice(waiting))
     report_url = run.tracker.set_champion(version)
     run.tracker.prune(run.settings.publish.keep_history_days)
-    if not run.tracker.is_down:
-        note_as_settled(run, assets)
     return describe_version(version, report_url) | {"outcome": outcome}
 
 
@@ -102,7 +98,7 @@ def describe_version(version: Version, report_url: str | None) -> dict[str, Any]
         {
             "rows": len(np.load(version.folder / "client_ids.npy", mmap_mode="r")),
             **{key: manifest[key] for key in ("version", "as_of", "model_version", "fitted_until")},
-            "verdict": dg.MetadataValue.text(" ".join(findings.verdict())),
+            "verdict": findings.verdict(),
             "mean_auroc": round(means[FINAL]["auroc"], 4),
             "report_url": report_url or report.as_uri(),
             "report_file": report,
@@ -112,21 +108,20 @@ def describe_version(version: Version, report_url: str | None) -> dict[str, Any]
     )
 
 
-def _passed_checks(run: Run, assets: Iterable[Asset]) -> dict[str, str]:
+def passed_checks(run: Run, names: Iterable[str]) -> dict[str, str]:
     """Dagster's checks block only within their own run, and any selection of assets can be run."""
     passed = {}
-    for each in assets:
-        if not run.cache.holds(each.name, each.key(run)):
+    for name in names:
+        if not run.cache.holds(name, run.key(run.assets[name])):
             raise UbpError(
-                f"Nothing was published: {each.name} is out of date. Materialize {FINAL} alone to build all it needs."
+                f"Nothing was published: {name} is out of date. Materialize {FINAL} alone to build all it needs."
             )
-        for check in (check for check in each.checks if check.blocking):
-            if not (verdict := check.judge(run)).passed:
-                raise UbpError(
-                    f"Nothing was published: the check {check.name} of {each.name} failed. {verdict.message}"
-                )
-            # A data check's message may quote customers' rows, which must not outlive `ubp forget` in a manifest.
-            passed[f"{each.name}: {check.name}"] = verdict.message.partition("\n")[0]
+        for check, verdict in run.verdicts(name).items():
+            if check.blocking and not verdict.passed:
+                raise UbpError(f"Nothing was published: the check {check.name} of {name} failed. {verdict.message}")
+            if check.blocking:
+                # A data check's message may quote customers' rows, which must not outlive `ubp forget` in a manifest.
+                passed[f"{name}: {check.name}"] = verdict.message.partition("\n")[0]
     return passed
 
 

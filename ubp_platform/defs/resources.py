@@ -1,51 +1,84 @@
 """The resource `run`: a `Run`, with its workspace locked."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack
+import os
+import signal
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 
 import dagster as dg
 
-from ubp_platform.config import Config
 from ubp_platform.defs import run_history
-from ubp_platform.defs.exact_command import PARENT_TAG
+from ubp_platform.defs.exact_command import PARENT_TAG, REFRESH_TAG
 from ubp_platform.defs.killed_runs import fail_killed_runs, marked_as_alive
 from ubp_platform.defs.messages import plain_failure, sent_to
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError, explained
+from ubp_platform.opening import open_to_write
 from ubp_platform.progress import log
-from ubp_platform.store.forgetting import recover
+from ubp_platform.schema import FINAL
 from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.workspace import Workspace
 
 REFRESH, RETRAIN, DELIVER, UPSTREAM = "refresh", "retrain", "deliver", "build_upstream_assets"
 UNATTENDED_WAIT_SECONDS = 6 * 3600
+TERMINATION_POLL_SECONDS = 1
 
 
-def run_resource(
-    workspace: Workspace, assets_for: Callable[[Config, dg.DagsterRun], Collection[str]]
-) -> dg.ResourceDefinition:
+def run_resource(workspace: Workspace, names: Collection[str], mistake: str) -> dg.ResourceDefinition:
+    """`names` are the assets that were loaded. With a `mistake` in the settings, every run fails with it."""
+
     @dg.resource(required_resource_keys={"settings"}, description="The workspace, locked for the run.")
     def run(context: dg.InitResourceContext) -> Iterator[Run]:
         assert context.run and context.log and context.instance
-        settings, is_child = context.resources.settings, PARENT_TAG in context.run.tags
-        run_id = context.run.tags.get(PARENT_TAG, context.run.run_id)
-        is_unattended = bool(context.run.remote_job_origin) or "dagster/schedule_name" in context.run.tags
+        settings, record, instance = context.resources.settings, context.run, context.instance
+        origin = instance.get_run_by_id(record.tags.get(PARENT_TAG, "")) or record
+        is_unattended = record.remote_job_origin or "dagster/schedule_name" in record.tags
+        is_refresh = record.job_name == REFRESH or record.tags.get(REFRESH_TAG) == "True"
         with ExitStack() as held:
             with sent_to(context.log), plain_failure():
-                held.enter_context(marked_as_alive(workspace, context.instance, context.run.run_id))
-                assets = assets_for(settings, context.run)
+                held.enter_context(marked_as_alive(workspace, instance, record.run_id))
+                if mistake:
+                    raise UbpError(mistake)
+                if not record.remote_job_origin:
+                    held.enter_context(_interrupted_if_terminated(instance, record.run_id))
                 held.enter_context(
-                    workspace.locked(UNATTENDED_WAIT_SECONDS if is_unattended else settings.compute.lock_wait_seconds)
+                    open_to_write(workspace, settings, UNATTENDED_WAIT_SECONDS if is_unattended else None)
                 )
-                recover(workspace, settings)
-                opened = Run(workspace, settings, assets, context.run.job_name == REFRESH, run_id)
-                if not is_child and not workspace.parent:
-                    fail_killed_runs(workspace, context.instance)
-                    run_history.prune(context.instance, settings.publish.keep_history_days)
+                opened = Run(workspace, settings, is_refresh, origin.root_run_id or origin.run_id)
+                if opened.graph.keys() != set(names) and record.asset_selection != {dg.AssetKey(FINAL)}:
+                    raise UbpError(
+                        f"These settings change which assets there are. Materialize {FINAL} alone with them, or put "
+                        "them in ubp.toml and reload the definitions."
+                    )
+                if PARENT_TAG not in record.tags and not workspace.parent:
+                    fail_killed_runs(workspace, instance)
+                    run_history.prune(instance, settings.publish.keep_history_days)
                     held.callback(_export, opened, context.log)
             yield opened
 
     return run
+
+
+@contextmanager
+def _interrupted_if_terminated(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Dagster's Terminate reaches only a process that it launched. For any other run it just sets the status."""
+    ended = threading.Event()
+
+    def watch() -> None:
+        while not ended.wait(TERMINATION_POLL_SECONDS):
+            found = instance.get_run_by_id(run_id)
+            if found and found.status in (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED):
+                os.kill(os.getpid(), signal.SIGINT)
+                return
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        watcher.join()
 
 
 def _export(run: Run, run_log: dg.DagsterLogManager) -> None:

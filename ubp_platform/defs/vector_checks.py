@@ -3,17 +3,15 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from ubp_platform.cluster import SHARDS_AT_ONCE
-from ubp_platform.defs.asset import Asset, Check, Verdict
-from ubp_platform.defs.run import Run
+from ubp_platform.defs.asset import Asset, Check, Step, Verdict
 from ubp_platform.features.dataset import aligned
-from ubp_platform.store.cache import Metadata
+from ubp_platform.store.cache import AssetOutput, Metadata
 from ubp_platform.warehouse.tables import files_of
 
 _MEASURED_AT_ONCE = 8_192  # rows
@@ -32,20 +30,20 @@ def checked(asset: Asset, is_embedding: bool = False, width: int | None = None, 
     """With `may_skip`, a client who has no row counts as zeros. Features may be alike for all, but no embedding."""
     name, totals = asset.name, _embedding_totals if is_embedding else _feature_totals
 
-    def write(run: Run, out: Path, **inputs: Path) -> Metadata:
-        if skipped := asset.write(run, out, **inputs):
+    def write(step: Step, **given: Any) -> Metadata:
+        if skipped := asset.write(step, **given):
             return skipped
 
         def totals_of(shard: int) -> list[Totals]:
-            rows = pl.read_parquet(files_of(out, shard), glob=False)
-            table = aligned(rows, run.events.read("snapshots", shard), name)
+            rows = pl.read_parquet(files_of(step.out, shard), glob=False)
+            table = aligned(rows, step.warehouse.read("snapshots", shard), name)
             return list(map(totals, table.iter_slices(_MEASURED_AT_ONCE)))
 
         with ThreadPoolExecutor(SHARDS_AT_ONCE) as pool:
-            return _measured(list(chain.from_iterable(pool.map(totals_of, run.events.filled_shards()))))
+            return _measured(list(chain.from_iterable(pool.map(totals_of, step.warehouse.filled_shards()))))
 
-    def shape(run: Run) -> Verdict:
-        found, clients = run.cache.record(name).metadata, run.cache.record("snapshots").metadata["rows"]
+    def shape(output: AssetOutput, snapshots: AssetOutput) -> Verdict:
+        found, clients = output.metadata, snapshots.metadata["rows"]
         if "skipped" in found:
             return Verdict(True, found["skipped"])
         passed = (may_skip or found["rows"] == clients) and found["width"] == (width or found["width"])
@@ -53,8 +51,8 @@ def checked(asset: Asset, is_embedding: bool = False, width: int | None = None, 
             passed, f"{found['rows']:,} vectors of width {found['width']} for {clients:,} requested clients."
         )
 
-    def values(run: Run) -> Verdict:
-        found = run.cache.record(name).metadata
+    def values(output: AssetOutput) -> Verdict:
+        found = output.metadata
         if "skipped" in found:
             return Verdict(True, found["skipped"])
         if found["not_finite"]:
@@ -67,7 +65,7 @@ def checked(asset: Asset, is_embedding: bool = False, width: int | None = None, 
         Check("shape", "One vector for each requested client" + (f", {width} wide." if width else "."), shape),
         Check("values", "The values are finite" + (" and not collapsed." if is_embedding else "."), values),
     )
-    return replace(asset, write=write, checks=checks)
+    return replace(asset, write=write, checks=checks, reads=(*asset.reads, "snapshots", "sharding"))
 
 
 def _feature_totals(table: pl.DataFrame) -> Totals:

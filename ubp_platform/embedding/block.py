@@ -21,6 +21,7 @@ from ubp_platform.features.linear import signed_log
 from ubp_platform.files import read_json, write_json
 
 GPU_STEPS = 10  # times the default `max_steps`. `epochs` still ends the training on a small log
+Tables = dict[str, pl.DataFrame]  # each block's
 
 
 class Block(ABC):

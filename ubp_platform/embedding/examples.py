@@ -6,15 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.label_history import label_matrix
 from ubp_platform.features.labels import Labels
 from ubp_platform.files import read_json, write_json
-from ubp_platform.history.events import ranges, seconds_of
-from ubp_platform.history.timeline import SECONDS_PER_DAY
 from ubp_platform.schema import KEYS
 
 MIN_STRATUM = 256
@@ -88,10 +85,9 @@ def _stratified(data: Dataset, clients: pl.DataFrame, cutoff: date, limit: int) 
     """Most clients do nothing in most windows, and teach little. So one of them is drawn for every two buyers."""
     snapshots = data.snapshots_at(clients.filter(pl.col("first_event_at") < cutoff), cutoff)
     snapshots = snapshots.sample(fraction=1, shuffle=True, seed=data.config.seed + cutoff.toordinal())
-    starts, lengths = _horizons(data, snapshots)
-    is_purchase = np.equal(data.history.event_types, "purchase")[data.history.kind[ranges(starts, lengths)]]
-    buys = np.bincount(np.repeat(np.arange(len(snapshots)), lengths)[is_purchase], minlength=len(snapshots)) > 0
-    snapshots = snapshots.with_columns(stratum=(lengths > 0).astype(int) + buys)  # absent, browsing or buying
+    future = data.history.of(snapshots).following(data.config.time.horizon_days)
+    buys = future.events(["purchase"]).totals() > 0
+    snapshots = snapshots.with_columns(stratum=(future.lengths > 0).astype(int) + buys)  # absent, browsing or buying
     # The strata take turns, as do requested and other clients within each.
     snapshots = snapshots.sort(pl.int_range(pl.len()).over("stratum", "is_requested"), maintain_order=True)
     snapshots = snapshots.with_columns(turn=pl.int_range(pl.len()).over("stratum"), size=pl.len().over("stratum"))
@@ -100,23 +96,12 @@ def _stratified(data: Dataset, clients: pl.DataFrame, cutoff: date, limit: int) 
     return drawn.with_columns(weight=(pl.col("size") / pl.len().over("stratum")).cast(pl.Float32))
 
 
-def _horizons(data: Dataset, snapshots: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Where each snapshot's events in the horizon begin, and how many they are."""
-    history, clients, cutoffs = data.history, snapshots["client_index"].to_numpy(), seconds_of(snapshots["cutoff"])
-    starts = history.position(clients, cutoffs)
-    return starts, history.position(clients, cutoffs + data.config.time.horizon_days * SECONDS_PER_DAY) - starts
-
-
 def _labels(data: Dataset, snapshots: pl.DataFrame) -> Labels:
-    history, (starts, lengths) = data.history, _horizons(data, snapshots)
-    events, parts = ranges(starts, lengths), []
+    future, parts = data.history.of(snapshots).following(data.config.time.horizon_days), []
     named = pl.DataFrame({"task": ["any"], "position": [0]}).vstack(data.candidates.select("task", "position"))
     for event_type in ("purchase", "cart"):
-        counted = np.equal(history.event_types, event_type)[history.kind[events]].astype(np.float32)
-        future = sparse.csr_array(
-            (counted, history.item[events], np.r_[0, lengths.cumsum()]), (len(snapshots), len(data.items))
-        )
-        rows, columns = (future @ label_matrix(data)).nonzero()
+        counts = future.decayed_counts(np.inf, len(data.items), event_type)
+        rows, columns = (counts @ label_matrix(data)).nonzero()
         parts.append(snapshots.select(KEYS)[rows].hstack(named[columns]).with_columns(event_type=pl.lit(event_type)))
     return Labels(pl.concat(parts), data.candidates)
 

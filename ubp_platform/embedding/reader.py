@@ -13,11 +13,11 @@ from ubp_platform.embedding.batch import Bags, Choices, NetworkInputs
 from ubp_platform.embedding.feature_blocks import activity_vectors
 from ubp_platform.embedding.history_encoder import HistoryShape
 from ubp_platform.embedding.layers import SequenceShape
-from ubp_platform.embedding.tokens import Spans, Tokenizer, id_counts, ids_of_items
+from ubp_platform.embedding.tokens import Tokenizer, id_counts, ids_of_items
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import CONTENT_FIELDS, FIELDS
 from ubp_platform.features.linear import weighted_sums
-from ubp_platform.history.events import ranges
+from ubp_platform.history.events import Spans
 from ubp_platform.history.timeline import SECONDS_PER_DAY
 from ubp_platform.schema import ORDER_EVENTS
 
@@ -47,13 +47,12 @@ class HistoryReader:
     def __init__(self, data: Dataset, settings: SequenceModel, snapshots: pl.DataFrame) -> None:
         self.history, self.content, self.settings = data.history, data.item_content, settings
         self.tokenizer = Tokenizer(data, settings)
-        self.spans, self.activity = self.tokenizer.past(snapshots), activity_vectors(data, snapshots)
+        self.spans, self.activity = data.history.of(snapshots), activity_vectors(data, snapshots)
         self.field_of, self.content_of_ids = id_fields(data, settings), content_of_ids(data, settings)
-        self.is_purchase = np.equal(data.history.event_types, "purchase")
         # Unlike an item's index, its places in the vocabulary do not move when later events bring new items.
         self.item_keys = (data.item_places["product"] + (data.item_places["url"] + 2) * 65_537).astype(np.uint32)
         # Purchases have bags of their own, or views would drown them.
-        self.groups = [self.is_purchase]
+        self.groups = [np.equal(data.history.event_types, "purchase")]
         if browsing := [name for name in data.item_vectors.event_types if name not in ORDER_EVENTS]:
             self.groups.append(np.isin(data.history.event_types, browsing))
 
@@ -75,10 +74,10 @@ class HistoryReader:
         )
 
     def choices(self, future: Spans) -> Choices:
-        owners, events = _events(future)
+        events = future.events()
         of_kind = [TARGETS.get(name, BROWSING_TARGET) for name in self.history.event_types]
-        weights = np.array(of_kind, np.float32)[self.history.kind[events]]
-        met = self._matrix(weights, owners, events, len(future.end)) @ self.tokenizer.ids_of
+        weights = np.array(of_kind, np.float32)[events.kind]
+        met = events.by_item(weights, len(self.content)) @ self.tokenizer.ids_of
         ids = np.unique(met.indices).astype(np.int64)
         targets = torch.from_numpy(met[:, ids].toarray()).clamp(max=1)
         by_field = targets.split(np.bincount(self.field_of[ids], minlength=len(FIELDS)).tolist(), 1)
@@ -86,21 +85,18 @@ class HistoryReader:
 
     def _bags(self, spans: Spans, thinned: bool) -> Bags:
         """Decayed counts, through log(1 + x) and scaled to length 1 in each field; and the sums of their content."""
-        owners, events = _events(spans)
-        known = np.flatnonzero(self.history.item[events])  # most page views are of no known page, and add nothing
-        owners, events = owners[known], events[known]
+        events = spans.events()
+        events = events.where(np.flatnonzero(events.item))  # most page views are of no known page, and add nothing
         if thinned:
-            rng = np.random.default_rng(np.abs(spans.cutoff) + spans.end - spans.start)
+            rng = np.random.default_rng(np.abs(spans.cutoff) + spans.lengths)
             salts = rng.integers(1 << 32, size=len(spans.end), dtype=np.uint32) | 1
-            kept = self.item_keys[self.history.item[events]] * salts[owners] < 1 << 31  # the top bit of a hash
-            owners, events = owners[kept], events[kept]
-        ages = (spans.cutoff[owners] - self.history.second(events)).astype(np.float32) / SECONDS_PER_DAY
-        kinds, matrices = self.history.kind[events], []
+            events = events.where(self.item_keys[events.item] * salts[events.row] < 1 << 31)  # the top bit of a hash
+        ages, kinds, matrices = events.age_seconds / SECONDS_PER_DAY, events.kind, []
         for group in self.groups:
             for half_life, reach in DECAYS:
                 held = np.flatnonzero(group[kinds] & (ages < reach))
                 decays = np.exp2(-np.minimum(ages[held] / half_life, 20))
-                matrices.append(self._matrix(decays, owners[held], events[held], len(spans.end)))
+                matrices.append(events.where(held).by_item(decays, len(self.content)))
         items = sparse.vstack(matrices, format="csr")
 
         content, counts = weighted_sums(items, self.content), items @ self.tokenizer.ids_of
@@ -111,14 +107,3 @@ class HistoryReader:
         weights /= np.sqrt(np.bincount(fields, weights * weights) + FAINT)[fields]
         ids, offsets = counts.indices.astype(np.int64), counts.indptr[:-1].astype(np.int64)
         return Bags(*map(torch.from_numpy, (ids, weights, offsets, content)))
-
-    def _matrix(self, weights: np.ndarray, rows: np.ndarray, events: np.ndarray, count: int) -> sparse.csr_array:
-        """`count` rows by items, from events in the order of their `rows`."""
-        starts = np.searchsorted(rows, np.arange(count + 1)).astype(np.int32)
-        return sparse.csr_array((weights, self.history.item[events], starts), (count, len(self.content)))
-
-
-def _events(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
-    """For every event of the spans: its span, and its place in the history."""
-    lengths = spans.end - spans.start
-    return np.repeat(np.arange(len(lengths)), lengths), ranges(spans.start, lengths)

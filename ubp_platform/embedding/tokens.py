@@ -4,8 +4,6 @@ A token is a basket: a client's events of one type at one moment. A grocery bask
 a few visits. Where events come one at a time, as in a clickstream, or with `pool_baskets = false`, it is one event.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 from scipy import sparse
@@ -15,20 +13,8 @@ from ubp_platform.embedding.batch import Tokens
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import FIELDS, positions
 from ubp_platform.features.linear import indicator, weighted_sums
-from ubp_platform.history.events import ranges, seconds_of
+from ubp_platform.history.events import Spans, ranges
 from ubp_platform.history.timeline import SECONDS_PER_DAY
-
-
-@dataclass(frozen=True)
-class Spans:
-    """For each snapshot: its cut-off, and the first and one past the last of the events to read."""
-
-    cutoff: np.ndarray
-    start: np.ndarray
-    end: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> "Spans":
-        return Spans(self.cutoff[rows], self.start[rows], self.end[rows])
 
 
 def id_counts(data: Dataset, limit: int) -> list[int]:
@@ -70,16 +56,6 @@ class Tokenizer:
         self.ids_of = ids_of_items(data, settings.max_learned_ids)
         self.ids = self.ids_of.shape[1]
 
-    def past(self, snapshots: pl.DataFrame) -> Spans:
-        clients, cutoff = snapshots["client_index"].to_numpy(), seconds_of(snapshots["cutoff"])
-        return Spans(cutoff, self.history.position(clients), self.history.position(clients, cutoff))
-
-    def future(self, snapshots: pl.DataFrame, horizon_days: int) -> Spans:
-        past, clients = self.past(snapshots), snapshots["client_index"].to_numpy()
-        return Spans(
-            past.cutoff, past.end, self.history.position(clients, past.cutoff + horizon_days * SECONDS_PER_DAY)
-        )
-
     def tokens(self, spans: Spans) -> Tokens:
         """The latest `max_tokens` tokens of each span, end to end."""
         last = np.searchsorted(self.token_start, spans.end)
@@ -97,13 +73,12 @@ class Tokenizer:
             (weights, self.history.item[events], np.r_[0, np.cumsum(read)]), (len(token), len(self.content))
         )
         ids = baskets @ self.ids_of
+        age_seconds = np.repeat(spans.cutoff, lengths) - self.history.second(first_event)
         return Tokens.of(
             lengths=lengths,
             kind=self.kind_of[self.history.kind[first_event]],
             log_size=np.log(sizes, dtype=np.float32),
-            age_days=((np.repeat(spans.cutoff, lengths) - self.history.second(first_event)) / SECONDS_PER_DAY).astype(
-                np.float32
-            ),
+            age_days=(age_seconds / SECONDS_PER_DAY).astype(np.float32),
             content=weighted_sums(baskets, self.content),
             ids=ids.indices.astype(np.int64),
             id_weights=ids.data,

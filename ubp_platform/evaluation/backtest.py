@@ -1,7 +1,7 @@
 """Scoring a model on the hold-out, which it has not seen."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -10,13 +10,15 @@ from sklearn.preprocessing import StandardScaler
 from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
 from ubp_platform.evaluation.predictions import SCORED_TASKS, Outcomes, sampled
 from ubp_platform.evaluation.scoring import evaluate
-from ubp_platform.model import Model
 from ubp_platform.progress import track
 from ubp_platform.schema import FINAL
 from ubp_platform.warehouse.engine import Warehouse
 
+if TYPE_CHECKING:
+    from ubp_platform.model import Model
 
-def backtest_vectors(model: Model, events: Warehouse) -> dict[str, Any]:
+
+def backtest_vectors(model: "Model", events: Warehouse) -> dict[str, Any]:
     """The scores of the final vector, each block and the baselines."""
     holdout = Holdout.read(events)
     found = holdout.at_each_date(partial(_all_vectors, model, events))
@@ -28,7 +30,7 @@ def backtest_vectors(model: Model, events: Warehouse) -> dict[str, Any]:
     return evaluate(model.dataset(events), holdout, vectors)
 
 
-def backtest_predictions(model: Model, events: Warehouse) -> dict[str, dict[str, Any]]:
+def backtest_predictions(model: "Model", events: Warehouse) -> dict[str, dict[str, Any]]:
     """The scores of each task that has any."""
     found = {
         task: backtest_task(model, events, task).scores()
@@ -37,7 +39,7 @@ def backtest_predictions(model: Model, events: Warehouse) -> dict[str, dict[str,
     return {task: scores for task, scores in found.items() if scores}
 
 
-def backtest_task(model: Model, events: Warehouse, task: str) -> Outcomes:
+def backtest_task(model: "Model", events: Warehouse, task: str) -> Outcomes:
     """What `ubp predict` would have said on the first day that the model has not seen."""
     as_of, warehouse = model.fitted_until, model.dataset(events).warehouse
     known = warehouse.read("clients").filter("is_requested", pl.col("first_event_at") < as_of)
@@ -45,7 +47,7 @@ def backtest_task(model: Model, events: Warehouse, task: str) -> Outcomes:
     return Outcomes(warehouse, model.predict(events, snapshots, task), task, as_of, model.settings.time.horizon_days)
 
 
-def _all_vectors(model: Model, events: Warehouse, snapshots: pl.DataFrame) -> dict[str, np.ndarray]:
+def _all_vectors(model: "Model", events: Warehouse, snapshots: pl.DataFrame) -> dict[str, np.ndarray]:
     tables = model.block_tables(events, snapshots)
     vectors = {name: model.blocks[name].vectors(table) for name, table in tables.items()}
     return vectors | {FINAL: model.embed(events, snapshots)["embedding"].to_numpy()}

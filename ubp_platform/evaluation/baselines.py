@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 from sklearn.decomposition import TruncatedSVD
 from sklearn.preprocessing import StandardScaler, normalize
 
@@ -12,7 +11,6 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
 from ubp_platform.forest import Forest
-from ubp_platform.history.events import seconds_of
 
 RFM = [
     "purchase_days_since_last",
@@ -37,14 +35,7 @@ def counts_and_svd(data: Dataset, snapshots: pl.DataFrame, later: pl.DataFrame |
     activity = data.sql_features("activity_features", pl.concat(dates))
     counted = np.log1p(activity.select("^.*(half_life|recency|since_first|_events).*$").to_numpy())
     parts = [StandardScaler().fit(counted[: len(snapshots)]).transform(counted)]
-    histories = sparse.vstack(
-        [
-            data.history.decayed_counts(
-                each["client_index"].to_numpy(), seconds_of(each["cutoff"])[0], SVD_HALF_LIFE_DAYS, len(data.items)
-            )
-            for each in dates
-        ]
-    )
+    histories = data.history.of(pl.concat(dates)).decayed_counts(SVD_HALF_LIFE_DAYS, len(data.items))
     for field in ("product", "category", "price"):
         values = data.items[field].drop_nulls().unique().sort().to_list()
         if len(values) > 2:

@@ -1,6 +1,6 @@
 """A retrained model beside the published one: the alignment between them, and what it costs their users."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -13,15 +13,17 @@ from ubp_platform.embedding.alignment import Alignment
 from ubp_platform.embedding.loading import choose_device
 from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
 from ubp_platform.evaluation.scoring import lead_over
-from ubp_platform.model import Model
 from ubp_platform.warehouse.engine import Warehouse
+
+if TYPE_CHECKING:
+    from ubp_platform.model import Model
 
 NEIGHBOURS = 10
 MAX_NEIGHBOUR_CLIENTS = 5_000
 Comparison = dict[str, Any]
 
 
-def align_backtest(new: Model, published: Model, events: Warehouse) -> tuple[Alignment, Comparison]:
+def align_backtest(new: "Model", published: "Model", events: Warehouse) -> tuple[Alignment, Comparison]:
     """Neither model has seen the second hold-out window, so both are scored on it."""
     holdout = Holdout.read(events)
     old_vectors, new_vectors = (
@@ -44,7 +46,7 @@ def align_backtest(new: Model, published: Model, events: Warehouse) -> tuple[Ali
     return alignment, comparison
 
 
-def align_final(new: Model, published: Model, events: Warehouse) -> tuple[Alignment, Comparison]:
+def align_final(new: "Model", published: "Model", events: Warehouse) -> tuple[Alignment, Comparison]:
     """The new model has seen every outcome, so the downstream model's own probabilities stand in for tomorrow's."""
     holdout, timeline = Holdout.read(events), events.timeline
     today, embed_old = holdout.snapshots.with_columns(cutoff=timeline.as_of), _Embedder(published, events, holdout)
@@ -63,7 +65,7 @@ def align_final(new: Model, published: Model, events: Warehouse) -> tuple[Alignm
 class _Embedder:
     """A model's vectors of the hold-out's clients. Tables that only this model needs are derived for them alone."""
 
-    def __init__(self, model: Model, events: Warehouse, holdout: Holdout) -> None:
+    def __init__(self, model: "Model", events: Warehouse, holdout: Holdout) -> None:
         self.model, self.events = model, events
         if "history" not in model.dataset(events).warehouse.tables:
             clients = events.read("clients").join(holdout.snapshots, "client_id", "semi").sort("client_index")

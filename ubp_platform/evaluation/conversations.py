@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from ubp_platform.config.models import Ecr
 from ubp_platform.embedding.training import Trainer
-from ubp_platform.evaluation.intervals import interval, resampling, standing
+from ubp_platform.evaluation.intervals import draws, estimate, standing
+from ubp_platform.features.linear import ratio
 from ubp_platform.methods.ecr.corpus import Corpus
 from ubp_platform.methods.ecr.recommender import BATCH, EcrRecommender
 
@@ -53,25 +54,25 @@ def fold_ranks(corpus: Corpus, fold: int, settings: Ecr, trainer: Trainer) -> pl
     return pl.concat(parts)
 
 
-def summarise(ranks: pl.DataFrame, seed: int = 0) -> Scores:
+def summarise(ranks: pl.DataFrame, seed: int) -> Scores:
     """The intervals resample conversations. `lead` is ECR's over the method, in Recall@10."""
     scores: Scores = {}
     resampled = {}
     for (method,), rows in ranks.group_by("method", maintain_order=True):
         conversation = rows["conversation_id"].rank("dense").to_numpy() - 1
-        draws, rank = resampling(conversation.max() + 1, seed)[conversation], rows["rank"].to_numpy()
-        resampled[method] = (rank <= 10) @ draws / np.maximum(draws.sum(0), 1)
+        counts, rank = draws(conversation.max() + 1, seed)[conversation], rows["rank"].to_numpy()
+        resampled[method] = ratio((rank <= 10) @ counts, counts.sum(0, float))
         judged, is_liked = rows.filter(pl.col("feedback") != "not_said"), (rows["feedback"] == "like").to_numpy()
         has_both = judged["feedback"].n_unique() == 2
         scores[method] = {
             **{f"recall_at_{top}": float((rank <= top).mean()) for top in (1, 10, 50)},
-            **interval(resampled[method]),
+            **estimate("recall_at_10", resampled[method]),
             "liked_recall_at_10": float((rank[is_liked] <= 10).mean()) if is_liked.any() else None,
             "auc": float(roc_auc_score(judged["feedback"] == "like", judged["score"])) if has_both else None,
             "examples": len(rows),
         }
     for method in scores.keys() - {"ecr"}:
-        scores[method]["lead"] = interval(resampled["ecr"] - resampled[method])
+        scores[method]["lead"] = estimate("recall_at_10", resampled["ecr"] - resampled[method])
     return scores
 
 

@@ -28,13 +28,12 @@ _TREES = "gradient-boosted trees on hand-made features"
 @dataclass(frozen=True)
 class Findings:
     vectors: dict[str, Any]
-    predictions: dict[str, dict[str, Any]]  # by task. A model of format 1 has none
+    predictions: dict[str, dict[str, Any]]  # by task
 
     @classmethod
     def read(cls, folder: Path) -> "Findings":
         """From a model's folder, or the cache's."""
-        predictions = folder / PREDICTION_SCORES
-        return cls(read_json(folder / VECTOR_SCORES), read_json(predictions) if predictions.exists() else {})
+        return cls(read_json(folder / VECTOR_SCORES), read_json(folder / PREDICTION_SCORES))
 
     @property
     def strongest_baseline(self) -> str:

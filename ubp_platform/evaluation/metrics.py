@@ -1,11 +1,15 @@
-"""The challenge's metrics. Scores and labels are clients by labels."""
+"""The metrics. Scores and labels are customers by labels, and `counts` are `intervals.draws`."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
 from scipy.stats import entropy, rankdata
 
-from ubp_platform.features.linear import indicator
+from ubp_platform.evaluation.intervals import Metric
+from ubp_platform.features.linear import indicator, ratio
 
 NOVELTY_TOP = 10
 
@@ -25,7 +29,7 @@ def auroc(scores: np.ndarray, labels: np.ndarray) -> float:
 
 
 def resampled_aurocs(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """`auroc` for each bootstrap sample. `counts` is clients by samples: how often each client is drawn."""
+    """`auroc` in each draw."""
     each = []
     for score, label in zip(np.ascontiguousarray(scores.T), np.ascontiguousarray(labels.T), strict=True):
         # Negatives that stand between the same two positives are alike, and are summed first. An odd place is a tie.
@@ -57,39 +61,56 @@ def challenge_scores(logits: np.ndarray, labels: np.ndarray, popularity: np.ndar
     return scores | {"score": 0.8 * scores["auroc"] + 0.1 * scores["novelty"] + 0.1 * scores["diversity"]}
 
 
-def value_scores(predicted: np.ndarray, actual: np.ndarray) -> dict[str, float]:
-    """Errors, and the share of the true total that falls to the tenth of clients predicted highest."""
-    top = np.argsort(-predicted, kind="stable")[: max(1, len(actual) // 10)]
-    scores = {
-        "mae": float(np.abs(predicted - actual).mean()),
-        "rmse": float(np.sqrt(np.square(predicted - actual).mean())),
-    }
-    return scores | ({"top_decile_capture": float(actual[top].sum() / actual.sum())} if actual.min() >= 0 else {})
+def mean_of(per_case: Callable[[Any, Any], np.ndarray]) -> Metric:
+    """The metric that is the mean of a figure for each case. A case whose figure is missing does not count."""
+
+    def mean(predicted: Any, actual: Any, counts: np.ndarray) -> np.ndarray:
+        values = per_case(predicted, actual).astype(float)
+        known = ~np.isnan(values)
+        return ratio(values[known] @ counts[known], counts[known].sum(0))
+
+    return mean
 
 
-def ranking_scores(lists: np.ndarray, targets: sparse.csr_array) -> dict[str, float]:
-    """NDCG, recall, hit rate and reciprocal rank of lists of k items, over the clients that have a target."""
+def top_decile_capture(predicted: np.ndarray, actual: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The share of the true total that falls to the tenth of customers predicted highest, if none is negative."""
+    order = np.argsort(-predicted, kind="stable")
+    is_top = counts[order].cumsum(0) <= (counts.sum(0) // 10).clip(1)
+    return ratio(actual[order] @ (counts[order] * is_top), actual @ counts * (actual.min() >= 0))
+
+
+VALUE_METRICS: dict[str, Metric] = {
+    "mae": mean_of(lambda predicted, actual: abs(predicted - actual)),
+    "rmse": lambda predicted, actual, counts: np.sqrt(np.square(predicted - actual) @ counts / counts.sum(0)),
+    "top_decile_capture": top_decile_capture,
+}
+# For audiences, a case is a product, with a score and an outcome for each customer.
+AUDIENCE_METRICS = {
+    "auroc": mean_of(lambda scores, bought: label_aurocs(scores.T, bought.T)),
+    "buyers_in_top_tenth": mean_of(
+        lambda scores, bought: ratio(
+            (bought & (rankdata(scores, axis=1) > 0.9 * scores.shape[1])).sum(1), bought.sum(1)
+        )
+    ),
+}
+
+
+def list_scores(lists: np.ndarray, targets: sparse.csr_array) -> dict[str, np.ndarray]:
+    """For each list of k items: its NDCG, recall, hit and reciprocal rank. They are missing where it has no target."""
     wanted, k = targets.sum(1).astype(int), lists.shape[1]
-    hits = targets[np.arange(len(lists)).repeat(k), lists.ravel()].reshape(lists.shape)[wanted > 0]
-    discounts, wanted = 1 / np.log2(np.arange(k) + 2), wanted[wanted > 0]
-    ideal = discounts.cumsum()[np.minimum(wanted, k) - 1]
-    return {
-        "ndcg": float((hits @ discounts / ideal).mean()),
-        "recall": float((hits.sum(1) / wanted).mean()),
-        "hit_rate": float(hits.any(1).mean()),
-        "mrr": float((hits / np.arange(1, k + 1)).max(1).mean()),
+    hits = targets[np.arange(len(lists)).repeat(k), lists.ravel()].reshape(lists.shape)
+    discounts = 1 / np.log2(np.arange(k) + 2)
+    scores = {
+        "ndcg": hits @ discounts / discounts.cumsum()[np.minimum(wanted, k) - 1],
+        "recall": ratio(hits.sum(1), wanted),
+        "hit_rate": hits.any(1),
+        "mrr": (hits / np.arange(1, k + 1)).max(1),
     }
+    return {name: np.where(wanted > 0, values, np.nan) for name, values in scores.items()}
 
 
-def repeat_scores(lists: np.ndarray, targets: sparse.csr_array, had: sparse.csr_array) -> dict[str, float]:
-    """NDCG of the same lists on what the client had and had not bought; and the share of repeats, less the true one."""
-    repeats, scored = sparse.csr_array(targets.multiply(had)), targets.sum(1) > 0
-    listed = had[np.arange(len(lists)).repeat(lists.shape[1]), lists.ravel()].reshape(lists.shape).mean(1)
-    return {
-        "rep": ranking_scores(lists, repeats)["ndcg"],
-        "exp": ranking_scores(lists, targets - repeats)["ndcg"],
-        "rep_bias": float((listed[scored] - repeats.sum(1)[scored] / targets.sum(1)[scored]).mean()),
-    }
+def list_metric(name: str) -> Metric:
+    return mean_of(lambda lists, targets: list_scores(lists, targets)[name])
 
 
 def calibration_bins(probabilities: np.ndarray, labels: np.ndarray, bins: int = 10) -> list[dict[str, float]]:

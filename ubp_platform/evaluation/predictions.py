@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.evaluation.baseline_trees import baseline_scores
-from ubp_platform.evaluation.intervals import interval, resampling
-from ubp_platform.evaluation.metrics import auroc, calibration_bins, expected_calibration_error, resampled_aurocs
+from ubp_platform.evaluation.intervals import Trial, estimate
+from ubp_platform.evaluation.metrics import calibration_bins, expected_calibration_error, resampled_aurocs
 from ubp_platform.history.timeline import window_end
 from ubp_platform.warehouse.engine import Warehouse
 
@@ -37,41 +37,41 @@ class Outcomes:
 
     def scores(self) -> dict[str, Any] | None:
         """None if no label has both outcomes. The counts are of all the predictions; for churn, they count buyers."""
-        if self.predicted.is_empty() or not np.isfinite(ours := self.auroc(mine := self.matrix(self.predicted))):
+        if not self.can_be_scored:
             return None
         probability, happened = self._rows["probability"].to_numpy(), self._rows["happened"].to_numpy()
         expected, actual = (1 - probability, ~happened) if self.task == "churn" else (probability, happened)
-        found = {
-            "auroc": ours,
-            **interval(resampled := self.resampled(mine)),
+        aurocs = self.trial().resampled(self.events.config.seed)
+        ours, theirs = aurocs["profile"], aurocs.get("baseline_trees")
+        return estimate("auroc", ours) | {
             "clients": self.predicted["client_id"].n_unique(),
             "expected": float(expected.sum(dtype=float)),
             "actual": int(actual.sum()),
             "calibration_error": expected_calibration_error(probability, happened),
             "bins": calibration_bins(probability, happened),
+            "baseline_auroc": None if theirs is None else float(theirs[0]),
+            "lead": None if theirs is None else estimate("auroc", ours - theirs),
         }
-        labels = None if self.task == "churn" else self._labels
-        theirs = baseline_scores(self._log(), self._clients, labels, self.as_of, self.horizon_days, self._seed)
-        if theirs is None:
-            return found | {"baseline_auroc": None, "lead": None}
-        lead = {"auroc": ours - self.auroc(theirs)} | interval(resampled - self.resampled(theirs))
-        return found | {"baseline_auroc": self.auroc(theirs), "lead": lead}
 
-    def matrix(self, rows: pl.DataFrame, column: str = "probability") -> np.ndarray:
+    @property
+    def can_be_scored(self) -> bool:
+        return len(self.predicted) > 0 and bool((self._happened.any(0) & ~self._happened.all(0)).any())
+
+    def trial(self, **others: pl.DataFrame) -> Trial:
+        """Ours, any other predictions of the same pairs, and the baseline trees if they have a past to learn from."""
+        predicted = {name: self._matrix(rows) for name, rows in {"profile": self.predicted, **others}.items()}
+        labels, seed = None if self.task == "churn" else self._labels, self.events.config.seed
+        if (
+            theirs := baseline_scores(self._log(), self._clients, labels, self.as_of, self.horizon_days, seed)
+        ) is not None:
+            predicted["baseline_trees"] = theirs
+        return Trial(predicted, self._happened, {"auroc": resampled_aurocs})
+
+    def _matrix(self, rows: pl.DataFrame, column: str = "probability") -> np.ndarray:
         """The sampled clients by labels."""
         pairs = self._clients.to_frame().join(self._labels.to_frame(), how="cross", maintain_order="left_right")
         values = pairs.join(rows, ["client_id", "label"], "left", nulls_equal=True, maintain_order="left")[column]
         return values.to_numpy().reshape(len(self._clients), len(self._labels))
-
-    def auroc(self, scores: np.ndarray) -> float:
-        return auroc(scores, self._happened)
-
-    def resampled(self, scores: np.ndarray) -> np.ndarray:
-        return resampled_aurocs(scores, self._happened, resampling(len(scores), self._seed))
-
-    @property
-    def _seed(self) -> int:
-        return self.events.config.seed
 
     @cached_property
     def _clients(self) -> pl.Series:
@@ -83,7 +83,7 @@ class Outcomes:
 
     @cached_property
     def _happened(self) -> np.ndarray:
-        return self.matrix(self._rows, "happened")
+        return self._matrix(self._rows, "happened")
 
     @cached_property
     def _rows(self) -> pl.DataFrame:

@@ -15,7 +15,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.evaluation import baselines
 from ubp_platform.evaluation.findings import BASELINES, strongest_baseline
 from ubp_platform.evaluation.holdout import Holdout, ProbeTask, ProbeVectors
-from ubp_platform.evaluation.intervals import Estimate, interval, resampling
+from ubp_platform.evaluation.intervals import Estimate, draws, estimate
 from ubp_platform.evaluation.metrics import resampled_aurocs
 from ubp_platform.evaluation.probes import quick_logits
 from ubp_platform.features.dataset import Dataset
@@ -41,7 +41,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
         "rfm_lightgbm": lambda task: [baselines.rfm_lightgbm(rfm, task, seed)],
         "recency_only": lambda task: [baselines.recency_only(rfm, task)],
     }
-    counts, tasks = resampling(len(activity), seed), holdout.averaged_tasks
+    counts, tasks = draws(len(activity), seed), holdout.averaged_tasks
     segments = {name: members for name, members in _segments(activity).items() if members.sum() >= MIN_SEGMENT}
 
     def measured_by(name: str) -> tuple[_Aurocs, dict[str, _Aurocs]]:
@@ -85,7 +85,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
 
 def lead_over(new: ProbeVectors, old: ProbeVectors, holdout: Holdout, device: torch.device, seed: int) -> Estimate:
     """By how much the mean AUROC of one set of vectors exceeds another's."""
-    counts, tasks = resampling(len(new.train), seed), holdout.averaged_tasks
+    counts, tasks = draws(len(new.train), seed), holdout.averaged_tasks
     ours, theirs = (
         _measure({task.name: quick_logits(each, task, device) for task in tasks}, tasks, counts) for each in (new, old)
     )
@@ -94,9 +94,9 @@ def lead_over(new: ProbeVectors, old: ProbeVectors, holdout: Holdout, device: to
 
 def aurocs_over_probes(probes: list[np.ndarray], labels: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Their mean AUROC, and then each sample's. The probes share out the samples, so their own noise is in those."""
-    everyone, shares = np.ones_like(counts[:, :1]), np.array_split(counts, len(probes), 1)
+    shares = np.array_split(counts[:, 1:], len(probes), 1)
     found = [
-        resampled_aurocs(logits, labels, np.hstack([everyone, share]))
+        resampled_aurocs(logits, labels, np.hstack([counts[:, :1], share]))
         for logits, share in zip(probes, shares, strict=True)
     ]
     return np.concatenate([[np.mean([each[0] for each in found])], *(each[1:] for each in found)])
@@ -113,7 +113,7 @@ class _Aurocs:
 
     def of(self, *tasks: str) -> Estimate:
         mean = np.ma.masked_invalid([self.values[task] for task in tasks]).mean(0).filled(np.nan)
-        return {"auroc": float(mean[0])} | interval(mean[1:])
+        return estimate("auroc", mean)
 
     def mean(self) -> Estimate:
         return self.of(*self.values)

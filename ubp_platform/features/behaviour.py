@@ -10,7 +10,6 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import SVD_HALF_LIFE_DAYS
 from ubp_platform.features.label_history import label_matrix
 from ubp_platform.features.linear import unit_rows, weighted_sums
-from ubp_platform.history.events import seconds_of
 from ubp_platform.threads import in_threads
 
 FACTOR_COLUMNS = cs.matches(r"_factor_\d+$")
@@ -54,9 +53,9 @@ def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.Dat
     history, items = data.history, len(data.items)
 
     def fill(chunk: pl.DataFrame) -> None:
-        clients, cutoff = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])[0]
+        past = history.of(chunk)
         counts = {
-            kind: history.decayed_counts(clients, cutoff, SVD_HALF_LIFE_DAYS, items, kind)
+            kind: past.decayed_counts(SVD_HALF_LIFE_DAYS, items, kind)
             for kind in {"purchase", *(kind for kind, _, _ in factored)}
         }
         parts = [
@@ -65,6 +64,5 @@ def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.Dat
         ]
         values[chunk["index"].to_numpy()] = np.hstack([*parts, (counts["purchase"] @ labels).toarray()])
 
-    by_cutoff = snapshots.with_row_index().partition_by("cutoff")
-    in_threads(fill, [chunk for at_cutoff in by_cutoff for chunk in history.chunks(at_cutoff)])
+    in_threads(fill, history.chunks(snapshots.with_row_index()))
     return pl.DataFrame(values, names, orient="row")

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ubp_platform.features.linear import unit_rows, weighted_sums
+from ubp_platform.features.linear import ratio, unit_rows, weighted_sums
 from ubp_platform.history.events import ranges
 from ubp_platform.history.visits import KINDS, PURCHASE, RETURN, Visits
 
@@ -146,8 +146,3 @@ def rhythm(ages: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> Features
     for name, (values, _) in found.items():
         features[name][filled] = values
     return features
-
-
-def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """Missing where there is nothing to divide by."""
-    return np.asarray(above / np.where(below > 0, below, np.nan))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -38,7 +39,7 @@ class Dataset:
 
     @cached_property
     def history(self) -> History:
-        return History.open(self.warehouse.derive("history", partial(History.write, self.warehouse)))
+        return History.open(self.warehouse.derive("history", partial(write_history, self.warehouse)))
 
     @cached_property
     def items(self) -> pl.DataFrame:
@@ -107,6 +108,11 @@ class Dataset:
         if not (latest := self._latest.get(name)) or not latest[0].equals(keys):
             latest = self._latest[name] = keys, compute()
         return latest[1]
+
+
+def write_history(warehouse: Warehouse, folder: Path) -> None:
+    event_types = warehouse.read("event_counts")["event_type"].unique().sort().to_list()
+    History.write((warehouse.read("sequences", shard) for shard in warehouse.shards), event_types, folder)
 
 
 def aligned(rows: pl.DataFrame, snapshots: pl.DataFrame, name: str) -> pl.DataFrame:

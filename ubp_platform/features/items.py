@@ -13,12 +13,11 @@ from ubp_platform.config import Config
 from ubp_platform.features.linear import indicator, principal_axes, unit_rows
 from ubp_platform.features.text import SentenceModel, TextEncoder
 from ubp_platform.files import read_json, write_json
-from ubp_platform.history.events import History
+from ubp_platform.history.events import Spans
 
 FIELDS = ("product", "url", "category", "price")
 CONTENT_FIELDS = ("product", "url")
 SVD_HALF_LIFE_DAYS = 112
-MAX_SVD_CLIENTS = 100_000
 
 
 def describe_items(items: pl.DataFrame, catalogue: pl.DataFrame) -> pl.DataFrame:
@@ -50,14 +49,11 @@ class ItemVectors:
     text: TextEncoder
 
     @classmethod
-    def fit(
-        cls, items: pl.DataFrame, history: History, clients: np.ndarray, first_cutoff: int, fit_end: int, config: Config
-    ) -> "ItemVectors":
+    def fit(cls, items: pl.DataFrame, past: Spans, early: Spans, config: Config) -> "ItemVectors":
+        """From a sample's whole `past`, and from its `early` part."""
         settings = config.features
-        clients = clients[:: len(clients) // MAX_SVD_CLIENTS + 1]
-        counts = history.decayed_counts(clients, fit_end, SVD_HALF_LIFE_DAYS, len(items))
+        counts, early_counts = (each.decayed_counts(SVD_HALF_LIFE_DAYS, len(items)) for each in (past, early))
         seen = items.with_columns(weight=np.bincount(counts.indices, minlength=len(items))).filter(pl.col("weight") > 0)
-        early_counts = history.decayed_counts(clients, first_cutoff, SVD_HALF_LIFE_DAYS, len(items))
         vocabularies, factors, early_factors = {}, {}, {}
         for field in FIELDS:
             frequent = seen.drop_nulls(field).group_by(field).agg(pl.col("weight").sum())
@@ -67,18 +63,9 @@ class ItemVectors:
             factors[field] = _factors(counts @ spread, config)
             if field in CONTENT_FIELDS:
                 early_factors[field] = _factors(early_counts @ spread, config)
-        event_types = [
-            name
-            for name in history.event_types
-            if history.decayed_counts(clients, fit_end, 1e9, len(items), name).sum()
-        ]
-        return cls(
-            event_types,
-            vocabularies,
-            factors,
-            early_factors,
-            TextEncoder.fit(seen["text"], settings.text_width, settings.text_model, config.seed),
-        )
+        event_types = [past.history.event_types[kind] for kind in np.unique(past.events().kind)]
+        text = TextEncoder.fit(seen["text"], settings.text_width, settings.text_model, config.seed)
+        return cls(event_types, vocabularies, factors, early_factors, text)
 
     def save(self, folder: Path) -> None:
         early = {f"early_{field}": factors for field, factors in self.early_factors.items()}
@@ -99,10 +86,9 @@ class ItemVectors:
     @classmethod
     def load(cls, folder: Path) -> "ItemVectors":
         vectors, words = load_file(folder / "vectors.safetensors"), read_json(folder / "vocabularies.json")
-        # Format 1 kept only the text model's name.
-        model = str(folder / "text_model") if (folder / "text_model").exists() else words.get("text_model")
-        text = TextEncoder(words["text"], vectors.pop("text"), SentenceModel(model) if model else None)
-        early = {field: vectors.pop(f"early_{field}", vectors[field]) for field in CONTENT_FIELDS}  # it had one SVD
+        model = SentenceModel(str(folder / "text_model")) if (folder / "text_model").exists() else None
+        text = TextEncoder(words["text"], vectors.pop("text"), model)
+        early = {field: vectors.pop(f"early_{field}") for field in CONTENT_FIELDS}
         return cls(words["event_types"], words["fields"], vectors, early, text)
 
     def locate(self, items: pl.DataFrame) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ from scipy import sparse
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
-from ubp_platform.history.events import History, ranges, seconds_of
+from ubp_platform.history.events import History, ranges
 from ubp_platform.history.timeline import SECONDS_PER_DAY
 from ubp_platform.threads import in_threads
 
@@ -35,21 +35,18 @@ def label_history(data: Dataset, snapshots: pl.DataFrame, labels: sparse.csr_arr
     result = np.zeros((len(snapshots), labels.shape[1], len(channels)), np.float16)
 
     def fill(chunk: pl.DataFrame) -> None:
-        clients, cutoffs = chunk["client_index"].to_numpy(), seconds_of(chunk["cutoff"])
-        first = np.searchsorted(history.basket_start, history.position(clients))
-        lengths = np.searchsorted(history.basket_start, history.position(clients, cutoffs)) - first
+        past = history.of(chunk)
+        first = np.searchsorted(history.basket_start, past.start)
+        lengths = np.searchsorted(history.basket_start, past.end) - first
         baskets, owners = ranges(first, lengths), np.arange(len(chunk)).repeat(lengths)
         kinds, rows = history.kind[history.basket_start[baskets]], chunk["index"].to_numpy()
         for kind, numbered in groupby(enumerate(channels), lambda each: each[1][0]):
             chosen = np.flatnonzero(np.equal(history.event_types, kind)[kinds])
             distinct, column = np.unique(baskets[chosen], return_inverse=True)
-            holds, ends = (
-                _labels_held(history, distinct, labels),
-                np.searchsorted(owners[chosen], range(len(chunk) + 1)),
-            )
-            age_days = (
-                cutoffs[owners[chosen]] - history.second(history.basket_start[distinct])[column]
-            ) / SECONDS_PER_DAY
+            holds = _labels_held(history, distinct, labels)
+            ends = np.searchsorted(owners[chosen], range(len(chunk) + 1))
+            seconds = history.second(history.basket_start[distinct])[column]
+            age_days = (past.cutoff[owners[chosen]] - seconds) / SECONDS_PER_DAY
             for channel, (_, days) in numbered:
                 weights = np.exp2(-age_days.astype(np.float32) / np.float32(days))
                 found = (sparse.csr_array((weights, column, ends), (len(chunk), len(distinct))) @ holds).tocoo()

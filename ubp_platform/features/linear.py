@@ -57,3 +57,8 @@ def unit_rows(matrix: np.ndarray) -> np.ndarray:
 
 def signed_log(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values)
+
+
+def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Missing where there is nothing to divide by."""
+    return np.asarray(above / np.where(below > 0, below, np.nan))

@@ -23,9 +23,9 @@ PROFILES = {  # which of the client's profiles each collaborative score reads
 
 
 def pair_features(
-    market: ShopStatistics, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray
+    statistics: ShopStatistics, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray
 ) -> Features:
-    features = {name: values[rows] for name, values in market.client_features(past).items()}
+    features = {name: values[rows] for name, values in statistics.client_features(past).items()}
     features |= {f"label_{name}": values.astype(np.float32)[columns] for name, values in labels.features.items()}
     for kind in past.catalogue.kinds_with_items:
         history = own_history(past, kind, labels.members, rows, columns)
@@ -38,7 +38,7 @@ def pair_features(
         "expected_days": lately * (own + 2 * features["label_share_30d"]) / (everything + 2),
         "price_gap": features["label_price_bucket"] - features["purchase_mean_price_bucket"],
     }
-    return features | _affinities(market, labels, past, rows, columns)
+    return features | _affinities(statistics, labels, past, rows, columns)
 
 
 def own_history(past: Past, kind: int, members: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> Features:
@@ -74,11 +74,11 @@ def _found(keys: np.ndarray, rows: np.ndarray, columns: np.ndarray, clients: int
 
 
 def _affinities(
-    market: ShopStatistics, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray
+    statistics: ShopStatistics, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray
 ) -> Features:
     """How well the label goes with the rest of the client's history: by co-purchase, by name and by category."""
     clients, places = np.unique(rows, return_inverse=True)
-    profiles, link, features = market.similarity.profiles(past, clients), labels.link[columns], {}
+    profiles, link, features = statistics.similarity.profiles(past, clients), labels.link[columns], {}
 
     def scores(profile: str, weights: np.ndarray) -> np.ndarray:
         found = picked(weighted_sums(profiles[profile], weights), places, link)

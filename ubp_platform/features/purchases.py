@@ -8,8 +8,6 @@ import polars as pl
 from scipy import sparse
 
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.history.events import seconds_of
-from ubp_platform.history.timeline import SECONDS_PER_DAY, window_end
 
 MAX_EVENTS = 5_000  # that are looked through for one client
 MAX_KNOWN_CLIENTS = 100_000
@@ -39,9 +37,9 @@ class Purchases:
     def __init__(self, data: Dataset, snapshots: pl.DataFrame) -> None:
         self.history, self.is_product = data.history, data.is_product
         self.is_purchase = np.equal(data.history.event_types, "purchase")
-        clients, self.cutoff = snapshots["client_index"].to_numpy(), seconds_of(snapshots["cutoff"])
-        self.start, self.now = data.history.position(clients), data.history.position(clients, self.cutoff)
-        self.end = data.history.position(clients, self.cutoff + data.config.time.horizon_days * SECONDS_PER_DAY)
+        past = data.history.of(snapshots)
+        self.cutoff, self.start, self.now = past.cutoff, past.start, past.end
+        self.end = past.following(data.config.time.horizon_days).end
 
     def first(self, row: int) -> Bought:
         return self._between(self.start[row], min(self.now[row], self.start[row] + MAX_EVENTS))
@@ -69,13 +67,9 @@ def padded(lists: list[np.ndarray]) -> np.ndarray:
     return stacked
 
 
-def purchase_counts(
-    data: Dataset, clients: np.ndarray, cutoff: date, half_life_days: float, kind: str = "purchase"
-) -> sparse.csr_array:
+def purchase_counts(data: Dataset, clients: np.ndarray, cutoff: date, half_life_days: float) -> sparse.csr_array:
     """Clients by items, decayed."""
-    counts = data.history.decayed_counts(
-        clients, seconds_of(pl.Series([cutoff]))[0], half_life_days, len(data.items), kind
-    )
+    counts = data.history.before(clients, cutoff).decayed_counts(half_life_days, len(data.items), "purchase")
     counts.sum_duplicates()
     counts.eliminate_zeros()
     return counts
@@ -83,8 +77,9 @@ def purchase_counts(
 
 def bought_next(data: Dataset, clients: np.ndarray, cutoff: date, horizon_days: int) -> sparse.csr_array:
     """Clients by items: 1 for a product bought in the horizon from the cut-off."""
-    before, after = (purchase_counts(data, clients, day, np.inf) for day in (cutoff, window_end(cutoff, horizon_days)))
-    return sparse.csr_array((after - before).sign().multiply(data.is_product))
+    events = data.history.before(clients, cutoff).following(horizon_days).events(["purchase"])
+    products = events.where(data.is_product[events.item])
+    return products.by_item(np.ones(len(products.row), np.float32), len(data.items)).sign()
 
 
 def known_buyers(data: Dataset, cutoff: date) -> pl.DataFrame:

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from ubp_platform.features import linear
-from ubp_platform.features.customers import HALF_LIVES_DAYS, LONG_DAYS, SHORT_DAYS, Features, Past, concat, ratio
+from ubp_platform.features.customers import HALF_LIVES_DAYS, LONG_DAYS, SHORT_DAYS, Features, Past, concat
+from ubp_platform.features.linear import ratio
 from ubp_platform.features.similarity import Matrices, Similarity, unit_rows
 from ubp_platform.history.visits import PURCHASE, present
 
@@ -43,7 +44,11 @@ class ShopStatistics:
     def __init__(self, past: Past) -> None:
         self.past = past
         self.long_sales, self.short_sales = past.long.sum(0), past.short.sum(0)
-        self.activity = np.log1p(past.activity["purchase_days_decayed_30d"])
+        self._described: dict[bytes, LabelFacts] = {}
+
+    @cached_property
+    def activity(self) -> np.ndarray:
+        return np.log1p(self.past.activity["purchase_days_decayed_30d"])
 
     @cached_property
     def similarity(self) -> Similarity:
@@ -83,6 +88,12 @@ class ShopStatistics:
         category = np.full(members.shape[1], -1)
         category[labels] = categories
         return LabelFacts(members, features, linear.unit_rows(mix @ catalogue.text), category, link, weights)
+
+    def describe_one(self, holds: np.ndarray) -> LabelFacts:
+        """The label that `holds` these items. It is kept for the next chunk of customers."""
+        if (key := holds.tobytes()) not in self._described:
+            self._described[key] = self.describe(sparse.csr_array(holds[:, None].astype(np.float32)))
+        return self._described[key]
 
     @cached_property
     def _item_facts(self) -> np.ndarray:

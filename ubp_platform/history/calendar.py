@@ -9,9 +9,8 @@ from datetime import date
 
 import numpy as np
 
-from ubp_platform.history.timeline import DAY, MIN_HISTORY_DAYS
+from ubp_platform.history.timeline import DAY, EPOCH, MIN_HISTORY_DAYS
 
-EPOCH = date(1970, 1, 1)
 MIN_CLOSED_DAYS, CLOSED_SHARE, MIN_MISSING_BUYERS = 4, 0.1, 20
 USUAL_WEEKS, JUDGED_WEEKS = 6, 8
 UNUSUAL_RATIO, UNUSUAL_DEVIATIONS = 1.3, 4

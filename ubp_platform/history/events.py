@@ -1,6 +1,8 @@
-"""Every client's events as sorted, memory-mapped arrays. History at any cut-off is a slice of them."""
+"""Every client's events as sorted, memory-mapped arrays. `History.before` is the one way to slice them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -9,18 +11,13 @@ from scipy import sparse
 
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json, write_json
-from ubp_platform.history.timeline import SECONDS_PER_DAY
-from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.history.timeline import EPOCH, SECONDS_PER_DAY
 
 # A key holds the client in its high bits and the second, shifted to be positive, in its low ones.
 _TIME_BITS = 34
 _TIME_SHIFT = 1 << 32
 _ARRAYS = {"key": "<i8", "kind": "<i4", "item": "<i4", "amount": "<f4", "basket_start": "<i8"}
 _EVENTS_PER_CHUNK, _ROWS_PER_CHUNK = 4_000_000, 16_000
-
-
-def seconds_of(cutoffs: pl.Series) -> np.ndarray:
-    return cutoffs.cast(pl.Int64).to_numpy() * SECONDS_PER_DAY
 
 
 def _key(clients: np.ndarray, seconds: np.ndarray | int) -> np.ndarray:
@@ -38,21 +35,19 @@ class History:
     kind: np.ndarray
     item: np.ndarray
     amount: np.ndarray  # of money; 0 where it is not known
-    basket_start: (
-        np.ndarray
-    )  # the first event of each run with one client, time, kind and order; then the number of events
+    basket_start: np.ndarray  # the first event of each order, or of each moment; then the number of events
     event_types: list[str]
 
     @staticmethod
-    def write(warehouse: Warehouse, folder: Path) -> None:
-        """Each shard's sequences are appended in turn, which keeps the keys in order."""
-        written, event_types = 0, warehouse.read("event_counts")["event_type"].unique().sort().to_list()
+    def write(shards: Iterable[pl.DataFrame], event_types: list[str], folder: Path) -> None:
+        """Each shard of the table `sequences` is appended in turn, which keeps the keys in order."""
+        written = 0
 
         def append(name: str, values: np.ndarray) -> None:
             with (folder / f"{name}.bin").open("ab") as file:
                 file.write(values.astype(_ARRAYS[name]).data)
 
-        for rows in filter(len, (warehouse.read("sequences", shard) for shard in warehouse.shards)):
+        for rows in filter(len, shards):
             key = _key(rows["client_index"].to_numpy(), rows["second"].to_numpy())
             kind = rows["event_type"].cast(pl.Enum(event_types)).to_physical().to_numpy()
             append("key", key)
@@ -73,35 +68,108 @@ class History:
         arrays = {name: np.asarray(np.memmap(folder / f"{name}.bin", kind, "r")) for name, kind in _ARRAYS.items()}
         return cls(event_types=read_json(folder / "event_types.json"), **arrays)
 
+    def before(self, customers: np.ndarray | pl.Series, cutoff: date | pl.Series) -> "Spans":
+        """All that these customers, given by their `client_index`, did before one cut-off or before one each."""
+        indexes = np.asarray(customers)
+        days = (cutoff - EPOCH).days if isinstance(cutoff, date) else cutoff.cast(pl.Int64).to_numpy()
+        seconds = np.zeros(len(indexes), np.int64) + days * SECONDS_PER_DAY
+        return Spans(self, indexes, seconds, self.position(indexes, -_TIME_SHIFT), self.position(indexes, seconds))
+
+    def of(self, snapshots: pl.DataFrame) -> "Spans":
+        return self.before(snapshots["client_index"], snapshots["cutoff"])
+
     def chunks(self, snapshots: pl.DataFrame) -> list[pl.DataFrame]:
         """The snapshots, in groups that have a bounded number of rows and of events."""
-        clients = snapshots["client_index"].to_numpy()
-        events = self.position(clients, seconds_of(snapshots["cutoff"])) - self.position(clients)
-        chunk = np.cumsum(events + _EVENTS_PER_CHUNK // _ROWS_PER_CHUNK) // _EVENTS_PER_CHUNK
+        chunk = np.cumsum(self.of(snapshots).lengths + _EVENTS_PER_CHUNK // _ROWS_PER_CHUNK) // _EVENTS_PER_CHUNK
         return snapshots.with_columns(chunk=chunk).partition_by("chunk", include_key=False)
 
-    def position(self, clients: np.ndarray, seconds: np.ndarray | int = -_TIME_SHIFT) -> np.ndarray:
-        """Where each client's events from that second on begin: by default, all of them."""
-        keys = _key(clients, seconds)
+    def position(self, customers: np.ndarray, seconds: np.ndarray | int) -> np.ndarray:
+        """Where each customer's events from that second on begin."""
+        keys = _key(customers, seconds)
         order, found = keys.argsort(), np.empty(len(keys), np.int64)
         found[order] = np.searchsorted(self.key, keys[order])  # in order, each search finds its pages in the cache
         return found
 
-    def second(self, events: np.ndarray) -> np.ndarray:
-        return (self.key[events] & ((1 << _TIME_BITS) - 1)) - _TIME_SHIFT
+    def second(self, places: np.ndarray) -> np.ndarray:
+        return (self.key[places] & ((1 << _TIME_BITS) - 1)) - _TIME_SHIFT
 
-    def decayed_counts(
-        self, clients: np.ndarray, cutoff: int, half_life_days: float, items: int, event_type: str | None = None
-    ) -> sparse.csr_array:
-        """Clients by items: each event before the cut-off counts a half for every half-life of its age.
+    def is_type(self, places: np.ndarray | slice, types: Sequence[str]) -> np.ndarray:
+        return np.isin(self.event_types, types)[self.kind[places]]
+
+
+@dataclass(frozen=True)
+class Spans:
+    """A row for each customer at a cut-off, with the first and one past the last of their events in the history."""
+
+    history: History
+    customer: np.ndarray
+    cutoff: np.ndarray  # in seconds
+    start: np.ndarray
+    end: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Spans":
+        return Spans(self.history, self.customer[rows], self.cutoff[rows], self.start[rows], self.end[rows])
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.asarray(self.end - self.start)
+
+    def following(self, days: int) -> "Spans":
+        """The same customers' events in so many days from their cut-offs."""
+        end = self.history.position(self.customer, self.cutoff + days * SECONDS_PER_DAY)
+        return replace(self, start=self.end, end=end)
+
+    def events(self, types: Sequence[str] | None = None) -> "Events":
+        every = Events(self, np.arange(len(self.start)).repeat(self.lengths), ranges(self.start, self.lengths))
+        return every if types is None else every.where(self.history.is_type(every.place, types))
+
+    def decayed_counts(self, half_life_days: float, items: int, event_type: str | None = None) -> sparse.csr_array:
+        """Rows by items: each event counts a half for every half-life of its age.
 
         Without an `event_type`, every sign of interest counts, which a return is not.
         """
-        starts = self.position(clients)
-        lengths = self.position(clients, cutoff) - starts
-        events = ranges(starts, lengths)
-        is_counted = np.equal(self.event_types, event_type) if event_type else np.not_equal(self.event_types, "return")
-        counted = is_counted[self.kind[events]]
-        events, ends = events[counted], np.r_[0, np.cumsum(counted)][np.r_[0, np.cumsum(lengths)]]
-        weights = np.exp2((self.second(events) - cutoff).astype(np.float32) / (half_life_days * SECONDS_PER_DAY))
-        return sparse.csr_array((weights, self.item[events], ends), (len(clients), items))
+        types = [event_type] if event_type else [name for name in self.history.event_types if name != "return"]
+        events = self.events(types)
+        return events.by_item(np.exp2(-events.age_seconds / (half_life_days * SECONDS_PER_DAY)), items)
+
+
+@dataclass(frozen=True)
+class Events:
+    """Some spans' events, end to end. Each has its `row` among the spans, and its `place` in the history."""
+
+    spans: Spans
+    row: np.ndarray
+    place: np.ndarray
+
+    @property
+    def kind(self) -> np.ndarray:
+        return self.spans.history.kind[self.place]
+
+    @property
+    def item(self) -> np.ndarray:
+        return self.spans.history.item[self.place]
+
+    @property
+    def amount(self) -> np.ndarray:
+        return self.spans.history.amount[self.place]
+
+    @property
+    def date(self) -> np.ndarray:
+        """In days since 1970."""
+        return self.spans.history.second(self.place) // SECONDS_PER_DAY
+
+    @property
+    def age_seconds(self) -> np.ndarray:
+        return (self.spans.cutoff[self.row] - self.spans.history.second(self.place)).astype(np.float32)
+
+    def where(self, chosen: np.ndarray) -> "Events":
+        return Events(self.spans, self.row[chosen], self.place[chosen])
+
+    def totals(self, values: np.ndarray | None = None) -> np.ndarray:
+        """For each row. By default, the number of its events."""
+        return np.bincount(self.row, values, len(self.spans.start))
+
+    def by_item(self, weights: np.ndarray, items: int) -> sparse.csr_array:
+        """Rows by items, with an entry for each event."""
+        starts = np.searchsorted(self.row, np.arange(len(self.spans.start) + 1)).astype(np.int32)
+        return sparse.csr_array((weights, self.item, starts), (len(starts) - 1, items))

@@ -19,6 +19,7 @@ from ubp_platform.config.models import Time
 from ubp_platform.errors import UbpError
 
 DAY = timedelta(days=1)
+EPOCH = date(1970, 1, 1)
 SECONDS_PER_DAY = 86_400
 MIN_HISTORY_DAYS = 7
 PAST_LOG_DAYS = 90

@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ubp_platform.history.calendar import Calendar
-from ubp_platform.history.events import History, ranges
-from ubp_platform.history.timeline import SECONDS_PER_DAY
+from ubp_platform.history.events import History
 
 KINDS = ("purchase", "cart", "browse", "return")  # browsing is every other type of event
 PURCHASE, CART, BROWSE, RETURN = range(len(KINDS))
@@ -32,16 +31,16 @@ class Visits:
 
     @classmethod
     def read(cls, history: History, clients: np.ndarray, calendar: Calendar, items: int) -> "Visits":
-        rows, events = events_before(history, clients, calendar.open_dates[-1])
-        days = calendar.days(history.second(events) // SECONDS_PER_DAY) + 1  # -1 is before the calendar's first day
-        kinds = np.array(list(map(kind_of, history.event_types)))[history.kind[events]]
+        events = history.before(clients, calendar.date(calendar.today)).events()
+        days = calendar.days(events.date) + 1  # -1 is before the calendar's first day
+        kinds = np.array(list(map(kind_of, history.event_types)))[events.kind]
         shape = (max(1, len(clients)), calendar.today + 1, len(KINDS))
-        keys, visit = np.unique(np.ravel_multi_index((rows, days, kinds), shape), return_inverse=True)
+        keys, visit = np.unique(np.ravel_multi_index((events.row, days, kinds), shape), return_inverse=True)
         client, day, kind = np.unravel_index(keys, shape)
         held = kinds != RETURN
-        cells = visit[held].astype(np.int32), history.item[events[held]]
+        cells = visit[held].astype(np.int32), events.item[held]
         contents = sparse.csr_array((np.ones(held.sum(), np.float32), cells), (len(keys), items)).sign()
-        amount = np.bincount(visit, history.amount[events]).astype(np.float32)
+        amount = np.bincount(visit, events.amount).astype(np.float32)
         return cls(len(clients), client, day - 1, kind, np.bincount(visit).astype(np.float32), amount, contents)
 
     def where(self, chosen: np.ndarray) -> "Visits":
@@ -73,10 +72,3 @@ class Visits:
 def present(counts: sparse.csr_array) -> sparse.csr_array:
     """1 for each entry of a sparse product. SciPy's `sign` would sort them first."""
     return sparse.csr_array((np.ones(counts.nnz, np.float32), counts.indices, counts.indptr), counts.shape)
-
-
-def events_before(history: History, clients: np.ndarray, date: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each event of these clients before a date (in days since 1970): its client's row, and its place."""
-    starts = history.position(clients)
-    lengths = history.position(clients, date * SECONDS_PER_DAY) - starts
-    return np.arange(len(clients)).repeat(lengths), ranges(starts, lengths)

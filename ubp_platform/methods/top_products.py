@@ -1,8 +1,8 @@
 """Top products by any way of scoring the whole catalogue, a chunk of clients at a time."""
 
 from collections.abc import Callable, Iterator
-from datetime import date
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,6 +15,12 @@ EMBEDDED_AT_ONCE = 25_000
 CELLS_PER_CHUNK = 8_000_000
 
 Scorer = Callable[[np.ndarray], np.ndarray]  # from clients to their scores for every item
+
+
+class Wish(NamedTuple):
+    k: int
+    repeats: bool  # whether a product that the customer has bought may be offered
+    allowed: np.ndarray  # for each item
 
 
 def chunks(clients: np.ndarray, items: int) -> Iterator[np.ndarray]:
@@ -45,15 +51,15 @@ def block_scorer(data: Dataset, block: Ranker, snapshots: pl.DataFrame, repeats:
     return score
 
 
-def top_products(
-    data: Dataset, scorer: Scorer, clients: np.ndarray, cutoff: date, allowed: np.ndarray, repeats: bool, k: int
-) -> pl.DataFrame:
+def top_products(data: Dataset, scorer: Scorer, snapshots: pl.DataFrame, wish: Wish) -> pl.DataFrame:
     """`client_index`, `rank`, `item_index` and `score`. Ties fall without regard to what is then bought."""
     parts = []
-    for chunk in chunks(np.sort(clients), len(allowed)):
-        barred = ~allowed if repeats else ~allowed | (purchase_counts(data, chunk, cutoff, np.inf) > 0).toarray()
+    for chunk in chunks(np.sort(snapshots["client_index"].to_numpy()), len(wish.allowed)):
+        barred = ~wish.allowed
+        if not wish.repeats:
+            barred = barred | (purchase_counts(data, chunk, snapshots["cutoff"][0], np.inf) > 0).toarray()
         scores = np.where(barred, -np.inf, scorer(chunk))
-        items = top_columns(scores, k)
+        items = top_columns(scores, wish.k)
         rows, ranks = np.indices(items.shape).reshape(2, -1)
         ranked = {"client_index": chunk[rows], "rank": ranks + 1, "item_index": items.ravel()}
         parts.append(pl.DataFrame(ranked | {"score": scores[rows, items.ravel()].astype(float)}))

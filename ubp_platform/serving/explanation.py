@@ -6,29 +6,22 @@ import polars as pl
 
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import purchase_counts
-from ubp_platform.model import Predicts
 
 ATTRIBUTES = {"propensity_sku": "product", "propensity_category": "category", "propensity_price": "price"}
-TOP_LABELS, TOP_FEATURES, RECENT_EVENTS = 3, 6, 10
+TOP_LABELS, RECENT_EVENTS = 3, 10
 
 
 @dataclass(frozen=True)
 class Explanation:
     scores: pl.DataFrame
     """`task`, `label`, `probability`, and `times_bought`: their own past purchases of that label."""
-    features: pl.DataFrame
-    """`feature`, `value`, `typical`, and `effect`: how much higher their churn is than with a typical value."""
     recent_events: pl.DataFrame
     reasons: pl.DataFrame
     """`rank`, `theme`, `reason` and `effect`, as `Profiles.reasons` gives them."""
 
 
 def explain(
-    data: Dataset,
-    predictor: Predicts,
-    snapshot: pl.DataFrame,
-    predictions: dict[str, pl.DataFrame],
-    reasons: pl.DataFrame,
+    data: Dataset, snapshot: pl.DataFrame, predictions: dict[str, pl.DataFrame], reasons: pl.DataFrame
 ) -> Explanation:
     counts = purchase_counts(data, snapshot["client_index"].to_numpy(), snapshot["cutoff"][0], float("inf"))
     bought = data.items[counts.indices].with_columns(times_bought=counts.data.astype(int))
@@ -40,7 +33,6 @@ def explain(
         return top.with_columns(pl.col("times_bought").fill_null(0), task=pl.lit(task))
 
     scores = pl.concat(likeliest(task, rows) for task, rows in predictions.items())
-    features = predictor.churn_effects(data, snapshot).sort(pl.col("effect").abs(), descending=True).head(TOP_FEATURES)
 
     events = data.warehouse.scan("events").filter(client_id=snapshot["client_id"][0]).drop("category", "name").collect()
     events = events.join(data.warehouse.read("products")["product_id", "category", "name"], "product_id", "left")
@@ -49,7 +41,6 @@ def explain(
         scores.select("task", "label", "probability", "times_bought").sort(
             "task", "probability", descending=[False, True]
         ),
-        features,
         recent.select(column.name for column in recent if column.count() or column.name == "occurred_at"),
         reasons.drop("client_id"),
     )

@@ -1,19 +1,21 @@
 """Vectors for a frame of events in the export's own columns, with no workspace."""
 
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from ubp_platform.config import Config
+from ubp_platform.config.operations import Compute
 from ubp_platform.config.source import EventTable, Source
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
 from ubp_platform.history.timeline import DAY, Timeline, present_day, today
+from ubp_platform.legacy.migration import upgraded_copy
 from ubp_platform.model import Model
+from ubp_platform.opening import open_model
 from ubp_platform.schema import CHALLENGE_TABLES, MALFORMED_REASONS
 from ubp_platform.sources.events import timeline_table
 from ubp_platform.sources.layouts import challenge_table, id_type, layout
@@ -22,10 +24,9 @@ from ubp_platform.sources.quality import examples_of
 from ubp_platform.sources.readers.sheet import Sheet
 from ubp_platform.sources.staging import create_lists
 from ubp_platform.store.entries import as_published
-from ubp_platform.store.opening import open_model
-from ubp_platform.temporary import temporary_folder
-from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.temporary import lasting_folder, temporary_folder
 from ubp_platform.warehouse.in_memory import InMemoryWarehouse, Session
+from ubp_platform.warehouse.models import load_models
 from ubp_platform.warehouse.tables import TABLE_FILE
 
 TABLE_COLUMN = "source_table"
@@ -36,13 +37,15 @@ FEW_ROWS = 5_000
 @dataclass
 class FrameEmbedder:
     model: Model
-    products: pl.DataFrame | None  # the catalogue that the batch had; format 1 did not keep one with its model
+    products: pl.DataFrame | None  # the catalogue that the batch had, if the model kept it
     first_day: date  # of the log: anything earlier is a stray date
     manifest: dict[str, Any]
 
     def __post_init__(self) -> None:
-        self.settings, self._lock = self.model.settings.changed(compute={"shards": 1}), threading.Lock()
-        source, self._sql = self.settings.source, self.model.vocabulary.sql(self.settings)
+        source = Source.model_validate(self.manifest["settings"]["source"])
+        self.settings = self.model.settings.model_copy(update={"source": source, "compute": Compute(shards=1)})
+        self._lock = threading.Lock()
+        self._sql = load_models(self.settings) | self.model.vocabulary.sql
         self._sql[FRAMES_PRODUCTS] = self._sql["products"]
         ids = pl.Int64 if id_type(source) == "bigint" else pl.String
         columns = {"product_id": ids, "category": pl.String, "name": pl.String, "price": pl.Decimal(18, 4)}
@@ -56,17 +59,12 @@ class FrameEmbedder:
 
     @classmethod
     def load(cls, folder: Path, manifest_file: Path) -> "FrameEmbedder":
+        """MLflow's registered models call this, so it keeps its name and its place."""
         manifest, catalogue = read_json(manifest_file), folder / "products" / TABLE_FILE
-        model = open_model(folder, manifest, Config.model_validate(manifest["settings"]))
+        model = open_model(upgraded_copy(folder, manifest, lasting_folder(cls)))
         products = pl.read_parquet(catalogue.read_bytes()) if catalogue.exists() else None
         first_day = date.fromisoformat(manifest["data"]["first_event"][:10]) - DAY  # that is in UTC
         return cls(model, products, first_day, manifest)
-
-    @classmethod
-    def of(cls, model: Model, events: Warehouse, manifest: dict[str, Any]) -> "FrameEmbedder":
-        """With the catalogue and the mapping of a version's own events."""
-        as_mapped = replace(model, settings=model.settings.model_copy(update={"source": events.config.source}))
-        return cls(as_mapped, events.read("products"), events.timeline.first_day, manifest)
 
     def embed(self, rows: pl.DataFrame, as_of: date | None = None) -> pl.DataFrame:
         """`client_id` and `embedding`, for each client with an event before `as_of`.

@@ -7,29 +7,34 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.files import digest, read_json, replacing, write_json
+from ubp_platform.files import digest, read_json, remove, replacing, write_json
 from ubp_platform.store.checksums import checksums
 
 RECORD_FILE = "record.json"
 NOTES = "notes_for_next_time"  # in the metadata: what lets the next build take over parts of this output
+CONTENT = "content_digest"  # in the metadata: it stands for the files, where their order means nothing
 Metadata = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Record:
-    key: str  # a digest of all that the output depends on
-    inputs: dict[str, str]  # the data version of each
-    content: str  # a digest of the output
-    version: str  # its data version: of the content and, where it stands for its inputs, of those too
-    checksums: dict[str, str]
+class AssetOutput:
+    folder: Path
     metadata: Metadata
+    key: str = ""  # a digest of all that the output depends on
+    inputs: dict[str, str] = field(default_factory=dict)  # the data version of each
+    content: str = ""  # a digest of the output
+    version: str = ""  # its data version: of the content and, where it passes its inputs on, of those too
+    checksums: dict[str, str] = field(default_factory=dict)
+
+    def save(self, file: Path) -> None:
+        write_json(file, {name: value for name, value in vars(self).items() if name != "folder"})
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Cache:
     def names(self) -> list[str]:
         return sorted(folder.name for folder in self.root.glob("[!.]*/") if self._find(folder.name))
 
-    def record(self, name: str) -> Record:
+    def output(self, name: str) -> AssetOutput:
         if not (record := self._find(name)):
             raise UbpError(f"The workspace lacks {name}. Materialize final_embedding alone, which builds all it needs.")
         return record
@@ -51,10 +56,12 @@ class Cache:
         record = self._find(name)
         return bool(record and record.key == key and not self.damaged_files(name))
 
-    def notes(self, name: str) -> dict[str, Any]:
-        """None are trusted if the output has changed since they were made."""
-        record = self._find(name)
-        return record.metadata.get(NOTES, {}) if record and record.key and not self.damaged_files(name) else {}
+    def salvage(self, name: str) -> AssetOutput:
+        """What is sound of an output that is about to be replaced. Its notes are trusted only if it is as it was."""
+        record, damaged = self._find(name), self.damaged_files(name)
+        for file in damaged:
+            remove(file)
+        return record if record and record.key and not damaged else AssetOutput(self.folder(name), {})
 
     def damaged_files(self, name: str) -> list[Path]:
         """Those that are not as they were written. With no record, none can be trusted."""
@@ -73,20 +80,21 @@ class Cache:
             if tables := sorted(draft.glob("*.parquet")):
                 metadata["rows"] = pl.scan_parquet(tables, glob=False).select(pl.len()).collect().item()
             metadata["seconds"] = round(time.monotonic() - started, 2)
-            content = digest(found := checksums(draft))
-            record = Record(key, inputs, content, digest(content, key) if covers_inputs else content, found, metadata)
-            write_json(draft / RECORD_FILE, asdict(record))
+            found = checksums(draft)
+            content = digest(metadata.pop(CONTENT, found))
+            version = digest(content, key) if covers_inputs else content
+            AssetOutput(draft, metadata, key, inputs, content, version, found).save(draft / RECORD_FILE)
 
     def invalidate(self, name: str) -> None:
         """Its files have been changed on purpose: they can be read, but the next run makes them again."""
         content = digest(found := self._checksums(name))
-        record = replace(self.record(name), key="", content=content, version=content, checksums=found)
+        record = replace(self.output(name), key="", content=content, version=content, checksums=found)
         with replacing(self.folder(name) / RECORD_FILE) as draft:
-            write_json(draft, asdict(record))
+            record.save(draft)
 
-    def _find(self, name: str) -> Record | None:
+    def _find(self, name: str) -> AssetOutput | None:
         try:
-            return Record(**read_json(self.folder(name) / RECORD_FILE))
+            return AssetOutput(self.folder(name), **read_json(self.folder(name) / RECORD_FILE))
         except (FileNotFoundError, ValueError, TypeError):  # a damaged record is as good as none
             return None
 

@@ -1,23 +1,16 @@
 """The vectors of a version, in both of their formats."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from safetensors import SafetensorError, safe_open
 
-from ubp_platform.files import read_json
 from ubp_platform.schema import EMBEDDING_WIDTH
-from ubp_platform.warehouse.tables import read_parts, write_parts
+from ubp_platform.warehouse.tables import write_parts
 
 VECTOR_TABLE = "embeddings.parquet"
 ENTRY_FILES = (VECTOR_TABLE, "client_ids.npy", "embeddings.npy")
-_OPENERS: dict[str, Callable[[Path], object]] = {
-    ".json": read_json,
-    ".parquet": lambda file: pl.scan_parquet(file, glob=False).collect_schema(),
-    ".safetensors": lambda file: safe_open(file, "np"),
-}
 
 
 def as_published(vectors: pl.Expr) -> pl.Expr:
@@ -44,40 +37,10 @@ def write_entry(folder: Path, parts: Iterable[pl.DataFrame]) -> None:
         write_header()
         write_parts(folder / VECTOR_TABLE, map(copied, parts))
         write_header()  # NumPy pads it, so that the number of rows can grow
-    np.save(folder / "client_ids.npy", _id_array(pl.concat(ids)))
+    np.save(folder / "client_ids.npy", id_array(pl.concat(ids)))
 
 
-def inconsistent_files(folder: Path, parts: Collection[str] = ()) -> list[Path]:
-    """Release 0.1 kept no checksums. But its files must open, and the two formats must hold the same vectors."""
-
-    def is_sound(file: Path) -> bool:
-        try:
-            if file.suffix == ".npy":
-                return _agrees(np.load(file, mmap_mode="r"), folder / VECTOR_TABLE)
-            _OPENERS.get(file.suffix, Path.stat)(file)
-        except (FileNotFoundError, ValueError, EOFError, pl.exceptions.PolarsError, SafetensorError):
-            return False
-        return True
-
-    places = [folder / part for part in parts or {*ENTRY_FILES, "manifest.json", "model", *_names(folder)}]
-    return sorted(file for place in places for file in (place, *place.rglob("*")) if not is_sound(file))
-
-
-def _names(folder: Path) -> list[str]:
-    return [file.name for file in folder.glob("*")]
-
-
-def _agrees(array: np.ndarray, table: Path) -> bool:
-    if array.ndim == 1:
-        return np.array_equal(array, _id_array(pl.read_parquet(table, columns=["client_id"], glob=False).to_series()))
-    done = 0
-    for part in read_parts(table):
-        if not np.array_equal(part["embedding"].to_numpy(), array[done : (done := done + len(part))]):
-            return False
-    return done == len(array)
-
-
-def _id_array(ids: pl.Series) -> np.ndarray:
+def id_array(ids: pl.Series) -> np.ndarray:
     """Integers only if every id comes back from one exactly: `007` does not."""
     numbers, text = ids.cast(pl.Int64, strict=False), ids.cast(pl.String)
     return numbers.to_numpy() if numbers.cast(pl.String).eq_missing(text).all() else np.array(text.to_list(), np.str_)

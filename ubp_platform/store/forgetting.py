@@ -1,7 +1,5 @@
 """Removing a client from a workspace. Each step is atomic, and whoever next holds the lock finishes the job."""
 
-import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,22 +9,18 @@ from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.files import discard, read_json, remove, replacing, write_json
 from ubp_platform.progress import log
-from ubp_platform.remote.addresses import kind_of
-from ubp_platform.sources.pieces import require_unread
 from ubp_platform.sources.staging import part_suffix
 from ubp_platform.store import ledger
 from ubp_platform.store.cache import RECORD_FILE, Cache
 from ubp_platform.store.campaign_files import MEMBERS_FILE, read_members
-from ubp_platform.store.checksums import CHECKSUM_FILE, is_sealed, seal
 from ubp_platform.store.entries import ENTRY_FILES, VECTOR_TABLE, write_entry
 from ubp_platform.store.erasure import Client
 from ubp_platform.store.own_texts import VOCABULARIES, OwnTexts, files_in
-from ubp_platform.store.version import Damage, Version
-from ubp_platform.store.version_data import adopt_data
-from ubp_platform.store.versions import all_versions, current_version, drop, drop_leftovers, point_at
+from ubp_platform.store.version import Damage
+from ubp_platform.store.versions import all_versions, current_version, drop, drop_leftovers, revising
 from ubp_platform.temporary import sweep
 from ubp_platform.warehouse.tables import read_parts
-from ubp_platform.workspace import Workspace, require_outside_workspaces
+from ubp_platform.workspace import Workspace
 
 # These hold clients by position or not in Parquet, or what they searched for. The next run makes them again.
 _REBUILT = (
@@ -40,19 +34,9 @@ _REBUILT = (
     "backtest_examples",
     "prediction_matrices",
 )
-_REBUILT_IN_FORMAT_1 = ("training_behaviour", "stack_inputs")
 
 
-def recover(workspace: Workspace, settings: Config) -> None:
-    """What every writer does first, once it has the lock."""
-    for path in settings.paths():
-        require_outside_workspaces(path)
-    for output in settings.outputs.values():
-        if isinstance(output.path, Path) and kind_of(output.path) == "files":
-            require_unread(output.path / f"{output.prefix}{output.tables[0]}.parquet", settings.paths())
-    if not current_version(workspace) and len(versions := all_versions(workspace)) == 1:
-        point_at(workspace, *versions.values())  # the first publish was killed just before it did so
-    adopt_data(workspace, settings)
+def finish_forgetting(workspace: Workspace) -> None:
     if workspace.forgetting_file.exists():
         try:
             _remove(workspace, Client(read_json(workspace.forgetting_file)))
@@ -71,7 +55,6 @@ class Forgotten(NamedTuple):
 
 def forget(workspace: Workspace, client_id: str, settings: Config) -> tuple[Forgotten, list[str]]:
     """Returns what was done, and any ids that look like theirs."""
-    recover(workspace, settings)
     if current := current_version(workspace):
         current.verify()
     _drop_damaged_cache(Cache(workspace.build))
@@ -133,31 +116,23 @@ def _remove_from_versions(workspace: Workspace, client: Client) -> int:
             log.warning(f"{Damage(version, damaged).finding} Nobody can be removed from it, so it is deleted.")
             drop(version)
         elif any(map(client.is_in, files_in(version.folder, version.data))):
-            revised = Version(workspace.versions / f"{version.name}.{version.revision + 1}")
-            if version.data.exists():
-                _copy_without(version.data, revised.data, client)
-            _copy_without(version.folder, revised.folder, client)
-            if version == current:
-                point_at(workspace, revised)
+            with revising(workspace, version) as drafts:
+                for folder, draft in drafts.items():
+                    _write_without(folder, draft, client)
             having += 1
     drop_leftovers(workspace)
     return having
 
 
-def _copy_without(folder: Path, target: Path, client: Client) -> None:
-    """The files that do not have the client are shared with the original."""
-    with replacing(target) as draft:
-        shutil.copytree(folder, draft, copy_function=os.link, ignore=shutil.ignore_patterns(CHECKSUM_FILE))
-        for file in filter(client.is_in, files_in(folder)):
-            if file == folder / VECTOR_TABLE:
-                for name in ENTRY_FILES:
-                    (draft / name).unlink()
-                write_entry(draft, (part.filter(~client.is_row) for part in read_parts(file)))
-            else:
-                (copy := draft / file.relative_to(folder)).unlink()
-                client.write_without(file, copy)
-        if is_sealed(folder):
-            seal(draft)
+def _write_without(folder: Path, draft: Path, client: Client) -> None:
+    for file in filter(client.is_in, files_in(folder)):
+        if file == folder / VECTOR_TABLE:
+            for name in ENTRY_FILES:
+                (draft / name).unlink()
+            write_entry(draft, (part.filter(~client.is_row) for part in read_parts(file)))
+        else:
+            (copy := draft / file.relative_to(folder)).unlink()
+            client.write_without(file, copy)
 
 
 def _remove_from_files(files: list[Path], client: Client) -> bool:
@@ -172,7 +147,7 @@ def _remove_from_files(files: list[Path], client: Client) -> bool:
 def _remove_from_cache(workspace: Workspace, client: Client) -> int:
     cache, tables = Cache(workspace.build), 0
     for folder in list(workspace.build.glob("*/")):
-        if folder.name in (*_REBUILT, *_REBUILT_IN_FORMAT_1):
+        if folder.name in _REBUILT:
             discard(folder)
             continue
         tables += (had := _remove_from_files(files_in(folder), client))
@@ -191,7 +166,7 @@ def _mark_as_cleaned(staged: Path, forgotten: list[str], client: Client) -> None
 
 
 def _drop_damaged_cache(cache: Cache) -> None:
-    """Nobody can tell who is in a damaged table. Those of release 0.1 never had a record."""
+    """Nobody can tell who is in a damaged table."""
     for folder in list(cache.root.glob("[!.]*/")):
         if (folder / RECORD_FILE).exists() and cache.damaged_files(folder.name):
             discard(folder)

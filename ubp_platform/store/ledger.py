@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import date
 from math import isclose
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -25,8 +25,13 @@ SCORE_COLUMNS = pl.Schema(
     | dict.fromkeys(["expected", "calibration_error", "auroc", "low", "high"], pl.Float64)
     | dict.fromkeys(["baseline_auroc", "lead_low", "lead_high"], pl.Float64)
 )
-MAX_CHANGE = 0.02  # in a window's purchases. Beyond it, the export has been mended and the window is scored again
+MAX_CHANGE = 0.02  # in a window's purchases. Beyond it, the export has been fixed and the window is scored again
 _FACTS = ("version", "model_version", "horizon_days", "source_kind")
+
+
+class Ledger(NamedTuple):
+    entries: dict[date, Path]
+    scores: pl.DataFrame  # those that are known so far
 
 
 def entries(workspace: Workspace) -> dict[date, Path]:
@@ -43,7 +48,7 @@ def entries(workspace: Workspace) -> dict[date, Path]:
 
 
 def scores_of(version: Version | None) -> pl.DataFrame:
-    if not version or not (version.has_checksums or SCORES in version.tables):
+    if not version:
         return SCORE_COLUMNS.to_frame()
     return pl.read_parquet(version.file(f"{SCORES}.parquet").read_bytes())
 
@@ -64,12 +69,12 @@ def record(workspace: Workspace, version: Version, keep_days: int) -> None:
             file.unlink()
 
 
-def score(workspace: Workspace, events: Warehouse, known: pl.DataFrame) -> pl.DataFrame:
-    """The `known` scores, and those of each entry whose horizon the events cover and that is new or has changed."""
+def score(ledger: Ledger, events: Warehouse) -> pl.DataFrame:
+    """The known scores, and those of each entry whose horizon the events cover and that is new or has changed."""
     found: list[dict[str, Any]] = []
     timeline, by_day = events.timeline, events.read("event_counts")
-    scored_on = dict(known.select("as_of", "purchases").rows())
-    for as_of, file in entries(workspace).items():
+    scored_on = dict(ledger.scores.select("as_of", "purchases").rows())
+    for as_of, file in ledger.entries.items():
         facts = _facts(file)
         is_of_this_shop = facts.get("source_kind") == source_kind(events.config.source) and as_of > timeline.first_day
         if not is_of_this_shop or (end := window_end(as_of, facts["horizon_days"])) > timeline.as_of:
@@ -78,7 +83,7 @@ def score(workspace: Workspace, events: Warehouse, known: pl.DataFrame) -> pl.Da
         if as_of not in scored_on or not isclose(purchases, scored_on[as_of], rel_tol=MAX_CHANGE):
             found += _scored(events, file, facts | {"as_of": as_of, "purchases": purchases})
     new = pl.DataFrame([[row.get(name) for name in SCORE_COLUMNS] for row in found], SCORE_COLUMNS, orient="row")
-    return pl.concat([known.join(new, "as_of", "anti"), new]).sort("task", "as_of")
+    return pl.concat([ledger.scores.join(new, "as_of", "anti"), new]).sort("task", "as_of")
 
 
 def _scored(events: Warehouse, file: Path, facts: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -11,7 +11,7 @@ from ubp_platform.config import Config
 from ubp_platform.evaluation.findings import VECTOR_SCORES
 from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.history import timeline
-from ubp_platform.schema import PREDICTION_TABLES, PRODUCT_VECTORS
+from ubp_platform.schema import FORMAT_VERSION, PREDICTION_TABLES, PRODUCT_VECTORS
 from ubp_platform.sources.growth import growth_of
 from ubp_platform.sources.layouts import is_simulated
 from ubp_platform.store import ledger
@@ -25,7 +25,9 @@ from ubp_platform.warehouse.tables import TABLE_FILE
 from ubp_platform.workspace import Workspace
 
 # What a manifest says of its model, and a refresh carries over.
-MODEL_FACTS = ("format_version", "model_version", "fitted_until", "horizon_days", "blocks", "mlflow_run_ids")
+MODEL_FACTS = ("model_version", "fitted_until", "horizon_days", "blocks", "mlflow_run_ids")
+_COPIED = (*PREDICTION_TABLES, PRODUCT_VECTORS, ledger.SCORES)
+PUBLISHED_ASSETS = ("stacked_embedding", "model", "report", "data_quality", *_COPIED)
 _AT_ONCE = 8_192  # vectors: few enough that their copies use the same memory again
 _MAY_HOLD_SECRETS = {"tracking": {"uri"}, "schedule": {"failure_webhook", "webhook_headers"}}
 
@@ -47,10 +49,8 @@ def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, 
         return False
     if not settings.time.as_of:
         before = current.manifest.get("growth") if current else None
-        manifest["growth"] = growth_of(events.timeline.as_of, cache.record("data_quality").metadata, before)
-    if current and manifest["format_version"] == 1:
-        manifest["settings"] = _with_model_settings(manifest["settings"], current.manifest["settings"])
-    data_versions = {table: cache.record(table).version for table in (*events.models, "history")}
+        manifest["growth"] = growth_of(events.timeline.as_of, cache.output("data_quality").metadata, before)
+    data_versions = {table: cache.output(table).version for table in (*events.models, "history")}
     with publishing(workspace, settings.publish.keep_versions) as (version, draft), ThreadPoolExecutor(1) as pool:
         # Copying waits for the disk, and encoding the vectors for the processor.
         copies = pool.submit(keep_data, version, events, data_versions), pool.submit(_copy_results, cache, draft)
@@ -77,17 +77,18 @@ def _copy_results(cache: Cache, folder: Path) -> None:
     copy_output(model, folder / "model")
     write_json(folder / "scores.json", read_json(model / VECTOR_SCORES)["scores"])
     shutil.copyfile(cache.folder("report") / "report.html", folder / "report.html")
-    for name in (*PREDICTION_TABLES, PRODUCT_VECTORS, ledger.SCORES):
+    for name in _COPIED:
         shutil.copyfile(cache.folder(name) / TABLE_FILE, folder / f"{name}.parquet")
 
 
 def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, Any]:
     def contents(*names: str) -> str:
-        return digest([cache.record(name).content for name in names])
+        return digest([cache.output(name).content for name in names])
 
     settings: Config = events.config
-    model, data = cache.record("model").metadata, cache.record("data_quality").metadata
+    model, data = cache.output("model").metadata, cache.output("data_quality").metadata
     return {key: model[key] for key in MODEL_FACTS} | {
+        "format_version": FORMAT_VERSION,
         "as_of": str(events.timeline.as_of),
         "published_at": timeline.now().isoformat(timespec="seconds"),
         "is_refresh": is_refresh,
@@ -102,8 +103,3 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
         "data": {key: data[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
         "waiting": data["waiting"],
     }
-
-
-def _with_model_settings(today: dict[str, Any], trained_with: dict[str, Any]) -> dict[str, Any]:
-    """A model of format 1 has no settings of its own, so its manifest must go on saying what it was trained with."""
-    return today | {key: trained_with[key] for key in ("stack", "refit")}

@@ -11,8 +11,7 @@ from typing import Any
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
 from ubp_platform.schema import FINAL, FORMAT_VERSION
-from ubp_platform.store.checksums import CHECKSUM_FILE, damaged_files, is_sealed
-from ubp_platform.store.entries import inconsistent_files
+from ubp_platform.store.checksums import CHECKSUM_FILE, damaged_files, listed
 
 ACCEPTED = "Accepted: "
 MANIFEST = "manifest.json"
@@ -43,7 +42,7 @@ def advice_for(version: "Version", damaged: list[Path]) -> str:
 
 @dataclass(frozen=True)
 class Version:
-    """Its folder is `000003`. Forgetting a customer puts a new *revision* in its place: `000003.1`, and so on."""
+    """Its folder is `000003`. A `forget` or an upgrade puts a new *revision* in its place: `000003.1`, and so on."""
 
     folder: Path
 
@@ -57,11 +56,11 @@ class Version:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        manifest = self._unverified_manifest()
+        manifest = self.unverified_manifest()
         self.verify(MANIFEST)
         return manifest
 
-    def _unverified_manifest(self) -> dict[str, Any]:
+    def unverified_manifest(self) -> dict[str, Any]:
         try:
             manifest: dict[str, Any] = read_json(self.folder / MANIFEST)
             is_newer = manifest["format_version"] > FORMAT_VERSION
@@ -89,22 +88,21 @@ class Version:
 
     @property
     def data(self) -> Path:
-        """The tables that it was made from. Release 0.1 kept none."""
+        """The tables that it was made from."""
         return self.folder.parent.with_name("data") / self.folder.name
 
     def fitted_table(self, name: str) -> Path | None:
-        """The model's copy of a fitted SQL table, in the place that its format has for it."""
-        files = self.model / "vocabulary/tables" / f"{name}.parquet", self.model / name / "table.parquet"
-        return next(filter(Path.exists, files), None)
+        """The model's copy of a fitted SQL table."""
+        file = self.model / "vocabulary/tables" / f"{name}.parquet"
+        return file if file.exists() else None
 
     @property
     def tables(self) -> dict[str, Path]:
         """Its tables, by the names that they have in the warehouse."""
         return {FINAL if file.stem == "embeddings" else file.stem: file for file in self.folder.glob("*.parquet")}
 
-    @property
-    def has_checksums(self) -> bool:
-        return is_sealed(self.folder)
+    def was_published_with(self, name: str) -> bool:
+        return name in listed(self.folder)
 
     def file(self, name: str) -> Path:
         """One of its files or folders, once that has been found to be sound."""
@@ -117,11 +115,8 @@ class Version:
 
     def damaged_files(self, *parts: str) -> list[Path]:
         """Among the named files and folders; by default, among all of them and its data."""
-        found = (damaged_files if self.has_checksums else inconsistent_files)(self.folder, parts)
+        found = damaged_files(self.folder, parts)
         if found:
             with suppress(Damage):  # a newer format can look like damage, and is refused as what it is
-                self._unverified_manifest()
-        return found if parts else found + self.damaged_data()
-
-    def damaged_data(self) -> list[Path]:
-        return damaged_files(self.data) if self.has_checksums or is_sealed(self.data) else []
+                self.unverified_manifest()
+        return found if parts else found + damaged_files(self.data)

@@ -2,31 +2,28 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from ubp_platform.config import Config
 from ubp_platform.files import discard, read_json, remove, replacing, write_json
 from ubp_platform.store.cache import Cache, copy_output
 from ubp_platform.store.checksums import damaged_files, seal
-from ubp_platform.store.opening import open_events
 from ubp_platform.store.version import Damage, Version
-from ubp_platform.store.versions import current_version, lineage
+from ubp_platform.store.versions import lineage
 from ubp_platform.warehouse.engine import Warehouse
-from ubp_platform.warehouse.models import load_models
+from ubp_platform.warehouse.models import downstream, load_models
 from ubp_platform.workspace import Workspace
 
 VERSIONS_FILE = "data_versions.json"
 # With the staged side tables and the fitted ones. All else that a model reads can be derived from these.
-_KEPT = ("events", "products", "clients", "snapshots", "timeline", "sharding", "event_counts")
-_SEGMENT_FEATURES = ("activity_features", "aggregated_features")
+_KEPT = ("events", "products", "clients", "snapshots", "timeline", "sharding", "event_counts", "activity_features")
 
 
 def keep_data(version: Version, events: Warehouse, data_versions: dict[str, str]) -> None:
     """`data_versions` tells which of the cache's tables are of the same data, for as long as they stay so."""
     with replacing(version.data) as draft:
         draft.mkdir()
-        for name in _kept_tables(events):
+        for name in _worth_keeping(events):
             copy_output(events.tables[name], draft / name)
         write_json(draft / VERSIONS_FILE, data_versions)
         seal(draft)
@@ -40,7 +37,7 @@ def keep_derived(workspace: Workspace, version: Version) -> None:
             draft.mkdir()
             shutil.copyfile(version.data / VERSIONS_FILE, draft / VERSIONS_FILE)
             for name, data_version in read_json(version.data / VERSIONS_FILE).items():
-                is_same = not name.startswith("stg_") and cache.record(name).version == data_version
+                is_same = not name.startswith("stg_") and cache.output(name).version == data_version
                 if is_same and not (version.data / name).exists():
                     copy_output(cache.folder(name), draft / name, link=True)
             seal(draft)
@@ -50,30 +47,35 @@ def keep_derived(workspace: Workspace, version: Version) -> None:
             remove(other) if other.name.startswith(".") else discard(other)
 
 
-def adopt_data(workspace: Workspace, settings: Config) -> None:
-    """Release 0.1 kept no data with a version. Take it from the cache, if that has it, before a run replaces it."""
-    version, summary = current_version(workspace), workspace.build / "data_quality/summary.json"
-    if version and not version.has_checksums and not version.data.exists() and summary.exists():
-        with suppress(Damage):
-            account = read_json(summary)
-            if all(account[key] == value for key, value in version.manifest["data"].items()):
-                keep_data(version, open_events(workspace, settings), {})
-
-
-def open_kept(version: Version, settings: Config, scratch: Path) -> Warehouse | None:
-    """The version's own tables alone."""
-    if damaged := version.damaged_data():
+def kept_tables(version: Version) -> dict[str, Path]:
+    if damaged := damaged_files(version.data):
         raise Damage(version, damaged)
-    return Warehouse(settings, load_models(settings), _tables(version.data), scratch) if version.data.exists() else None
+    return _tables(version.data)
 
 
 def open_published(workspace: Workspace, version: Version, settings: Config, scratch: Path) -> Warehouse:
-    """Those, and the derived ones if they are sound. A version with no data has only the cache."""
-    if not (events := open_kept(version, settings, scratch)):
+    """Its own tables, and the derived ones if they are sound. A version that has none is left with the cache's."""
+    if not (tables := kept_tables(version)):
         return open_events(workspace, settings, scratch)
+    events = Warehouse(settings, load_models(settings), tables, scratch)
     if _is_derived_from(version, derived := workspace.derived / version.folder.name):
         events.tables |= _tables(derived)
     return events
+
+
+def open_events(workspace: Workspace, settings: Config, scratch: Path | None = None) -> Warehouse:
+    """The cache's tables. Those that may be out of step with the price buckets or pages are derived anew."""
+    cache, models = Cache(workspace.build), load_models(settings)
+    outputs = {name: cache.output(name) for name in cache.names()}
+    fitted = {name for name, model in models.items() if model.fitted}
+
+    def is_in_step(name: str) -> bool:
+        seen = outputs[name].inputs.items() if name in outputs else [(name, None)]
+        return all(ref in outputs and outputs[ref].version == version for ref, version in seen)
+
+    stale = downstream({name for name in downstream(fitted, models) - fitted if not is_in_step(name)}, models)
+    tables = {folder.name: folder for folder in workspace.build.glob("[a-z]*") if folder.name not in stale}
+    return Warehouse(settings, models, tables, scratch or workspace.scratch / "tables")
 
 
 def _is_derived_from(version: Version, folder: Path) -> bool:
@@ -86,9 +88,9 @@ def _tables(folder: Path) -> dict[str, Path]:
     return {table.name: table for table in folder.glob("[!.]*/")}
 
 
-def _kept_tables(events: Warehouse) -> Iterator[str]:
+def _worth_keeping(events: Warehouse) -> Iterator[str]:
     for name in events.tables:
         is_side_table = name.startswith("stg_") and name != "stg_events"
         is_fitted = name in events.models and events.models[name].fitted
-        if name in (*_KEPT, *_SEGMENT_FEATURES) or is_side_table or is_fitted:
+        if name in _KEPT or is_side_table or is_fitted:
             yield name

@@ -1,14 +1,16 @@
 """The versions that a workspace keeps, and the one pointer that says which is current."""
 
+import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ubp_platform.config.source import Source
 from ubp_platform.errors import UbpError
 from ubp_platform.files import discard, read_json, remove, replacing
-from ubp_platform.store.checksums import seal
+from ubp_platform.store.checksums import CHECKSUM_FILE, listed, seal
 from ubp_platform.store.version import MANIFEST, Damage, Version
 from ubp_platform.workspace import Workspace
 
@@ -71,6 +73,33 @@ def publishing(workspace: Workspace, keep: int) -> Iterator[tuple[Version, Path]
     point_at(workspace, version)
     for old in sorted(all_versions(workspace).values(), key=lineage(workspace).__contains__)[:-keep]:
         drop(old)
+
+
+@contextmanager
+def revising(workspace: Workspace, version: Version) -> Iterator[dict[Path, Path]]:
+    """Yield drafts of the version's folder and of its data, which then become its next revision.
+
+    The drafts share their files with the originals, so a file is changed only by putting another in its place.
+    """
+    revised = Version(workspace.versions / f"{version.name}.{version.revision + 1}")
+    is_current = version == current_version(workspace)
+    with ExitStack() as held:
+        pairs = {version.folder: revised.folder, version.data: revised.data}
+        drafts = {old: held.enter_context(replacing(new)) for old, new in pairs.items() if old.exists()}
+        for old, draft in drafts.items():
+            shutil.copytree(old, draft, symlinks=True, copy_function=os.link)
+        yield drafts
+        for old, draft in drafts.items():
+            # An untouched file keeps its checksum, and so any damage stays in sight.
+            if sealed := listed(old):
+                remove(draft / CHECKSUM_FILE)
+                seal(draft, {name: each for name, each in sealed.items() if _inode(old / name) == _inode(draft / name)})
+    if is_current:
+        point_at(workspace, revised)
+
+
+def _inode(file: Path) -> int | None:
+    return file.stat().st_ino if file.exists() else None
 
 
 def roll_back(workspace: Workspace, name: str | None) -> Version:

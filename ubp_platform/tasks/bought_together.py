@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 from ubp_platform.errors import UbpError
+from ubp_platform.evaluation.intervals import Trial
+from ubp_platform.evaluation.metrics import list_metric
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import indicator
-from ubp_platform.history.calendar import EPOCH
-from ubp_platform.history.timeline import SECONDS_PER_DAY
+from ubp_platform.history.timeline import EPOCH, SECONDS_PER_DAY, window_end
 from ubp_platform.methods.top_products import chunks, top_columns
-from ubp_platform.serving.questions.facts import backtest_facts, means_of
+from ubp_platform.tasks.backtest import Question
+from ubp_platform.tasks.shop import Shop
 
 HALF_LIFE_DAYS, POPULAR_HALF_LIFE_DAYS = 60, 14
 PRIOR_ORDERS = 3  # of the shop's usual mix, which a rare product's few orders are blended with
@@ -34,15 +36,22 @@ class Baskets:
         rows = sparse.csr_array(
             (data.is_product[items].astype(np.float32), items.copy(), starts.copy()), (len(starts) - 1, len(data.items))
         )
-        seconds, is_order = (
-            history.second(starts[:-1]),
-            np.equal(history.event_types, "purchase")[history.kind[starts[:-1]]],
-        )
-        chosen = is_order & (seconds >= first) & (seconds < last)
+        seconds = history.second(starts[:-1])
+        chosen = history.is_type(starts[:-1], ["purchase"]) & (seconds >= first) & (seconds < last)
         contents = rows[chosen]
         contents.sum_duplicates()
         contents.eliminate_zeros()
         return cls(contents.sign(), (last - seconds[chosen]) / SECONDS_PER_DAY)
+
+    def partners(self, is_given: np.ndarray, count: int) -> pl.DataFrame:
+        """`item_index`, `orders`, `share` and `lift` of what goes best with some items."""
+        given = sparse.csr_array(is_given[None].astype(np.float32))
+        orders = (((self.contents @ given.T).toarray()[:, 0] > 0) @ self.contents).astype(int)
+        shares, scores = self.shares(given)[0], self.scores(given)[0]
+        items = np.flatnonzero(scores * orders)
+        items = items[np.argsort(-scores[items], kind="stable")[:count]]
+        lifts = shares[items] / self.popularity()[items]
+        return pl.DataFrame({"item_index": items, "orders": orders[items], "share": shares[items], "lift": lifts})
 
     def popularity(self, half_life_days: float = HALF_LIFE_DAYS) -> np.ndarray:
         """For each item, the share of recent orders that have it."""
@@ -61,22 +70,22 @@ class Baskets:
         return np.where(given.toarray() > 0, 0, self.shares(given) * np.sqrt(trend))
 
 
-def backtest_baskets(data: Dataset) -> dict[str, Any]:
+@dataclass(frozen=True)
+class BoughtTogether(Question):
     """From one product of each later order, name the others."""
-    timeline, rng = data.timeline, np.random.default_rng(0)
-    known = Baskets.between(data, timeline.first_day, timeline.holdout_start)
-    later = Baskets.between(data, timeline.holdout_start, timeline.holdout_end).contents
-    later = later[rng.permutation(np.flatnonzero(np.diff(later.indptr) > 1))[:TESTED_ORDERS]]
-    if not later.shape[0]:
-        raise UbpError(f"There is nothing to test on: no order from {timeline.holdout_start} on has two products.")
-    given = indicator(later.indices[rng.integers(later.indptr[:-1], later.indptr[1:])], later.shape[1])
-    rest, popular = later - given, known.popularity(POPULAR_HALF_LIFE_DAYS)
-    scorers = {"profile": known.scores, "popularity": lambda part: np.where(part.toarray() > 0, 0, popular)}
-    methods = {}
-    for name, scorer in scorers.items():
-        parts = chunks(np.arange(later.shape[0]), later.shape[1])
-        lists = np.vstack([top_columns(scorer(given[part]), TESTED_K) for part in parts])
-        hits = rest[np.arange(len(lists)).repeat(lists.shape[1]), lists.ravel()].reshape(lists.shape).sum(1)
-        methods[name] = means_of({"recall_at_10": hits / rest.sum(1), "hit_rate_at_10": hits > 0})
-    days = (timeline.holdout_end - timeline.holdout_start).days
-    return backtest_facts("ranking", timeline.holdout_start, days, later.shape[0], methods)
+
+    def trial(self, before: Shop, today: Shop, days: int) -> Trial:
+        data, rng = today.data, np.random.default_rng(today.seed)
+        known = Baskets.between(data, data.timeline.first_day, before.as_of)
+        later = Baskets.between(data, before.as_of, window_end(before.as_of, days)).contents
+        later = later[rng.permutation(np.flatnonzero(np.diff(later.indptr) > 1))[:TESTED_ORDERS]]
+        if not later.shape[0]:
+            raise UbpError(f"There is nothing to test on: no order from {before.as_of} on has two products.")
+        given = indicator(later.indices[rng.integers(later.indptr[:-1], later.indptr[1:])], later.shape[1])
+        popular = known.popularity(POPULAR_HALF_LIFE_DAYS)
+        scorers = {"profile": known.scores, "popularity": lambda part: np.where(part.toarray() > 0, 0, popular)}
+        parts = [given[rows] for rows in chunks(np.arange(later.shape[0]), later.shape[1])]
+        lists = {
+            name: np.vstack([top_columns(scorer(part), TESTED_K) for part in parts]) for name, scorer in scorers.items()
+        }
+        return Trial(lists, later - given, {f"{name}_at_10": list_metric(name) for name in ("recall", "hit_rate")})

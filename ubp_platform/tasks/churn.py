@@ -1,39 +1,79 @@
-"""The label that holds every item. It needs no pair features, so it has small trees of its own, on more cut-offs."""
+"""Churn: whether a past buyer buys nothing in the horizon."""
+
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from scipy.special import expit
 
-from ubp_platform.features.customers import Features, Past, concat, take_rows
-from ubp_platform.features.shop_statistics import ShopStatistics
-from ubp_platform.tasks.learner import CLIENT_TREES, Learner, recency_weights
-from ubp_platform.tasks.shop import Shop
+from ubp_platform.features.customers import Features, take_rows
+from ubp_platform.tasks.calibration import logit_shift
+from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet
+from ubp_platform.tasks.shop import Cutoff, Shop
 
-EXAMPLES_PER_OUTCOME = 4_000  # at each cut-off
-
-
-def churn_examples(
-    shop: Shop, market: ShopStatistics, past: Past | None = None
-) -> tuple[pl.DataFrame, Features, np.ndarray]:
-    """The past buyers at the market's cut-off, their features, and whether each bought nothing in its window."""
-    clients, visits = shop.learners
-    past = past or shop.past(market, visits)
-    buyers = np.flatnonzero(past.activity["purchase_days"])
-    bought = np.diff(visits.bought(past.cutoff, past.cutoff + past.horizon_days).indptr)
-    return clients[buyers], take_rows(market.client_features(past), buyers), bought[buyers] == 0
+CUTOFFS, EXAMPLES_PER_OUTCOME = 20, 4_000
+BLEND = 0.15  # the trees learned from the network's earlier weights, and so trust the later ones too little
+MAX_PULL = 1.0  # in logits, so that a network cannot undo what the trees are sure of
+GAP_CUSTOMERS = 1_000
 
 
-def churn_sample(shop: Shop, market: ShopStatistics, past: Past, rng: np.random.Generator) -> Features:
-    """A bounded sample of each outcome, with the weights that undo the sampling."""
-    _, features, churned = churn_examples(shop, market, past)
-    weights = (np.bincount(churned, minlength=2) / EXAMPLES_PER_OUTCOME).clip(1)[churned.astype(int)]
-    features |= {"churned": churned, "weight": weights, "age": np.full(len(churned), shop.today - market.past.cutoff)}
-    return take_rows(features, np.flatnonzero(rng.random(len(weights)) < 1 / weights))
+class Churn(Task):
+    half_life_days = 70
+    lacks = "There is nothing to learn churn from: nobody had bought a whole horizon before the end of the data."
+
+    def cutoffs(self, shop: Shop) -> list[int]:
+        return shop.calendar.cutoffs(self.horizon_days, CUTOFFS)
+
+    def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet:
+        """A bounded sample of each outcome, with the weights that undo the sampling."""
+        _, features, churned = _buyers(at)
+        weights = (np.bincount(churned, minlength=2) / EXAMPLES_PER_OUTCOME).clip(1)[churned.astype(int)]
+        rows = np.flatnonzero(rng.random(len(weights)) < 1 / weights)
+        return TrainingSet(take_rows(features, rows), churned[rows], weights[rows])
 
 
-def fit_churn(samples: list[Features], seed: int) -> Learner:
-    rows = concat(samples)
-    churned, weights = rows.pop("churned"), rows.pop("weight") * recency_weights(rows.pop("age"))
-    return Learner.fit(rows, churned, seed, weights=weights, **CLIENT_TREES)
+class ChurnScorer:
+    """The trees, pulled a little towards the network, and brought to the shop's current rate."""
+
+    def __init__(self, fitted: FittedTask, now: Cutoff) -> None:
+        self.fitted, self.shop = fitted, now.shop
+        self.gap = self._usual_gap(now)
+        self.shift = self._level_shift(now)
+
+    def probabilities(self, features: Features, network_purchase: np.ndarray) -> np.ndarray:
+        return np.asarray(expit(self._scores(features, network_purchase, self.gap) + self.shift))
+
+    def _scores(self, features: Features, network_purchase: np.ndarray, usual_gap: float) -> np.ndarray:
+        scores = self.fitted.score(features)
+        gap = np.nan_to_num(-network_purchase - scores) - usual_gap
+        return np.asarray(scores + BLEND * gap.clip(-MAX_PULL, MAX_PULL))
+
+    def _usual_gap(self, at: Cutoff) -> float:
+        """The network saw buyers more often than they occur, so all its logits are off by about this much."""
+        customers, features, _ = _buyers(at)
+        if not len(rows := np.arange(0, len(customers), len(customers) // GAP_CUSTOMERS + 1)):
+            return 0
+        purchase = self.shop.networks.purchase(self.shop.data, at.date, customers[rows])
+        return float(np.median(np.nan_to_num(-purchase - self.fitted.score(take_rows(features, rows)))))
+
+    def _level_shift(self, now: Cutoff) -> float:
+        """The error on the latest usual window."""
+        at = replace(now, day=self.shop.calendar.level_cutoff(now.horizon_days))
+        customers, features, churned = _buyers(at)
+        if not len(churned):
+            return 0
+        if at.day < now.day - now.horizon_days:  # an unusual week since then has moved today's features
+            at = now
+            customers, features, _ = _buyers(now)
+        purchase = self.shop.networks.purchase(self.shop.data, at.date, customers)
+        return logit_shift(self._scores(features, purchase, self._usual_gap(at)), churned.mean())
+
+
+def _buyers(at: Cutoff) -> tuple[pl.DataFrame, Features, np.ndarray]:
+    """The sample's past buyers, their features, and whether each bought nothing in the horizon."""
+    rows = np.flatnonzero(at.past.activity["purchase_days"])
+    churned = np.diff(at.bought_next().indptr)[rows] == 0
+    return at.shop.sample.customers[rows], take_rows(at.statistics.client_features(at.past), rows), churned
 
 
 def cycle_note(cycle_days: int, horizon_days: int) -> str:

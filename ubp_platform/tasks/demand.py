@@ -6,10 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit
 
-from ubp_platform.features.customers import Features, concat, ratio, rhythm, take_rows
+from ubp_platform.features.customers import Features, rhythm, take_rows
+from ubp_platform.features.linear import ratio
 from ubp_platform.history.visits import PURCHASE, present
-from ubp_platform.tasks.learner import Learner, recency_weights
-from ubp_platform.tasks.shop import Shop
+from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet
+from ubp_platform.tasks.shop import Cutoff, Shop
 
 CUTOFFS, LABELS_PER_CUTOFF = 16, 1_000
 WITHDRAWN_ODDS = 1e-3  # before a silence is heard; each sale that it lacks multiplies them by e
@@ -64,34 +65,35 @@ class Sales:
 
 
 @dataclass(frozen=True)
-class Demand:
+class Demand(Task):
     """A label's level is its share of the window's buyers, which trees forecast, times the shop's rate of buying."""
 
-    learner: Learner
+    sales: Sales
 
-    @classmethod
-    def fit(cls, shop: Shop, members: sparse.csr_array, horizon_days: int) -> "Demand":
-        sales, rng, parts = Sales(shop, members), np.random.default_rng(shop.data.config.seed), []
-        # Cut-offs fall on every weekday, since a refresh does, and a product's life may be counted in weeks.
-        for cutoff in shop.calendar.cutoffs(horizon_days, CUTOFFS, step_days=6):
-            trend, (shares, buyers, orders) = sales.trend(cutoff), sales.window(cutoff, cutoff + horizon_days)
-            chosen = draw(trend["sales_28d"], LABELS_PER_CUTOFF, rng)
-            known = {"offset": _first_guess(trend, orders), "target": shares}
-            known |= {"buyers": np.full(len(shares), buyers), "age": np.full(len(shares), shop.today - cutoff)}
-            parts.append(take_rows(trend | known, chosen))
-        rows = concat(parts)
-        options = {"offsets": rows.pop("offset"), "weights": rows.pop("buyers") * recency_weights(rows.pop("age"))}
-        targets = rows.pop("target")
-        return cls(Learner.fit(rows, targets, shop.data.config.seed, objective="cross_entropy", **options, **TREES))
+    trees = TREES | {"objective": "cross_entropy"}
+    half_life_days = 70
+    lacks = "There is nothing to learn demand from: no product sold a whole horizon before the end of the data."
 
-    def logits(self, shop: Shop, members: sparse.csr_array, horizon_days: int) -> np.ndarray:
-        """For each label, the logit of the share of today's clients who will buy it in the next horizon."""
-        sales, start = Sales(shop, members), shop.calendar.level_cutoff(horizon_days)
-        trend, orders = sales.trend(shop.today), sales.window(start, start + horizon_days)[2]
+    def cutoffs(self, shop: Shop) -> list[int]:
+        """They fall on every weekday, since a refresh does, and a product's life may be counted in weeks."""
+        return shop.calendar.cutoffs(self.horizon_days, CUTOFFS, step_days=6)
+
+    def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet:
+        trend = self.sales.trend(at.day)
+        shares, buyers, orders = self.sales.window(at.day, at.day + self.horizon_days)
+        rows = draw(trend["sales_28d"], LABELS_PER_CUTOFF, rng)
+        offsets = _first_guess(trend, orders)
+        return TrainingSet(take_rows(trend, rows), shares[rows], np.full(len(rows), buyers), offsets[rows])
+
+    def logits(self, fitted: FittedTask) -> np.ndarray:
+        """For each label, the logit of the share of today's customers who will buy it in the next horizon."""
+        shop = self.sales.shop
+        start = shop.calendar.level_cutoff(self.horizon_days)
+        end = start + self.horizon_days
         known = np.unique(shop.visits.client[shop.visits.day < start])
-        again = np.count_nonzero(np.diff(shop.visits.bought(start, start + horizon_days).indptr)[known])
-        rate = (again + 0.5) / (len(known) + 1)
-        return np.asarray(logit((rate * expit(_first_guess(trend, orders) + self.learner.score(trend))).clip(1e-12)))
+        rate = (np.count_nonzero(np.diff(shop.visits.bought(start, end).indptr)[known]) + 0.5) / (len(known) + 1)
+        trend, orders = self.sales.trend(shop.today), self.sales.window(start, end)[2]
+        return np.asarray(logit((rate * expit(_first_guess(trend, orders) + fitted.score(trend))).clip(1e-12)))
 
 
 def _first_guess(trend: Features, orders_per_buyer: float) -> np.ndarray:

@@ -5,7 +5,7 @@ Trees learn from the shop's earlier launches who buys first. Where there were fe
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,17 +13,16 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from ubp_platform.errors import UbpError
-from ubp_platform.features.customers import Features, Past, concat
-from ubp_platform.features.dataset import Dataset
+from ubp_platform.evaluation.intervals import Trial
+from ubp_platform.features.customers import Features, Past
 from ubp_platform.features.items import positions
 from ubp_platform.features.linear import indicator
 from ubp_platform.features.purchases import bought_next
 from ubp_platform.features.similarity import unit_rows
 from ubp_platform.features.text import tokens
-from ubp_platform.serving.questions.facts import audience_facts
-from ubp_platform.tasks.learner import Learner
-from ubp_platform.tasks.network_scores import Networks
-from ubp_platform.tasks.shop import Shop
+from ubp_platform.tasks.backtest import Question, audience_trial
+from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet, fit_task
+from ubp_platform.tasks.shop import Cutoff, Shop
 
 WINDOW_DAYS, CUTOFFS = 28, 8
 LAUNCHES_PER_CUTOFF, BUYERS_PER_LAUNCH, OTHERS_PER_LAUNCH = 200, 20, 80
@@ -44,21 +43,21 @@ class Likeness(NamedTuple):
 class SoldProducts:
     """What the shop had sold by a cut-off, and how like each of those products some new ones are."""
 
-    def __init__(self, shop: Shop, cutoff: int) -> None:
-        self.shop, self.market = shop, shop.market(cutoff, WINDOW_DAYS)
-        self.is_sold = shop.data.is_product & (self.market.long_sales > 0)
-        self.is_young = self.is_sold & (shop.visits.bought(-1, cutoff - NEW_FOR_DAYS).sum(0) == 0)
-        self.best_sellers = np.argsort(-self.market.long_sales, kind="stable")[:TASTE_PRODUCTS]
+    def __init__(self, at: Cutoff) -> None:
+        self.shop, self.statistics = at.shop, at.statistics
+        self.is_sold = at.shop.data.is_product & (self.statistics.long_sales > 0)
+        self.is_young = self.is_sold & (at.shop.visits.bought(-1, at.day - NEW_FOR_DAYS).sum(0) == 0)
+        self.best_sellers = np.argsort(-self.statistics.long_sales, kind="stable")[:TASTE_PRODUCTS]
 
     def _with_buyers(self, alike: sparse.csr_array) -> Likeness:
-        profiles, sales = self.market.past.long, self.market.long_sales
+        profiles, sales = self.statistics.past.long, self.statistics.long_sales
         theirs = unit_rows((profiles @ alike).T, order=1) @ self._shares_of_best_sellers
         taste = np.asarray(theirs.toarray() / (sales[self.best_sellers] / sales.sum() + 1e-4), np.float32).T
         return Likeness(alike, sales @ alike / sales.sum() + 1e-6, taste)
 
     @cached_property
     def _shares_of_best_sellers(self) -> sparse.csr_array:
-        return unit_rows(self.market.past.long, order=1)[:, self.best_sellers]
+        return unit_rows(self.statistics.past.long, order=1)[:, self.best_sellers]
 
     def _names(self, texts: pl.Series) -> tuple[sparse.csr_array, sparse.csr_array]:
         """TF-IDF vectors in the words of the sold products: for those products among the items, and for the texts."""
@@ -90,15 +89,10 @@ class SoldProducts:
         return {name: self._with_buyers(alike) for name, alike in senses.items()}
 
     def features(
-        self,
-        past: Past,
-        new: pl.DataFrame,
-        likeness: dict[str, Likeness],
-        rows: np.ndarray,
-        columns: np.ndarray,
+        self, past: Past, new: pl.DataFrame, likeness: dict[str, Likeness], rows: np.ndarray, columns: np.ndarray
     ) -> Features:
         size = past.long.sum(1)[rows] + 1
-        features = {name: values[rows] for name, values in self.market.client_features(past).items()}
+        features = {name: values[rows] for name, values in self.statistics.client_features(past).items()}
         features |= {"new_products": (past.long @ self.is_young)[rows], "size": size}
         features["new_share"] = features["new_products"] / size
         best_sellers = past.long[:, self.best_sellers]
@@ -119,74 +113,71 @@ def _words(texts: pl.Series) -> tuple[CountVectorizer, sparse.csr_array]:
 
 
 @dataclass(frozen=True)
-class Launch:
-    trees: Learner
+class Launch(Task, Question):
+    horizon_days: int = WINDOW_DAYS
 
-    @classmethod
-    def fit(cls, shop: Shop, networks: Networks) -> "Launch":
-        rng, visits, parts = np.random.default_rng(shop.data.config.seed), shop.learners[1], []
-        window = max(1, min(WINDOW_DAYS, shop.today // 3))
-        for cutoff in shop.calendar.cutoffs(window, CUTOFFS, step_days=max(1, window // 2)):
-            sold = SoldProducts(shop, cutoff)
-            past = shop.past(sold.market, visits)
-            known = np.flatnonzero(past.is_known)
-            future = visits.bought(cutoff, cutoff + window)[known]
-            selling = rng.permutation(np.flatnonzero(shop.data.is_product & (future.sum(0) > 0)))
-            if not len(selling) or not sold.is_sold.any():
-                continue
-            items = selling[np.argsort(sold.market.long_sales[selling], kind="stable")[:LAUNCHES_PER_CUTOFF]]
-            bought = future[:, items].toarray() > 0
-            is_open = visits.bought(-1, cutoff)[known][:, items].toarray() == 0
-            buyers = (bought & is_open).sum(0).clip(1)
-            kept = np.minimum(buyers, BUYERS_PER_LAUNCH)
-            chance = np.where(bought, kept / buyers, OTHERS_PER_LAUNCH / len(known))
-            rows, columns = np.nonzero(is_open & (rng.random(bought.shape) < chance))
-            new = shop.data.items[items]
-            features = sold.features(past, new, sold.likeness(new, items), known[rows], columns)
-            features |= networks.by_text(shop, cutoff, shop.learners[0], new, known[rows], columns)
-            # Told each launch's rate, the trees learn only who its buyers are.
-            parts.append(
-                features | {"bought": bought[rows, columns], "offset": np.log(kept / OTHERS_PER_LAUNCH)[columns]}
-            )
-        if not parts:
-            raise UbpError("There is nothing to learn a launch from: no known customer went on to buy a product.")
-        examples = concat(parts)
-        bought, offsets = examples.pop("bought"), examples.pop("offset")
-        return cls(Learner.fit(examples, bought, shop.data.config.seed, offsets=offsets, **TREES))
+    trees = TREES
+    lacks = "There is nothing to learn a launch from: no known customer went on to buy a product."
 
-    def scores(self, shop: Shop, networks: Networks, clients: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
-        """Clients by new products: the logarithm of each one's odds, up to a constant for the product."""
-        sold = SoldProducts(shop, shop.today)
+    def cutoffs(self, shop: Shop) -> list[int]:
+        return shop.calendar.cutoffs(self._window(shop), CUTOFFS, step_days=max(1, self._window(shop) // 2))
+
+    def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet | None:
+        shop, sold, known = at.shop, SoldProducts(at), np.flatnonzero(at.past.is_known)
+        future = at.bought_next(self._window(shop))[known]
+        selling = rng.permutation(np.flatnonzero(shop.data.is_product & (future.sum(0) > 0)))
+        if not len(selling) or not sold.is_sold.any():
+            return None
+        items = selling[np.argsort(at.statistics.long_sales[selling], kind="stable")[:LAUNCHES_PER_CUTOFF]]
+        bought = future[:, items].toarray() > 0
+        is_open = shop.sample.visits.bought(-1, at.day)[known][:, items].toarray() == 0
+        buyers = (bought & is_open).sum(0).clip(1)
+        kept = np.minimum(buyers, BUYERS_PER_LAUNCH)
+        chance = np.where(bought, kept / buyers, OTHERS_PER_LAUNCH / len(known))
+        rows, columns = np.nonzero(is_open & (rng.random(bought.shape) < chance))
+        new = shop.data.items[items]
+        features = sold.features(at.past, new, sold.likeness(new, items), known[rows], columns)
+        features |= shop.networks.by_text(shop.data, at.date, shop.sample.customers, new, known[rows], columns)
+        # Told each launch's rate, the trees learn only who its buyers are.
+        return TrainingSet(features, bought[rows, columns], offset=np.log(kept / OTHERS_PER_LAUNCH)[columns])
+
+    def scores(self, fitted: FittedTask, shop: Shop, customers: pl.DataFrame, new: pl.DataFrame) -> np.ndarray:
+        """Customers by new products: the logarithm of each one's odds, up to a constant for the product."""
+        now = shop.now(self.horizon_days)
+        sold = SoldProducts(now)
         likeness = sold.likeness(new)
 
         def of_chunk(chunk: pl.DataFrame, past: Past) -> np.ndarray:
             rows, columns = np.indices((len(chunk), len(new))).reshape(2, -1)
             features = sold.features(past, new, likeness, rows, columns)
-            features |= networks.by_text(shop, shop.today, chunk, new, rows, columns)
-            return self.trees.score(features).reshape(len(chunk), -1)
+            features |= shop.networks.by_text(shop.data, shop.as_of, chunk, new, rows, columns)
+            return fitted.score(features).reshape(len(chunk), -1)
 
-        return np.vstack(shop.for_each_chunk(sold.market, clients, of_chunk, len(new)))
+        return np.vstack(now.for_each_chunk(customers, of_chunk, len(new)))
 
+    def trial(self, before: Shop, today: Shop, days: int) -> Trial:
+        """On the products whose first event is in the window."""
+        data, customers = today.data, before.sample.some(TESTED_CLIENTS, before.seed)
+        bought = bought_next(data, customers["client_index"].to_numpy(), before.as_of, days)
+        launched = data.warehouse.read("products").filter(pl.col("first_seen_at") >= before.as_of)["product_id"]
+        is_new = data.items["product"].is_in(launched.cast(pl.String).implode()).fill_null(False).to_numpy()
+        items = np.flatnonzero(is_new & (bought.sum(0) > 0))
+        items = np.sort(np.random.default_rng(before.seed).permutation(items)[:TESTED_LAUNCHES])
+        if not len(items):
+            raise UbpError(
+                f"There is no launch to test on: known customers bought no new product from {before.as_of} on."
+            )
+        now, new = before.now(self.horizon_days), data.items[items]
+        past = now.past_of(before.read(customers))
+        activity = np.log1p(past.activity["purchase_events_decayed_100d"])[:, None] + np.zeros(len(items))
+        in_category = (past.long @ SoldProducts(now).likeness(new)["category"].items).toarray()
+        scores = {
+            "profile": self.scores(fit_task(self, before), before, customers, new),
+            "past_buyers_of_the_category": in_category + 1e-3 * activity,
+            "most_active": activity,
+        }
+        return audience_trial(scores, bought[:, items].toarray() > 0)
 
-def backtest_launch(data: Dataset, networks: Networks) -> dict[str, Any]:
-    """On the products whose first event is in the hold-out."""
-    start, days = data.timeline.holdout_start, (data.timeline.holdout_end - data.timeline.holdout_start).days
-    shop = Shop(data, start)
-    clients = shop.learners[0].sample(min(TESTED_CLIENTS, len(shop.learners[0])), seed=0).sort("client_id")
-    bought = bought_next(data, clients["client_index"].to_numpy(), start, days)
-    products = data.warehouse.read("products").filter(pl.col("first_seen_at") >= start)["product_id"].cast(pl.String)
-    is_new = data.items["product"].is_in(products.implode()).fill_null(False).to_numpy()
-    items = np.sort(
-        np.random.default_rng(0).permutation(np.flatnonzero(is_new & (bought.sum(0) > 0)))[:TESTED_LAUNCHES]
-    )
-    if not len(items):
-        raise UbpError(f"There is no launch to test on: known customers bought no new product from {start} on.")
-    past, new = Past(shop.read(clients), shop.today, WINDOW_DAYS, shop.catalogue), data.items[items]
-    activity = np.log1p(past.activity["purchase_events_decayed_100d"])[:, None] + np.zeros(len(items))
-    in_category = (past.long @ SoldProducts(shop, shop.today).likeness(new)["category"].items).toarray()
-    scores = {
-        "profile": Launch.fit(shop, networks).scores(shop, networks, clients, new),
-        "past_buyers_of_the_category": in_category + 1e-3 * activity,
-        "most_active": activity,
-    }
-    return audience_facts(start, days, scores, bought[:, items].toarray() > 0)
+    def _window(self, shop: Shop) -> int:
+        """Of the labels, which a short history must leave room for."""
+        return max(1, min(self.horizon_days, shop.today // 3))

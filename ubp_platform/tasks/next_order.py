@@ -5,93 +5,124 @@ the data's end is left out, so a wait that has not ended teaches only what is kn
 """
 
 from dataclasses import dataclass
+from datetime import date
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.features.customers import Features, Past, concat, take_rows
-from ubp_platform.features.dataset import Dataset
+from ubp_platform.evaluation.intervals import Trial
+from ubp_platform.evaluation.metrics import VALUE_METRICS, mean_of
+from ubp_platform.features.customers import Features, Past, take_rows
 from ubp_platform.features.linear import indicator
 from ubp_platform.features.pairs import own_history
-from ubp_platform.files import read_json, write_json
 from ubp_platform.history.timeline import DAY
 from ubp_platform.history.visits import PURCHASE, Visits
-from ubp_platform.serving.questions.facts import backtest_facts, means_of
-from ubp_platform.tasks.learner import Learner
-from ubp_platform.tasks.shop import Shop
-from ubp_platform.threads import in_threads
+from ubp_platform.tasks.backtest import Question
+from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet, fit_task
+from ubp_platform.tasks.shop import Cutoff, Shop
 
 STEP_ENDS = (2, 4, 7, 10, 14, 21, 28, 42, 60, 90, 130, 180, 270, 365)
 CUTOFFS, WAITS_PER_CUTOFF, CLIENTS_PER_CUTOFF = 12, 4_000, 1_500
 TREES = {"rounds": 200, "learning_rate": 0.07, "num_leaves": 16, "feature_fraction": 0.5, "lambda_l2": 30}
 OVERDUE_GAPS, MIN_GAPS = 1.5, 2
 MAX_TESTED_DAYS, MAX_TESTED = 90, 30_000
+METRICS = {
+    "mae_days": VALUE_METRICS["mae"],
+    "within_a_week": mean_of(lambda predicted, actual: abs(predicted - actual) <= 7),
+}
 KEYS = ["row", "item"]  # of a series of purchases: a client's of one product, or of anything, which is item 0
 
 
 @dataclass(frozen=True)
-class Timing:
-    by_product: bool
-    step_ends: list[int]
-    trees: Learner
+class NextOrder(Task, Question):
+    horizon_days: int = 14  # of the features that count windows
+    by_product: bool = False
 
-    @classmethod
-    def fit(cls, shop: Shop, by_product: bool) -> "Timing":
-        rng, visits, today = np.random.default_rng(shop.data.config.seed), shop.learners[1], shop.today
-        ends = np.array([end for end in STEP_ENDS if end <= max(today * 0.6, STEP_ENDS[0])])
-        starts, parts = np.r_[0, ends[:-1]], []
-        for cutoff in np.unique(np.linspace(today // 4, today - min(7, ends[-1]), CUTOFFS).astype(int)).tolist():
-            some = visits.where((rng.random(visits.clients) < CLIENTS_PER_CUTOFF / visits.clients)[visits.client])
-            chosen = some if by_product else visits
-            series = _series(shop, chosen, cutoff, by_product)
-            if len(series):
-                # Most products are bought once, and would crowd out those that have a rhythm.
-                order = np.argsort(
-                    rng.exponential(size=len(series)) / series["orders"].clip(1, 4).to_numpy() ** (2 * by_product)
-                )
-                series = series[np.sort(order[:WAITS_PER_CUTOFF])]
-                waits = series["wait"].fill_null(today).to_numpy()[:, None]
-                rows, steps = np.nonzero((starts <= waits) & (ends <= today - cutoff))
-                features = _at_steps(_features(shop, chosen, cutoff, series, by_product), rows, ends[steps])
-                parts.append(features | {"ordered": waits[rows, 0] < ends[steps]})
-        if not any(part["ordered"].any() for part in parts):
-            raise UbpError(f"There is nothing to learn from: nobody bought {'a product ' * by_product}twice.")
-        examples = concat(parts)
-        return cls(
-            by_product, ends.tolist(), Learner.fit(examples, examples.pop("ordered"), shop.data.config.seed, **TREES)
-        )
+    trees = TREES
+    kind = "timing"
+    lacks = "There is nothing to learn from: nobody bought twice, or bought the same product twice."
 
-    def predict(self, shop: Shop, clients: pl.DataFrame, item: int | None = None) -> pl.DataFrame:
+    def cutoffs(self, shop: Shop) -> list[int]:
+        last = shop.today - min(7, _step_ends(shop)[-1])
+        return list(np.unique(np.linspace(shop.today // 4, last, CUTOFFS).astype(int)).tolist())
+
+    def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet | None:
+        shop, visits = at.shop, at.shop.sample.visits
+        some = visits.where((rng.random(visits.clients) < CLIENTS_PER_CUTOFF / visits.clients)[visits.client])
+        visits = some if self.by_product else visits
+        series = _series(shop, visits, at.day, self.by_product)
+        if series.is_empty():
+            return None
+        # Most products are bought once, and would crowd out those that have a rhythm.
+        odds = series["orders"].clip(1, 4).to_numpy() ** (2 * self.by_product)
+        series = series[np.sort(np.argsort(rng.exponential(size=len(series)) / odds)[:WAITS_PER_CUTOFF])]
+        waits, ends = series["wait"].fill_null(shop.today).to_numpy(), _step_ends(shop)
+        rows, steps = np.nonzero((np.r_[0, ends[:-1]] <= waits[:, None]) & (ends <= shop.today - at.day))
+        features = _features(shop, at.past_of(visits), series, self.by_product)
+        return TrainingSet(_at_steps(features, rows, ends[steps]), waits[rows] < ends[steps])
+
+    def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
+        if not examples.target.any():
+            raise UbpError(self.lacks)
+        return super().fit(shop, examples)
+
+    def predict(self, fitted: FittedTask, shop: Shop, customers: pl.DataFrame, item: int | None) -> pl.DataFrame:
         """A row for each buyer, or for each buyer and product of theirs."""
 
-        def of_chunk(chunk: pl.DataFrame) -> pl.DataFrame:
-            visits = shop.read(chunk)
-            series = _series(shop, visits, shop.today, self.by_product)
+        def of_chunk(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
+            series = _series(shop, past.visits, shop.today, self.by_product)
             series = series if item is None else series.filter(item=item)
+            days = pl.Series(self._median_days(fitted, shop, past, series).round()).fill_nan(None).cast(pl.Int64)
             return series.select(
                 client_id=chunk["client_id"].gather(series["row"]),
                 item_index="item",
-                days=pl.Series(self.median_days(shop, visits, series).round()).fill_nan(None).cast(pl.Int64),
+                days=days,
+                date=pl.lit(shop.as_of) + pl.duration(days=pl.lit(days)),
                 orders="orders",
                 days_since_last="since",
                 usual_gap_days="gap",
                 is_overdue=(pl.col("orders") > MIN_GAPS) & (pl.col("since") > OVERDUE_GAPS * pl.col("gap") + 1),
             )
 
-        return pl.concat(in_threads(of_chunk, shop.data.history.chunks(shop.data.snapshots_at(clients, shop.as_of))))
+        return pl.concat(shop.now(self.horizon_days).for_each_chunk(customers, of_chunk))
 
-    def median_days(self, shop: Shop, visits: Visits, series: pl.DataFrame) -> np.ndarray:
+    def tested_window(self, shop: Shop) -> tuple[date, int]:
+        timeline = shop.data.timeline
+        days = min(MAX_TESTED_DAYS, (timeline.holdout_end - timeline.first_day).days // 3)
+        return timeline.holdout_end - days * DAY, days
+
+    def trial(self, before: Shop, today: Shop, days: int) -> Trial:
+        """On those who have a gap of their own. Every wait and every guess is cut at the window's end."""
+        customers, visits = before.sample
+        series = _series(before, visits, before.today, self.by_product).filter(pl.col("orders") > 1)
+        if series.is_empty():
+            raise UbpError(f"There is nothing to test on: nobody had bought twice by {before.as_of}.")
+        series = series.sample(min(len(series), MAX_TESTED), seed=before.seed).sort(KEYS)
+        longer = pl.col("gaps").list.eval(pl.element().filter(pl.element() >= 0))
+        remaining = series.with_columns(pl.col("gaps") - pl.col("since")).select(longer.list.median()).to_series()
+        guesses = {
+            "profile": self._median_days(fit_task(self, before), before, before.now(self.horizon_days).past, series),
+            "own_median_gap": (series["gap"] - series["since"]).clip(0).to_numpy(),
+            "own_gaps_longer_than_the_wait": remaining.to_numpy(),  # with none, they are taken to be gone
+        }
+        start, end = (today.calendar.day(before.as_of + each * DAY) for each in (0, days))
+        later = series.select(KEYS).join(
+            _series(today, today.read(customers), start, self.by_product), KEYS, maintain_order="left"
+        )
+        actual = later["wait"].fill_null(end - start).to_numpy()
+        return Trial({name: np.fmin(each, end - start) for name, each in guesses.items()}, actual, METRICS)
+
+    def _median_days(self, fitted: FittedTask, shop: Shop, past: Past, series: pl.DataFrame) -> np.ndarray:
         """By when an order is as likely as not; NaN if that is beyond the last step."""
         if series.is_empty():
             return np.empty(0)
-        features, ends = _features(shop, visits, shop.today, series, self.by_product), np.r_[0, self.step_ends]
+        features = _features(shop, past, series, self.by_product)
         rows, days, waiting = np.arange(len(series)), np.full(len(series), np.nan), np.ones(len(series))
-        for start, end in pairwise(ends):
-            still = waiting * (1 - self.trees.probability(_at_steps(features, rows, np.full(len(rows), end))))
+        for start, end in pairwise([0, *_step_ends(shop)]):
+            still = waiting * (1 - fitted.probability(_at_steps(features, rows, np.full(len(rows), end))))
             done = still <= 0.5
             share = np.log(0.5 / waiting[done]) / np.log(still[done].clip(1e-9) / waiting[done])
             days[rows[done]] = (start + share * (end - start) - 0.5).clip(0)
@@ -100,41 +131,9 @@ class Timing:
             waiting = still[~done]
         return days
 
-    def save(self, folder: Path) -> None:
-        self.trees.save(folder / "trees.json")
-        write_json(folder / "timing.json", {"by_product": self.by_product, "step_ends": self.step_ends})
 
-    @classmethod
-    def load(cls, folder: Path) -> "Timing":
-        return cls(trees=Learner.load(folder / "trees.json"), **read_json(folder / "timing.json"))
-
-
-def backtest_timing(data: Dataset, by_product: bool) -> dict[str, Any]:
-    """On those who have a gap of their own. Every wait and every guess is cut at the window's end, which all reach."""
-    end = data.timeline.holdout_end
-    window = min(MAX_TESTED_DAYS, (end - data.timeline.first_day).days // 3)
-    shop, later = Shop(data, end - window * DAY), Shop(data, end)
-    clients, visits = shop.learners
-    series = _series(shop, visits, shop.today, by_product).filter(pl.col("orders") > 1)
-    if series.is_empty():
-        raise UbpError(f"There is nothing to test on: nobody had bought twice by {shop.as_of}.")
-    series = series.sample(min(len(series), MAX_TESTED), seed=0).sort(KEYS)
-    cutoff = later.calendar.day(shop.as_of)
-    outcomes = series.select(KEYS).join(
-        _series(later, later.read(clients), cutoff, by_product), KEYS, maintain_order="left"
-    )
-    open_days = later.today - cutoff
-    actual = outcomes["wait"].fill_null(open_days).to_numpy()
-    longer = pl.col("gaps").list.eval(pl.element().filter(pl.element() >= 0))
-    remaining = series.with_columns(pl.col("gaps") - pl.col("since")).select(longer.list.median()).to_series()
-    guesses = {
-        "profile": Timing.fit(shop, by_product).median_days(shop, visits, series),
-        "own_median_gap": (series["gap"] - series["since"]).clip(0).to_numpy(),
-        "own_gaps_longer_than_the_wait": remaining.to_numpy(),  # with none, they are taken to be gone
-    }
-    errors = {name: abs(np.fmin(days, open_days) - actual) for name, days in guesses.items()}
-    methods = {name: means_of({"mae_days": each, "within_a_week": each <= 7}) for name, each in errors.items()}
-    return backtest_facts("timing", shop.as_of, window, len(series), methods)
+def _step_ends(shop: Shop) -> np.ndarray:
+    return np.array([end for end in STEP_ENDS if end <= max(shop.today * 0.6, STEP_ENDS[0])])
 
 
 def _series(shop: Shop, visits: Visits, cutoff: int, by_product: bool) -> pl.DataFrame:
@@ -153,9 +152,8 @@ def _series(shop: Shop, visits: Visits, cutoff: int, by_product: bool) -> pl.Dat
     return earlier.join(waits, KEYS, "left").with_columns(gap=pl.col("gaps").list.median()).sort(KEYS)
 
 
-def _features(shop: Shop, visits: Visits, cutoff: int, series: pl.DataFrame, by_product: bool) -> Features:
-    past, rows = Past(visits, cutoff, 14, shop.catalogue), series["row"].to_numpy()
-    gaps = pl.col("gaps").list
+def _features(shop: Shop, past: Past, series: pl.DataFrame, by_product: bool) -> Features:
+    rows, gaps = series["row"].to_numpy(), pl.col("gaps").list
     own = series.select("since", "gap", last_gap=gaps.last(), longest_gap=gaps.max(), shortest_gap=gaps.min())
     features = {name: values[rows] for name, values in past.activity.items() if "price" not in name}
     features |= {column.name: column.cast(pl.Float32).to_numpy() for column in own}
@@ -163,7 +161,7 @@ def _features(shop: Shop, visits: Visits, cutoff: int, series: pl.DataFrame, by_
         items, columns = np.unique(series["item"].to_numpy(), return_inverse=True)
         members = indicator(items, len(shop.data.items)).T.tocsr()
         features |= {f"own_{name}": each for name, each in own_history(past, PURCHASE, members, rows, columns).items()}
-        features |= take_rows(_product_facts(shop.visits, cutoff), items[columns])
+        features |= take_rows(_product_facts(shop.visits, past.cutoff), items[columns])
     return features
 
 

@@ -3,102 +3,145 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from ubp_platform.errors import UbpError
-from ubp_platform.features.customers import Features, Past
+from ubp_platform.features.customers import Past, take_rows
 from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.shop_statistics import ShopStatistics
+from ubp_platform.features.items import positions
+from ubp_platform.features.linear import indicator
 from ubp_platform.files import read_json, write_json
-from ubp_platform.progress import track
-from ubp_platform.tasks.churn import churn_examples, churn_sample, cycle_note, fit_churn
-from ubp_platform.tasks.forecast import Forecast
-from ubp_platform.tasks.learner import Learner
-from ubp_platform.tasks.network_scores import Networks
-from ubp_platform.tasks.probabilities import CHURN_LABEL, Probabilities
-from ubp_platform.tasks.propensity import LABELS_PER_CUTOFF, Propensity, pair_examples
-from ubp_platform.tasks.shop import Shop
-from ubp_platform.threads import one_ahead
+from ubp_platform.methods.network_scores import Networks
+from ubp_platform.tasks.churn import Churn, ChurnScorer, cycle_note
+from ubp_platform.tasks.demand import Demand, Sales
+from ubp_platform.tasks.engine import FittedTask, draw_examples, fit_task
+from ubp_platform.tasks.probabilities import NO_LABEL, Probabilities
+from ubp_platform.tasks.propensity import LABELS_PER_CUTOFF, LabelSet, Propensity, PropensityScorer
+from ubp_platform.tasks.shop import Cutoff, Shop
 
-CHURN_CUTOFFS, PAIR_CUTOFFS = 20, 10
+CUSTOMERS_PER_PASS = 50_000  # through the networks
 
 
 @dataclass
 class Predictor:
     horizon_days: int
-    churn: Learner
-    propensity: Propensity | None  # none where the purchases name no product, or only one
+    fitted: dict[str, FittedTask]  # `churn`; and `buyers` and `demand`, unless the purchases name under two products
     notes: list[str]
     networks: Networks
-    _latest: Forecast | None = field(default=None, repr=False, compare=False)
+    _latest: "DayPredictor | None" = field(default=None, repr=False, compare=False)
 
     @classmethod
     def fit(cls, data: Dataset, until: date, networks: Networks) -> "Predictor":
-        shop, horizon_days = Shop(data, until), data.config.time.horizon_days
-        families = {attribute: shop.labels(attribute) for attribute in LABELS_PER_CUTOFF}
-        cutoffs, rng = shop.calendar.cutoffs(horizon_days, CHURN_CUTOFFS), np.random.default_rng(data.config.seed)
-        sold = shop.visits.bought(-1, shop.today - horizon_days).sum(0) * data.is_product
-        pair_cutoffs = PAIR_CUTOFFS if np.count_nonzero(sold) > 1 else 0
-        clients: list[Features] = []
-        pairs: list[Features] = []
-
-        def as_it_stood(cutoff: int) -> tuple[ShopStatistics, Past]:
-            """With the costly parts that draw nothing at random."""
-            market = shop.market(cutoff, horizon_days)
-            market.client_features(past := shop.past(market, shop.learners[1]))
-            return market, past
-
-        for market, past in track(one_ahead(as_it_stood, cutoffs), "predictor", len(cutoffs)):
-            clients.append(churn_sample(shop, market, past, rng))
-            if len(pairs) < pair_cutoffs and (found := pair_examples(shop, market, past, networks, families, rng)):
-                pairs.append(found)
-        if not sum(len(part["age"]) for part in clients):
-            raise UbpError(f"There is nothing to learn churn from: nobody bought {horizon_days} days before {until}.")
+        shop, horizon_days = Shop(data, until, networks), data.config.time.horizon_days
+        churn, propensity = Churn(horizon_days), Propensity(horizon_days)
+        buyers, pairs = draw_examples([churn, propensity], shop, ahead=True)
+        if not buyers:
+            raise UbpError(churn.lacks)
+        fitted = {"churn": churn.fit(shop, buyers)}
+        if pairs:
+            every_label = sparse.hstack(list(map(shop.labels, LABELS_PER_CUTOFF)), format="csr")
+            fitted["buyers"] = propensity.fit(shop, pairs)
+            fitted["demand"] = fit_task(Demand(horizon_days, Sales(shop, every_label)), shop)
         notes = shop.calendar.notes(horizon_days)
         if cycle := shop.visits.cycle_days():
             notes.append(cycle_note(cycle, horizon_days))
-        propensity = Propensity.fit(shop, pairs, horizon_days) if pairs else None
-        return cls(horizon_days, fit_churn(clients, data.config.seed), propensity, notes, networks)
+        return cls(horizon_days, fitted, notes, networks)
 
-    def at(self, data: Dataset, as_of: date) -> Forecast:
+    def at(self, data: Dataset, as_of: date) -> "DayPredictor":
         """The shop-wide facts are kept for the next call, which is often for the next shard."""
-        if self._latest is None or self._latest.shop.data is not data or self._latest.shop.as_of != as_of:
-            self._latest = Forecast(Shop(data, as_of), self.horizon_days, self.churn, self.propensity, self.networks)
+        if not self._latest or self._latest.now.shop.data is not data or self._latest.now.date != as_of:
+            self._latest = DayPredictor(self.fitted, Shop(data, as_of, self.networks).now(self.horizon_days))
         return self._latest
 
     def probabilities(self, data: Dataset, snapshots: pl.DataFrame, tasks: Sequence[str]) -> dict[str, Probabilities]:
         """The snapshots share one cut-off. A task with no labels is left out."""
         if snapshots.is_empty():
             return {}
-        forecast, churn = self.at(data, snapshots["cutoff"][0]), (CHURN_LABEL, None)
-        asked = {task: found for task in tasks if (found := churn if task == "churn" else forecast.candidates(task))}
-        values = forecast.probabilities(snapshots, [labels for _, labels in asked.values()]) if asked else []
+        day, churn = self.at(data, snapshots["cutoff"][0]), (NO_LABEL, None)
+        asked = {task: found for task in tasks if (found := churn if task == "churn" else day.candidates(task))}
+        values = day.probabilities(snapshots, [labels for _, labels in asked.values()]) if asked else []
         ids = snapshots["client_id"]
         return {task: Probabilities(ids, asked[task][0], each) for task, each in zip(asked, values, strict=True)}
 
-    def churn_effects(self, data: Dataset, snapshot: pl.DataFrame) -> pl.DataFrame:
-        """For each feature of one snapshot: its churn, less what it would be with the median buyer's value there."""
-        forecast, names = self.at(data, snapshot["cutoff"][0]), self.churn.trees.feature_name()
-        shop, market = forecast.shop, forecast.market
-        own = market.client_features(shop.past(market, shop.read(snapshot)))
-        typical = pl.DataFrame(churn_examples(shop, market)[1]).select(names).fill_nan(None).median().to_numpy()[0]
-        rows = np.arange(-1, len(names))
-        varied = {name: np.where(rows == row, typical[row], own[name]) for row, name in enumerate(names)}
-        churn = forecast.churn_given(varied, self.networks.purchase(shop, shop.today, snapshot))
-        columns = {"value": [float(own[name][0]) for name in names], "typical": typical, "effect": churn[0] - churn[1:]}
-        return pl.DataFrame({"feature": names} | columns).fill_nan(None)
-
     def save(self, folder: Path) -> None:
         write_json(folder / "predictor.json", {"horizon_days": self.horizon_days, "notes": self.notes})
-        self.churn.save(folder / "churn.json")
-        if self.propensity:
-            self.propensity.save(folder)
+        for name, fitted in self.fitted.items():
+            fitted.save(folder, name)
 
     @classmethod
     def load(cls, folder: Path, networks: Networks) -> "Predictor":
-        propensity = Propensity.load(folder) if (folder / "buyers.json").exists() else None
-        facts = read_json(folder / "predictor.json")
-        return cls(churn=Learner.load(folder / "churn.json"), propensity=propensity, networks=networks, **facts)
+        names = [name for name in ("churn", "buyers", "demand") if (folder / f"{name}.json").exists()]
+        fitted = {name: FittedTask.load(folder, name) for name in names}
+        return cls(fitted=fitted, networks=networks, **read_json(folder / "predictor.json"))
+
+
+@dataclass
+class DayPredictor:
+    """A predictor on one date. Its tasks share the reading of the customers."""
+
+    fitted: dict[str, FittedTask]
+    now: Cutoff
+    _candidates: dict[str, tuple[pl.Series, LabelSet] | None] = field(default_factory=dict)
+
+    @cached_property
+    def churn(self) -> ChurnScorer:
+        return ChurnScorer(self.fitted["churn"], self.now)
+
+    @property
+    def propensity(self) -> PropensityScorer:
+        if "buyers" not in self.fitted:
+            raise UbpError(Propensity.lacks)
+        return PropensityScorer(self.fitted["buyers"], self.fitted["demand"], self.now)
+
+    def candidates(self, task: str) -> tuple[pl.Series, LabelSet] | None:
+        """The task's labels on this date, unless it has only one, which would just be the opposite of churn."""
+        if task not in self._candidates:
+            items, rows = self.now.shop.data.items, self._best_sellers.filter(task=task)
+            self._candidates[task] = None
+            if len(rows) > 1 and "buyers" in self.fitted:
+                members = indicator(positions(items[rows["attribute"][0]], rows["label"].to_list()), len(rows))
+                self._candidates[task] = rows["label"], self.propensity.describe(members)
+        return self._candidates[task]
+
+    def probabilities(self, customers: pl.DataFrame, wanted: list[LabelSet | None]) -> list[np.ndarray]:
+        """Customers by labels, for each set of labels. None stands for churn."""
+        sets = [labels for labels in wanted if labels]
+        churn, labels = self.churn if None in wanted else None, LabelSet.concat(sets) if sets else None
+        parts = [
+            part for group in customers.iter_slices(CUSTOMERS_PER_PASS) for part in self._pass(group, churn, labels)
+        ]
+        churned, propensities = (np.vstack(each) for each in zip(*parts, strict=True))
+        of_sets = iter(np.hsplit(propensities, np.cumsum([len(each.levels) for each in sets], dtype=int)))
+        return [np.ascontiguousarray(next(of_sets)) if each else churned for each in wanted]
+
+    def of_buying(self, customers: pl.DataFrame, members: sparse.csr_array) -> np.ndarray:
+        """Customers by any labels, which are given as items by labels."""
+        return self.probabilities(customers, [self.propensity.describe(members)])[0]
+
+    def _pass(
+        self, customers: pl.DataFrame, churn: ChurnScorer | None, labels: LabelSet | None
+    ) -> list[list[np.ndarray]]:
+        """For each chunk, churn and the propensities. What is not wanted has no columns."""
+        shop, statistics = self.now.shop, self.now.statistics
+        vectors = shop.networks.client_vectors(shop.data, shop.as_of, customers)
+
+        def of_chunk(chunk: pl.DataFrame, past: Past) -> list[np.ndarray]:
+            own, found = take_rows(vectors, chunk["index"].to_numpy()), [np.empty((len(chunk), 0))] * 2
+            if churn:
+                found[0] = churn.probabilities(statistics.client_features(past), own["network_purchase"])[:, None]
+            if labels:
+                found[1] = self.propensity.probabilities(past, own, labels)
+            return [each.astype(np.float32) for each in found]
+
+        numbered = customers.select("client_index").with_row_index()
+        return self.now.for_each_chunk(numbered, of_chunk, len(labels.levels) if labels else 1)
+
+    @cached_property
+    def _best_sellers(self) -> pl.DataFrame:
+        warehouse = self.now.shop.data.warehouse
+        return warehouse.run("candidates", timeline=warehouse.read("timeline").with_columns(as_of=self.now.date))

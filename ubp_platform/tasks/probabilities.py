@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-CHURN_LABEL = pl.Series("label", [None], pl.String)
+NO_LABEL = pl.Series("label", [None], pl.String)
 
 
 class Probabilities(NamedTuple):
@@ -17,7 +17,7 @@ class Probabilities(NamedTuple):
     @classmethod
     def none(cls, client_ids: pl.Series) -> "Probabilities":
         """Of a task that has no labels."""
-        return cls(client_ids, CHURN_LABEL.clear(), np.empty((len(client_ids), 0)))
+        return cls(client_ids, NO_LABEL.clear(), np.empty((len(client_ids), 0)))
 
     def among(self, client_ids: pl.Series) -> "Probabilities":
         is_kept = self.client_ids.is_in(client_ids.implode())

@@ -1,6 +1,6 @@
 """Why a buyer's churn is high or low, in sentences with their own numbers.
 
-The churn trees' SHAP values are added up by theme. The weightiest themes are then told in the customer's figures.
+The churn trees' SHAP values are added up by theme. The largest effects are then shown in the customer's figures.
 """
 
 import re
@@ -13,7 +13,7 @@ import polars as pl
 
 from ubp_platform.features.customers import Past
 from ubp_platform.schema import ORDER_EVENTS
-from ubp_platform.tasks.forecast import Forecast
+from ubp_platform.tasks.predictor import DayPredictor
 
 Facts = dict[str, Any]
 
@@ -78,29 +78,30 @@ THEMES: dict[str, tuple[str, Callable[[Facts], str]]] = {
 COLUMNS = pl.Schema({"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64})
 
 
-def churn_reasons(forecast: Forecast, snapshots: pl.DataFrame, count: int) -> pl.DataFrame:
+def churn_reasons(predictor: DayPredictor, snapshots: pl.DataFrame, count: int) -> pl.DataFrame:
     """For each past buyer. `effect` is in log-odds against the average buyer, and positive where it raises churn."""
-    shop, names = forecast.shop, forecast.churn_trees.trees.feature_name()
+    now, fitted = predictor.now, predictor.fitted["churn"]
+    names = fitted.trees.feature_name()
     themes = [next(theme for theme, (pattern, _) in THEMES.items() if re.fullmatch(pattern, name)) for name in names]
     used, nobody = list(dict.fromkeys(themes)), snapshots.select("client_id").clear().hstack(COLUMNS.to_frame())
 
     def of_chunk(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
-        features, rows = forecast.market.client_features(past), []
-        effects = forecast.churn_trees.contributions(features) @ np.equal.outer(themes, used)
+        features, rows = now.statistics.client_features(past), []
+        effects = fitted.contributions(features) @ np.equal.outer(themes, used)
         for facts, own, price in zip(chunk.to_dicts(), effects, features["purchase_mean_price_bucket"], strict=True):
-            weightiest = [at for at in np.argsort(-abs(own)) if used[at] != "prices" or price >= 0]
-            for rank, at in enumerate(weightiest[:count], 1):
+            largest = [at for at in np.argsort(-abs(own)) if used[at] != "prices" or price >= 0]
+            for rank, at in enumerate(largest[:count], 1):
                 sentence = THEMES[used[at]][1](facts | {"purchase_mean_price_bucket": price})
                 rows.append((facts["client_id"], rank, used[at], sentence[0].upper() + sentence[1:], own[at]))
         return pl.DataFrame(rows, nobody.schema, orient="row")
 
-    warehouse, is_wanted = shop.data.warehouse, pl.col("client_id").is_in(snapshots["client_id"].implode())
+    warehouse, is_wanted = now.shop.data.warehouse, pl.col("client_id").is_in(snapshots["client_id"].implode())
     facts = pl.concat(
-        _facts(warehouse.scan("events", shard).filter(is_wanted), shop.as_of, forecast.horizon_days)
+        _facts(warehouse.scan("events", shard).filter(is_wanted), now.date, now.horizon_days)
         for shard in warehouse.filled_shards(is_wanted) or [0]
     )
     buyers = snapshots.join(facts, "client_id", maintain_order="left")
-    return pl.concat([nobody, *shop.for_each_chunk(forecast.market, buyers, of_chunk)])
+    return pl.concat([nobody, *now.for_each_chunk(buyers, of_chunk)])
 
 
 def _facts(events: pl.LazyFrame, as_of: date, horizon_days: int) -> pl.DataFrame:

@@ -1,8 +1,10 @@
-"""A shop as it stood on a date: its calendar, its catalogue, and bounded samples of its clients' visits."""
+"""What tasks read: a shop as it stood on a date, and on each day before that."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,26 +14,43 @@ from ubp_platform.features.customers import Catalogue, Past
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import indicator
 from ubp_platform.features.shop_statistics import ShopStatistics
-from ubp_platform.history.calendar import EPOCH, Calendar
-from ubp_platform.history.timeline import SECONDS_PER_DAY
-from ubp_platform.history.visits import PURCHASE, Visits, events_before, kind_of
-from ubp_platform.threads import Result, in_threads
+from ubp_platform.history.calendar import Calendar
+from ubp_platform.history.timeline import EPOCH
+from ubp_platform.history.visits import PURCHASE, Visits, kind_of
+from ubp_platform.methods.network_scores import Networks
+from ubp_platform.threads import in_threads
 
 MAX_CLIENTS, MAX_EVENTS = 60_000, 2_500_000  # of a sample
-MIN_REQUESTED = 1_000  # with fewer requested clients than this, the others are learned from as well
+MIN_REQUESTED = 1_000  # with fewer requested customers than this, the others are learned from as well
 PAIRS_PER_CHUNK = 1_600_000  # with fewer, the threads wait for each other at Python's lock
+
+Result = TypeVar("Result")
+Embed = Callable[[pl.DataFrame], np.ndarray]  # from snapshots to their vectors
+
+
+class Sample(NamedTuple):
+    customers: pl.DataFrame
+    visits: Visits
+
+    def some(self, count: int, seed: int) -> pl.DataFrame:
+        return self.customers.sample(min(count, len(self.customers)), seed=seed).sort("client_id")
 
 
 class Shop:
-    def __init__(self, data: Dataset, as_of: date) -> None:
-        self.data, self.as_of, history = data, as_of, data.history
-        self.sample = self._draw(data.config.seed)
-        rows, events = events_before(history, self.sample["client_index"].to_numpy(), (as_of - EPOCH).days)
-        bought = np.equal(history.event_types, "purchase")[history.kind[events]]
-        dates = pl.DataFrame({"row": rows[bought], "date": history.second(events[bought]) // SECONDS_PER_DAY}).unique()
+    """It has no event from `as_of` on. Its shop-wide facts come from the `visits` of a bounded `panel` of customers."""
+
+    def __init__(
+        self, data: Dataset, as_of: date, networks: Networks | None = None, embed: Embed | None = None
+    ) -> None:
+        self.data, self.as_of, self.seed = data, as_of, data.config.seed
+        self.networks, self.embed = networks or Networks(), embed
+        self.panel = self._draw(self.seed)
+        purchases = data.history.before(self.panel["client_index"], as_of).events(["purchase"])
+        dates = pl.DataFrame({"row": purchases.row, "date": purchases.date}).unique()["date"].to_numpy()
         first = (min(data.timeline.first_day, as_of) - EPOCH).days
-        self.calendar = Calendar.of(dates["date"].to_numpy().clip(first), first, as_of)
-        self.today, self.visits = self.calendar.today, self.read(self.sample)
+        self.calendar = Calendar.of(dates.clip(first), first, as_of)
+        self.today = self.calendar.today
+        self.visits = self.read(self.panel)
         self.catalogue = Catalogue(
             price=data.items["price"].cast(pl.Float32).fill_null(0).to_numpy(),
             text=np.ascontiguousarray(data.item_text),
@@ -40,44 +59,71 @@ class Shop:
         )
 
     @cached_property
-    def learners(self) -> tuple[pl.DataFrame, Visits]:
-        """Whom the trees learn from. A sample of its own, so that they are in the market's as often as anyone is."""
-        sample = self._draw(self.data.config.seed + 1)
-        return sample, self.visits if sample.equals(self.sample) else self.read(sample)
+    def sample(self) -> Sample:
+        """Whom the trees learn from. They are drawn apart, so that they are in the panel as often as anyone is."""
+        customers = self._draw(self.seed + 1)
+        return Sample(customers, self.visits if customers.equals(self.panel) else self.read(customers))
 
-    def read(self, clients: pl.DataFrame) -> Visits:
-        return Visits.read(self.data.history, clients["client_index"].to_numpy(), self.calendar, len(self.data.items))
+    def on(self, day: date) -> "Shop":
+        return Shop(self.data, day, self.networks, self.embed)
+
+    def now(self, horizon_days: int) -> "Cutoff":
+        return Cutoff(self, self.today, horizon_days)
+
+    def read(self, customers: pl.DataFrame) -> Visits:
+        return Visits.read(self.data.history, customers["client_index"].to_numpy(), self.calendar, len(self.data.items))
 
     def labels(self, attribute: str) -> sparse.csr_array:
         """Items by every value of `product`, `category` or `price`."""
-        values = self.data.items[attribute].rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
-        return indicator(values - 1, int(values.max()))
 
-    def market(self, cutoff: int, horizon_days: int) -> ShopStatistics:
-        return ShopStatistics(Past(self.visits, cutoff, horizon_days, self.catalogue))
+        def compute() -> sparse.csr_array:
+            values = self.data.items[attribute].rank("dense").cast(pl.Int64).fill_null(0).to_numpy()
+            return indicator(values - 1, int(values.max()))
 
-    def past(self, market: ShopStatistics, visits: Visits) -> Past:
-        """These visits, as they stood at the market's cut-off."""
-        own = market.past
-        return own if visits is self.visits else Past(visits, own.cutoff, own.horizon_days, self.catalogue)
-
-    def for_each_chunk(
-        self,
-        market: ShopStatistics,
-        clients: pl.DataFrame,
-        work: Callable[[pl.DataFrame, Past], Result],
-        labels: int = 1,
-    ) -> list[Result]:
-        """The clients in order and side by side, a bounded number of pairs and of events at a time."""
-        parts = self.data.history.chunks(self.data.snapshots_at(clients, self.as_of))
-        chunks = [chunk for part in parts for chunk in part.iter_slices(max(1, PAIRS_PER_CHUNK // labels))]
-        return in_threads(lambda chunk: work(chunk, self.past(market, self.read(chunk))), chunks)
+        return self.data.cached(("labels", attribute), compute)
 
     def _draw(self, seed: int) -> pl.DataFrame:
         known = self.data.clients.filter(pl.col("first_event_at") < self.as_of)
         if known["is_requested"].sum() >= MIN_REQUESTED:
             known = known.filter("is_requested")
         drawn = known.select("client_id", "client_index").sample(fraction=1, shuffle=True, seed=seed).head(MAX_CLIENTS)
-        history, clients = self.data.history, drawn["client_index"].to_numpy()
-        events = history.position(clients, (self.as_of - EPOCH).days * SECONDS_PER_DAY) - history.position(clients)
+        events = self.data.history.before(drawn["client_index"], self.as_of).lengths
         return drawn.filter(events.cumsum() - events < MAX_EVENTS).sort("client_id")
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """One day of a shop's calendar. Each part is worked out when it is first asked for."""
+
+    shop: Shop
+    day: int
+    horizon_days: int
+
+    @property
+    def date(self) -> date:
+        return self.shop.calendar.date(self.day)
+
+    @cached_property
+    def statistics(self) -> ShopStatistics:
+        return ShopStatistics(self.past_of(self.shop.visits))
+
+    @cached_property
+    def past(self) -> Past:
+        """The sample's."""
+        visits = self.shop.sample.visits
+        return self.statistics.past if visits is self.shop.visits else self.past_of(visits)
+
+    def bought_next(self, days: int | None = None) -> sparse.csr_array:
+        """The sample by items: on how many days of the horizon each was bought."""
+        return self.shop.sample.visits.bought(self.day, self.day + (days or self.horizon_days))
+
+    def past_of(self, visits: Visits) -> Past:
+        return Past(visits, self.day, self.horizon_days, self.shop.catalogue)
+
+    def for_each_chunk(
+        self, customers: pl.DataFrame, work: Callable[[pl.DataFrame, Past], Result], labels: int = 1
+    ) -> list[Result]:
+        """Any customers, in order and side by side, a bounded number of pairs and of events at a time."""
+        parts = self.shop.data.history.chunks(self.shop.data.snapshots_at(customers, self.date))
+        chunks = [chunk for part in parts for chunk in part.iter_slices(max(1, PAIRS_PER_CHUNK // labels))]
+        return in_threads(lambda chunk: work(chunk, self.past_of(self.shop.read(chunk))), chunks)

@@ -5,142 +5,125 @@ windows that the history has, who spends more or less than that guess. The shop'
 past window's level is mostly its season.
 """
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
+from datetime import date
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ubp_platform.errors import UbpError
-from ubp_platform.evaluation.metrics import value_scores
-from ubp_platform.features.customers import Features, Past, concat, take_rows
-from ubp_platform.features.dataset import Dataset
-from ubp_platform.files import read_json, write_json
-from ubp_platform.history.calendar import EPOCH
-from ubp_platform.history.timeline import DAY, SECONDS_PER_DAY
-from ubp_platform.history.visits import PURCHASE, RETURN, Visits, events_before
+from ubp_platform.evaluation.intervals import Metric, Trial
+from ubp_platform.evaluation.metrics import VALUE_METRICS, mean_of
+from ubp_platform.features.customers import Features, Past, take_rows
+from ubp_platform.history.timeline import DAY
+from ubp_platform.history.visits import PURCHASE, RETURN, Visits
 from ubp_platform.schema import MIN_BUYERS, ORDER_EVENTS
-from ubp_platform.serving.questions.facts import Scores, backtest_facts
+from ubp_platform.tasks.backtest import Question
 from ubp_platform.tasks.bg_nbd import BgNbd, Buyers
-from ubp_platform.tasks.learner import CLIENT_TREES, Learner
-from ubp_platform.tasks.shop import Shop
-from ubp_platform.threads import in_threads
+from ubp_platform.tasks.engine import CUSTOMER_TREES, FittedTask, Task, TrainingSet, fit_task
+from ubp_platform.tasks.shop import Cutoff, Shop
 
 CUTOFFS, CLIENTS_PER_CUTOFF, MAX_REACH_DAYS = 8, 8_000, 250
 RHYTHM_DAYS = 14  # the window of the features that count windows
-TREES = CLIENT_TREES | {"objective": "tweedie", "rounds": 150, "num_leaves": 6}
+TREES = CUSTOMER_TREES | {"objective": "tweedie", "rounds": 150, "num_leaves": 6}
 COVERAGE, INTERVAL_GROUPS = 0.8, 20
 MIN_TEST_HISTORY_DAYS = 90
 
 
-@dataclass(frozen=True)
-class ValueModel:
-    horizon_days: int
-    learned_days: int  # the longest window that the trees saw
-    classic: BgNbd
-    trees: Learner
-    level: float
-    ends: list[list[float]]  # numbers of expected orders; and at each, the interval's ends as multiples of the value
+class Value(Task, Question):
+    trees = TREES
+    kind = "numeric"
+    lacks = f"Customer value needs {MIN_BUYERS} paying customers, some of whom came back."
 
-    @classmethod
-    def fit(cls, shop: Shop, horizon_days: int) -> "ValueModel":
-        visits, today, rng = shop.learners[1], shop.today, np.random.default_rng(shop.data.config.seed)
-        window = max(1, min(horizon_days, today // 2))
-        first, last = max(today // 4, today - window - MAX_REACH_DAYS), today - min(window, max(28, window // 2))
-        parts, learned_days = [], 0
-        for cutoff in np.unique(np.linspace(first, last, CUTOFFS).astype(int)).tolist():
-            past, days = _past(shop, visits, cutoff), min(horizon_days, today - cutoff)
-            rows, buyers = _buyers(past)
-            spent = _spend(visits, cutoff, cutoff + days)[rows]
-            if np.count_nonzero(buyers.order_value) >= MIN_BUYERS and spent.any():
-                features = _features(past, BgNbd.fit(buyers), days)
-                guess = features["guess"]
-                level = spent.clip(max=30 * np.quantile(guess, 0.98)).sum() / guess.sum()  # no one order sets it
-                examples = features | {"guess": guess * level, "spent": spent}
-                parts.append(take_rows(examples, rng.permutation(len(rows))[:CLIENTS_PER_CUTOFF]))
-                learned_days = max(learned_days, days)
-        if not parts:
-            raise UbpError(f"Customer value needs {MIN_BUYERS} paying customers, some of whom came back.")
-        examples = concat(parts)
-        spent, guess = examples.pop("spent"), examples.pop("guess")
-        options = TREES | {"min_data_in_leaf": min(200, len(spent) // 20), "weights": np.sqrt(guess / np.median(guess))}
-        trees = Learner.fit(examples, spent / guess, shop.data.config.seed, **options)
-        fitted = guess * np.exp(trees.score(examples))
+    def cutoffs(self, shop: Shop) -> list[int]:
+        window = max(1, min(self.horizon_days, shop.today // 2))
+        first = max(shop.today // 4, shop.today - window - MAX_REACH_DAYS)
+        last = shop.today - min(window, max(28, window // 2))
+        return list(np.unique(np.linspace(first, last, CUTOFFS).astype(int)).tolist())
 
-        past = _past(shop, visits, today)
+    def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet | None:
+        past, days = replace(at, horizon_days=RHYTHM_DAYS).past, min(self.horizon_days, at.shop.today - at.day)
+        rows, buyers = _buyers(past)
+        spent = _spend(at.shop.sample.visits, at.day, at.day + days)[rows]
+        if np.count_nonzero(buyers.order_value) < MIN_BUYERS or not spent.any():
+            return None
+        features, guess = _features(past, BgNbd.fit(buyers), days)
+        level = spent.clip(max=30 * np.quantile(guess, 0.98)).sum() / guess.sum()  # no one order sets it
+        drawn = rng.permutation(len(rows))[:CLIENTS_PER_CUTOFF]
+        return TrainingSet(take_rows(features, drawn), spent[drawn], scale=guess[drawn] * level)
+
+    def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
+        fitted = super().fit(shop, examples, min_data_in_leaf=min(200, len(examples.target) // 20))
+        expected = examples.scale * np.exp(fitted.score(examples.features))
+        past = shop.now(RHYTHM_DAYS).past
         classic = BgNbd.fit(_buyers(past)[1])
-        now = _features(past, classic, horizon_days)
-        level = 1 / np.average(np.exp(trees.score(now)), weights=now["guess"])
-        ends = _interval_ends(fitted / examples["order_value"], spent / fitted)
-        return cls(horizon_days, learned_days, classic, trees, float(level), ends)
+        features, guess = _features(past, classic, self.horizon_days)
+        state = {
+            "classic": vars(classic),
+            "level": float(1 / np.average(np.exp(fitted.score(features)), weights=guess)),
+            "ends": _interval_ends(expected / examples.features["order_value"], examples.target / expected),
+            "learned_days": min(self.horizon_days, shop.today - int(examples.day.min())),  # the longest window
+        }
+        return replace(fitted, state=state)
 
-    def predict(self, shop: Shop, clients: pl.DataFrame) -> pl.DataFrame:
+    def predict(self, fitted: FittedTask, shop: Shop, customers: pl.DataFrame) -> pl.DataFrame:
         """For the past buyers among them: `value`, its interval from `low` to `high`, and the first `guess`."""
+        state = fitted.state
 
-        def of_chunk(chunk: pl.DataFrame) -> pl.DataFrame:
-            past = _past(shop, shop.read(chunk), shop.today)
+        def of_chunk(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
             columns = dict.fromkeys(("value", "low", "high", "guess"), np.empty(0))
             if len(rows := _buyers(past)[0]):
-                features = _features(past, self.classic, self.horizon_days)
-                value = features["guess"] * np.exp(self.trees.score(features)) * self.level
-                orders, *ends = self.ends
+                features, guess = _features(past, BgNbd(**state["classic"]), self.horizon_days)
+                value = guess * np.exp(fitted.score(features)) * state["level"]
+                orders, *ends = state["ends"]
                 # More orders narrow the interval, but not those beyond the history: a rate may change by then.
-                known_orders = value / features["order_value"] * self.learned_days / self.horizon_days
+                known_orders = value / features["order_value"] * state["learned_days"] / self.horizon_days
                 low, high = (value * np.interp(known_orders, orders, end) for end in ends)
-                columns = {"value": value, "low": low, "high": high, "guess": features["guess"]}
+                columns = {"value": value, "low": low, "high": high, "guess": guess}
             return chunk[rows].select("client_id", "client_index").hstack(pl.DataFrame(columns).cast(pl.Float64))
 
-        return pl.concat(in_threads(of_chunk, shop.data.history.chunks(shop.data.snapshots_at(clients, shop.as_of))))
+        return pl.concat(shop.now(RHYTHM_DAYS).for_each_chunk(customers, of_chunk))
 
-    def caveats(self) -> list[str]:
-        extrapolates = (
-            f"This extrapolates: the history has no window longer than {self.learned_days} days to learn from, and the "
+    def caveat(self, fitted: FittedTask) -> str | None:
+        if (learned := fitted.state["learned_days"]) == self.horizon_days:
+            return None
+        return (
+            f"This extrapolates: the history has no window longer than {learned} days to learn from, and the "
             f"horizon is {self.horizon_days}. It knows of no season or growth ahead."
         )
-        return [extrapolates] * (self.learned_days < self.horizon_days)
 
-    def save(self, folder: Path) -> None:
-        self.trees.save(folder / "trees.json")
-        write_json(folder / "value.json", {**vars(self), "classic": vars(self.classic), "trees": None})
+    def tested_window(self, shop: Shop) -> tuple[date, int]:
+        end = shop.data.timeline.holdout_end
+        history = (end - shop.data.timeline.first_day).days
+        days = min(self.horizon_days, max(history // 2, history - max(MIN_TEST_HISTORY_DAYS, self.horizon_days)))
+        return end - days * DAY, days
 
-    @classmethod
-    def load(cls, folder: Path) -> "ValueModel":
-        saved = read_json(folder / "value.json")
-        return cls(**saved | {"classic": BgNbd(**saved["classic"]), "trees": Learner.load(folder / "trees.json")})
+    def trial(self, before: Shop, today: Shop, days: int) -> Trial:
+        task = Value(days)
+        rows = task.predict(fit_task(task, before), before, before.sample.customers)
+        orders = today.data.history.before(rows["client_index"], before.as_of).following(days).events(ORDER_EVENTS)
+        actual = orders.totals(orders.amount).clip(0)
+        if not actual.any():
+            raise UbpError(f"Customer value cannot be tested: no earlier buyer spent anything from {before.as_of} on.")
+        value, low, high, guess = rows.select("value", "low", "high", "guess").to_numpy().T
+        is_inside = (low <= actual) & (actual <= high)
 
+        def coverage(among: np.ndarray) -> Metric:
+            """Only our values have intervals."""
+            return mean_of(lambda predicted, _: np.where(among & (predicted is value), is_inside, np.nan))
 
-def backtest_value(data: Dataset, horizon_days: int) -> dict[str, Any]:
-    end = data.timeline.holdout_end
-    history_days = (end - data.timeline.first_day).days
-    days = min(horizon_days, max(history_days // 2, history_days - max(MIN_TEST_HISTORY_DAYS, horizon_days)))
-    shop = Shop(data, end - days * DAY)
-    model = ValueModel.fit(shop, days)
-    rows = model.predict(shop, shop.learners[0])
-    owners, events = events_before(data.history, rows["client_index"].to_numpy(), (end - EPOCH).days)
-    is_order = np.isin(data.history.event_types, ORDER_EVENTS)[data.history.kind[events]]
-    is_later = data.history.second(events) >= (shop.as_of - EPOCH).days * SECONDS_PER_DAY
-    actual = np.bincount(owners, data.history.amount[events] * (is_order & is_later), len(rows)).clip(0)
-    if not actual.any():
-        raise UbpError(f"Customer value cannot be tested: no earlier buyer spent anything from {shop.as_of} on.")
-    value, low, high, guess = rows.select("value", "low", "high", "guess").to_numpy().T
+        metrics = VALUE_METRICS | {
+            "total_ratio": lambda predicted, actual, counts: predicted @ counts / (actual @ counts),
+            "coverage": coverage(high >= 0),
+            # An interval of nothing but 0 holds whenever the customer stays away, which may be far more often than 80%.
+            "coverage_above_0": coverage(high > 0),
+        }
+        return Trial({"profile": value, "bg_nbd_gamma_gamma": guess}, actual, metrics)
 
-    def scores(predicted: np.ndarray, at: np.ndarray) -> Scores:
-        return value_scores(predicted[at], actual[at]) | {"total_ratio": float(predicted[at].sum() / actual[at].sum())}
-
-    def ours(at: np.ndarray) -> Scores:
-        is_inside = ((low <= actual) & (actual <= high))[at]
-        # An interval of nothing but 0 holds whenever the customer stays away, which may be far more often than 80%.
-        above_zero = is_inside[high[at] > 0] if (high[at] > 0).any() else is_inside
-        return scores(value, at) | {"coverage": float(is_inside.mean()), "coverage_above_0": float(above_zero.mean())}
-
-    shorter = [f"The history has no room to test {horizon_days} days, so this is a test of {days}."]
-    methods = {"profile": ours, "bg_nbd_gamma_gamma": lambda at: scores(guess, at)}
-    return backtest_facts("numeric", shop.as_of, days, len(rows), methods, shorter * (days < horizon_days))
-
-
-def _past(shop: Shop, visits: Visits, cutoff: int) -> Past:
-    return Past(visits, cutoff, RHYTHM_DAYS, shop.catalogue)
+    def warnings(self, today: Shop, days: int) -> list[str]:
+        shorter = f"The history has no room to test {self.horizon_days} days, so this is a test of {days}."
+        return [shorter] if days < self.horizon_days else []
 
 
 def _buyers(past: Past) -> tuple[np.ndarray, Buyers]:
@@ -152,8 +135,8 @@ def _buyers(past: Past) -> tuple[np.ndarray, Buyers]:
     return rows, Buyers(days - 1, (first - last) / 7, first / 7, value)
 
 
-def _features(past: Past, classic: BgNbd, days: int) -> Features:
-    """Of the buyers, with the first `guess`. Amounts are relative to their own, which trees could not extrapolate."""
+def _features(past: Past, classic: BgNbd, days: int) -> tuple[Features, np.ndarray]:
+    """The buyers', and the first guess. Amounts are relative to their own, which trees could not extrapolate."""
     rows, buyers = _buyers(past)
     own = take_rows(past.activity, rows)
     orders, order_value = classic.expected_orders(buyers, days / 7), classic.expected_order_value(buyers)
@@ -161,13 +144,13 @@ def _features(past: Past, classic: BgNbd, days: int) -> Features:
     for span in ("10d", "100d"):
         lately = own[f"purchase_amount_decayed_{span}"] / (own[f"purchase_days_decayed_{span}"] + 1e-9)
         features[f"relative_order_value_{span}"] = lately / order_value
-    return features | {
+    features |= {
         "alive": classic.alive(buyers),
         "expected_daily_orders": orders / days,
         "order_value": order_value,
         "relative_order_value": buyers.order_value / order_value,
-        "guess": (orders + 1e-6) * order_value,
     }
+    return features, (orders + 1e-6) * order_value
 
 
 def _spend(visits: Visits, start: int, end: int) -> np.ndarray:

@@ -6,7 +6,8 @@ The workspace is the record and MLflow its mirror, so a server that is down cost
 import json
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
@@ -16,7 +17,7 @@ from urllib.parse import urlsplit
 from ubp_platform import mlflow_artifacts
 from ubp_platform.config.operations import Tracking
 from ubp_platform.evaluation.findings import Findings
-from ubp_platform.files import plain_path
+from ubp_platform.files import plain_path, read_json, remove, write_json
 from ubp_platform.history.timeline import SECONDS_PER_DAY
 from ubp_platform.progress import log
 from ubp_platform.remote.addresses import redacted
@@ -73,11 +74,35 @@ def _mirrored(
 class Tracker:
     workspace: Workspace
     settings: Tracking
+    log_name: str = ""  # of the events that its runs work on
     is_down: bool = False
     _name: str | None = field(default=None, init=False)
 
     def uri(self) -> str:
         return self.settings.uri or own_store(self.workspace)
+
+    @contextmanager
+    def running(
+        self, name: str, params: dict[str, Any], data_set: tuple[str, str], artifacts: Path | None = None
+    ) -> Iterator[dict[str, str]]:
+        """Yield the metadata that leads to a run, which is open while the block works and says how it ended."""
+        mark = self.workspace.scratch / "open_mlflow_run.json"
+        if mark.exists():
+            self.end(read_json(mark), "KILLED")
+        link = self.start(name, params, data_set) or {}
+        run_id = link.get("mlflow_run_id", "")
+        if link:
+            mark.parent.mkdir(exist_ok=True)
+            write_json(mark, run_id)
+        try:
+            yield link
+        except BaseException:
+            self.end(run_id, "FAILED")
+            raise
+        else:
+            self.end(run_id, "FINISHED", artifacts)
+        finally:
+            remove(mark)
 
     @_mirrored
     def start(self, name: str, params: dict[str, Any], data_set: tuple[str, str] | None = None) -> dict[str, str]:
@@ -202,7 +227,7 @@ class Tracker:
         if found.lifecycle_stage == "deleted":  # it keeps its name, so no other can be made
             client.restore_experiment(found.experiment_id)
         here = (self.workspace.home / mlflow_artifacts.FOLDER).as_uri()
-        if location and found.artifact_location not in (location, here):  # format 1's, in a workspace that has moved
+        if location and found.artifact_location not in (location, here):  # the workspace has moved
             client.rename_experiment(found.experiment_id, f"{name} ({found.experiment_id}, before the move)")
             return str(client.create_experiment(name, location))
         return str(found.experiment_id)
@@ -212,7 +237,7 @@ class Tracker:
 
 
 def _is_loadable(client: "MlflowClient", registered: Any) -> bool:
-    """Format 1 registered bare files, and a user may have deleted the run."""
+    """Its run may have been deleted, or hold no model that MLflow can load."""
     return any(file.path == "model/MLmodel" for file in client.list_artifacts(registered.run_id, "model"))
 
 

@@ -19,7 +19,9 @@ from ubp_platform.warehouse.tables import files_of, shard_file
 
 MIN_BATCH_ROWS = 1_000_000  # a smaller batch is soon written again, and many small files would slow every reader
 
-Batches = dict[str, dict[str, Any]]  # by name: the keys of its `parts`, their `rows`, and the `days` of its events
+Batches = dict[
+    str, dict[str, Any]
+]  # by name: the keys of its `parts`, their `rows`, its events' `days` and their `hash`
 
 
 def write_events(
@@ -46,8 +48,15 @@ def write_events(
             "parts": new,
             "rows": sum(rows[key] for key in new),
             "days": sorted(str(day) for (day,) in days),
+            "hash": hash_of_rows(warehouse, files),
         }
     return batches, carried
+
+
+def hash_of_rows(warehouse: Warehouse, files: list[Path]) -> int:
+    """It is the same in any order, and those of several files add up."""
+    with warehouse.connect() as connection:
+        return int(connection.sql(f"select coalesce(sum(hash(*columns(*))), 0) from ({scan(files)})").fetchall()[0][0])
 
 
 def day_keys(warehouse: Warehouse, batches: Batches) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import glob
 import shutil
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -57,6 +57,7 @@ class Warehouse:
     scratch: Path
     source: "Warehouse | None" = None  # that this one was made from, and whose temporary tables it may read
     database: duckdb.DuckDBPyConnection | None = None  # for all its models to run in, which saves starting one each
+    stale: Collection[str] = ()  # the tables that differ from those of the `source`
     queries_at_once: int = 1  # which share out the cores
 
     @cached_property
@@ -99,7 +100,7 @@ class Warehouse:
         new_sql = {name for name, model in models.items() if model != self.models.get(name)}
         stale = downstream(new_rows | new_sql, self.models | models)
         kept = {name: folder for name, folder in self.tables.items() if name not in stale}
-        changed = replace(self, models=self.models | models, tables=kept, source=self)
+        changed = replace(self, models=self.models | models, tables=kept, source=self, stale=stale)
         for name, rows in tables.items():
             changed.add(name, rows)
         return changed

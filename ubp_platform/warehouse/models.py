@@ -1,6 +1,7 @@
 """The SQL models: Jinja templates whose `ref()`s give their lineage."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -109,6 +110,18 @@ def _render(environment: jinja2.Environment, path: Path, replaces: SqlModel | No
         shards=options.get("shards"),
         is_own=not path.is_relative_to(BUILT_IN),
     )
+
+
+def cleaning(models: dict[str, SqlModel]) -> set[str]:
+    """The tables that say what happened, before any feature is made of it."""
+    return upstream({"events", "products", "snapshots"}, models)
+
+
+def feature_models(models: dict[str, SqlModel], blocks: Iterable[str] = ()) -> dict[str, SqlModel]:
+    """The SQL between the cleaned events and a model's inputs, which include the user's own `blocks`."""
+    read = {"aggregated_features", "activity_features", "sequences", "candidates", *blocks}
+    names = upstream(read, models) - cleaning(models)
+    return {name: model for name, model in models.items() if name in names and not model.fitted}
 
 
 def downstream(names: set[str], models: dict[str, SqlModel]) -> set[str]:

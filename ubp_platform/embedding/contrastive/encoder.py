@@ -54,8 +54,8 @@ class ContrastiveEncoder(WalkForwardEncoder):
         snapshots = examples.snapshots.filter(pl.col("is_requested") | (settings.clients != "relevant"))
         stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), horizon_days)
         reader, clients = HistoryReader(data, settings, snapshots), snapshots["client_index"].to_numpy()
-        future = reader.tokenizer.future(snapshots, horizon_days)
-        sizes, buys = future.end - future.start, examples.labels.matrix(snapshots, "any")
+        future = reader.spans.following(horizon_days)
+        sizes, buys = future.lengths, examples.labels.matrix(snapshots, "any")
         outcomes = np.column_stack([sizes > 0, buys, np.log1p(sizes)]).astype(np.float32)
         weights = np.ones(len(snapshots), np.float32)
         if settings.clients == "weighted":

@@ -54,7 +54,7 @@ class MultitaskEncoder(WalkForwardEncoder):
         settings, snapshots = data.config.multitask, examples.snapshots
         stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), data.config.time.horizon_days)
         reader, labels = HistoryReader(data, settings, snapshots), self._labels(examples)
-        future = reader.tokenizer.future(snapshots, data.config.time.horizon_days)
+        future = reader.spans.following(data.config.time.horizon_days)
         self.spec = {
             "settings": settings.model_dump(),
             "shape": reader.shape(stages.first),

@@ -14,7 +14,7 @@ import torch
 from schedulefree import RAdamScheduleFree
 
 from ubp_platform.embedding.alignment import Alignment
-from ubp_platform.embedding.block import Block, Encoder, budget, load_weights, save_network
+from ubp_platform.embedding.block import Block, Encoder, Tables, budget, load_weights, save_network
 from ubp_platform.embedding.examples import Examples, at_most, representative
 from ubp_platform.embedding.loading import EMBEDDED_AT_ONCE
 from ubp_platform.embedding.stack.network import StackNetwork
@@ -28,7 +28,6 @@ from ubp_platform.schema import EMBEDDING_WIDTH
 from ubp_platform.threads import in_threads
 
 READ_AT_ONCE = 8_192  # more than a batch, since reading a frame has a cost for each column
-Tables = dict[str, pl.DataFrame]
 
 
 class Stack:

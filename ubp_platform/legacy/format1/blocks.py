@@ -13,7 +13,7 @@ from torch import nn
 
 from ubp_platform.config.models import Contrastive, Multitask
 from ubp_platform.embedding.alignment import Alignment
-from ubp_platform.embedding.block import Block
+from ubp_platform.embedding.block import Block, Tables
 from ubp_platform.embedding.feature_blocks import BehaviourFeatures
 from ubp_platform.embedding.layers import SequenceShape
 from ubp_platform.embedding.loading import Load, in_batches
@@ -25,7 +25,6 @@ from ubp_platform.files import read_json
 from ubp_platform.legacy.format1 import networks
 
 Network = TypeVar("Network", bound=nn.Module)
-Tables = dict[str, pl.DataFrame]
 
 
 def _loaded(network: Network, folder: Path) -> Network:
@@ -57,7 +56,7 @@ class ContrastiveBlock(_Trained):
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         tokenizer = Tokenizer(data, self.settings)
-        past = tokenizer.past(snapshots)
+        past = data.history.of(snapshots)
         return _apply(self.network, lambda rows: (tokenizer.tokens(past[rows]),), len(snapshots))
 
 
@@ -71,7 +70,7 @@ class MultitaskBlock(_Trained):
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         tokenizer = Tokenizer(data, self.settings)
-        past, statistics = tokenizer.past(snapshots), BehaviourFeatures().embed(data, snapshots)
+        past, statistics = data.history.of(snapshots), BehaviourFeatures().embed(data, snapshots)
         return _apply(self.network, lambda rows: (tokenizer.tokens(past[rows]), statistics[rows]), len(snapshots))
 
 
@@ -92,7 +91,7 @@ class PropensityBlock(_Trained):
         return [torch.from_numpy(array) for array in (own, *behaviour.groups(behaviour.table(data, snapshots)))]
 
 
-class Stack:
+class Format1Stack:
     def __init__(self, blocks: dict[str, Block], folder: Path) -> None:
         self.blocks = blocks
         self.spec: dict[str, Any] = read_json(folder / "spec.json")

@@ -27,7 +27,8 @@ from ubp_platform.methods.velf.encoder import VelfEncoder
 
 
 class _Plain(Ranker):
-    def load(self, folder: Path) -> None:
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
         Encoder.load(self, folder)
 
     def scorer(self, data: Dataset, cutoff: date, repeats: bool) -> Callable[[pl.DataFrame, np.ndarray], np.ndarray]:
@@ -102,4 +103,4 @@ class _Velf(_Plain, VelfEncoder):
     pass
 
 
-EXTRA_BLOCKS: dict[str, Callable[[], Ranker]] = {kind.name: kind for kind in (_Pisa, _Buhs, _Jepa4Rec, _Velf)}
+EXTRA_BLOCKS: dict[str, Callable[[Path], Ranker]] = {kind.name: kind for kind in (_Pisa, _Buhs, _Jepa4Rec, _Velf)}

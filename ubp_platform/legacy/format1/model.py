@@ -1,48 +1,28 @@
 """Opening a model of format 1 as a `Model`."""
 
-from datetime import date
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-from safetensors.numpy import load_file
-
-from ubp_platform.config import Config
 from ubp_platform.embedding.alignment import Alignment
-from ubp_platform.embedding.block import Block
-from ubp_platform.features.items import ItemVectors
+from ubp_platform.features.text import SentenceModel
 from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.files import read_json
-from ubp_platform.legacy.format1.blocks import ContrastiveBlock, MultitaskBlock, PropensityBlock, Stack
+from ubp_platform.legacy.format1.blocks import ContrastiveBlock, Format1Stack, MultitaskBlock, PropensityBlock
 from ubp_platform.legacy.format1.extra_blocks import EXTRA_BLOCKS
 from ubp_platform.legacy.format1.predictor import PropensityPredictor
-from ubp_platform.model import Model, all_blocks
-from ubp_platform.warehouse.models import load_models
-from ubp_platform.warehouse.tables import TABLE_FILE
+from ubp_platform.model import Description, Model, new_block
 
 
-def load_format1(folder: Path, settings: Config) -> Model:
-    """The folder holds neither the `settings`, which are in its version's manifest, nor the user's SQL."""
-    sql = load_models(settings)
+def load_format1(folder: Path) -> Model:
+    described, vocabulary = Description.load(folder), Vocabulary.load(folder / "vocabulary")
+    if name := read_json(folder / "vocabulary/vocabularies.json").get("text_model"):  # it kept only the name
+        text = replace(vocabulary.item_vectors.text, model=SentenceModel(name))
+        vocabulary = replace(vocabulary, item_vectors=replace(vocabulary.item_vectors, text=text))
     propensity = PropensityBlock(folder / "propensity_model")
     frozen = [ContrastiveBlock(folder / "contrastive_model"), MultitaskBlock(folder / "multitask_model"), propensity]
-    blocks: dict[str, Block] = all_blocks(settings, sql) | {block.name: block for block in frozen}
+    blocks = {name: new_block(name, vocabulary.sql) for name in described.blocks} | {each.name: each for each in frozen}
     for name in EXTRA_BLOCKS.keys() & blocks.keys():
-        blocks[name] = extra = EXTRA_BLOCKS[name]()
-        extra.load(folder / extra.model_name)
-
-    def table(name: str) -> pl.DataFrame:
-        return pl.read_parquet((folder / name / TABLE_FILE).read_bytes())
-
-    fitted = {name: table(name) for name, model in sql.items() if model.fitted and (folder / name).exists()}
-    own = {name: model for name, model in sql.items() if model.is_own}
-    matrix = load_file(folder / "alignment/alignment.safetensors")["matrix"]
-    return Model(
-        settings=settings,
-        fitted_until=date.fromisoformat(read_json(folder / "stack_model/spec.json")["fitted_until"]),
-        vocabulary=Vocabulary(fitted, own, table("candidates"), ItemVectors.load(folder / "item_vectors")),
-        blocks=blocks,
-        stack=Stack(blocks, folder / "stack_model"),
-        predictor=PropensityPredictor(propensity),
-        alignment=Alignment(matrix, np.zeros(len(matrix), np.float32)),
-    )
+        blocks[name] = EXTRA_BLOCKS[name](folder / name.replace("_embedding", "_model"))
+    stack, predictor = Format1Stack(blocks, folder / "stack_model"), PropensityPredictor(propensity)
+    alignment = Alignment.load(folder / "alignment")
+    return Model(described.settings, described.fitted_until, vocabulary, blocks, stack, predictor, alignment)

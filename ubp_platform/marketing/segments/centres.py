@@ -1,6 +1,5 @@
 """The segments' centres are kept for each model, so that a night moves customers and not segments."""
 
-import shutil
 import warnings
 from pathlib import Path
 
@@ -9,8 +8,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
 from ubp_platform.errors import UbpWarning
-from ubp_platform.files import creating
-from ubp_platform.store.checksums import damaged_files, is_sealed, seal
+from ubp_platform.store.checksums import cached, damaged_files
 from ubp_platform.store.version import Version
 
 MAX_FITTED = 50_000
@@ -22,10 +20,8 @@ def segments_of(version: Version, count: int, folder: Path) -> np.ndarray:
     keeps their numbers if its space is aligned."""
     vectors = np.load(version.file("embeddings.npy"), mmap_mode="r")
     kept = folder / str(count) / version.manifest["model_version"]
-    if damaged_files(kept):
-        if is_sealed(kept):
-            warnings.warn(f"{kept} was damaged, so the segments are fitted again.", UbpWarning, stacklevel=2)
-        shutil.rmtree(kept, ignore_errors=True)
+
+    def fit(out: Path) -> None:
         sound = (each / CENTRES_FILE for each in kept.parent.glob("[!.]*/") if not damaged_files(each))
         earlier = max(sound, key=lambda each: each.stat().st_mtime_ns, default=None)
         sample = vectors[:: len(vectors) // MAX_FITTED + 1].astype(np.float32)
@@ -34,11 +30,11 @@ def segments_of(version: Version, count: int, folder: Path) -> np.ndarray:
         fitted = KMeans(count, init=start, n_init=1 if is_same_space else 3, random_state=0)
         sizes = np.bincount(fitted.fit_predict(sample), minlength=count)
         order = slice(None) if is_same_space else np.argsort(-sizes, kind="stable")
-        with creating(kept) as draft:
-            draft.mkdir()
-            np.save(draft / CENTRES_FILE, fitted.cluster_centers_[order])
-            seal(draft)
-    centres, chunks = np.load(kept / CENTRES_FILE), np.array_split(vectors, len(vectors) // MAX_FITTED + 1)
+        np.save(out / CENTRES_FILE, fitted.cluster_centers_[order])
+
+    if kept.exists() and damaged_files(kept):
+        warnings.warn(f"{kept} was damaged, so the segments are fitted again.", UbpWarning, stacklevel=2)
+    centres, chunks = np.load(cached(kept, fit) / CENTRES_FILE), np.array_split(vectors, len(vectors) // MAX_FITTED + 1)
     return np.concatenate([pairwise_distances_argmin(chunk.astype(np.float32), centres) for chunk in chunks]) + 1
 
 

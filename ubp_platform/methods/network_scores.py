@@ -1,6 +1,6 @@
 """The networks' own scores, as features. They are always out of sample, or else missing."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 from typing import TypeVar
@@ -18,7 +18,6 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import pair_products
 from ubp_platform.methods.jepa4rec.encoder import Jepa4RecEncoder
 from ubp_platform.methods.ranker import Ranker
-from ubp_platform.tasks.shop import Shop
 
 Trained = TypeVar("Trained", bound=Encoder)
 
@@ -29,59 +28,48 @@ class Networks:
     rankers: tuple[Ranker, ...] = ()
 
     @classmethod
-    def of(cls, blocks: Iterable[Block]) -> "Networks":
-        """A block of format 1 does not say which labels it saw, and is left out."""
-        dated = [block for block in blocks if isinstance(block, Encoder) and "labels_until" in block.spec]
-        contrastive = next((block for block in dated if isinstance(block, ContrastiveEncoder)), None)
-        return cls(contrastive, tuple(block for block in dated if isinstance(block, Ranker)))
+    def of(cls, blocks: Collection[Block]) -> "Networks":
+        contrastive = next((block for block in blocks if isinstance(block, ContrastiveEncoder)), None)
+        return cls(contrastive, tuple(block for block in blocks if isinstance(block, Ranker)))
 
-    def features(
+    def client_vectors(self, data: Dataset, day: date, customers: pl.DataFrame) -> Features:
+        """For each network, the vectors that give its scores with `label_vectors`; and `network_purchase`."""
+        missing = np.full((len(customers), 1), np.nan, np.float32)
+        snapshots, contrastive = data.snapshots_at(customers, day), _blind(self.contrastive, day)
+        vectors, purchase = contrastive.client_scores(data, snapshots) if contrastive else (missing, missing[:, 0])
+        return {"network_label": vectors, "network_purchase": purchase} | {
+            name: ranker.client_vectors(data, snapshots) if ranker else missing
+            for name, ranker in self._rankers(day).items()
+        }
+
+    def label_vectors(self, data: Dataset, day: date, members: sparse.csr_array) -> Features:
+        """`members` is items by labels."""
+        missing, contrastive = np.full((members.shape[1], 1), np.nan, np.float32), _blind(self.contrastive, day)
+        return {"network_label": contrastive.label_vectors(data, members) if contrastive else missing} | {
+            name: self._ranked_labels(ranker, data, members) if ranker else missing
+            for name, ranker in self._rankers(day).items()
+        }
+
+    def purchase(self, data: Dataset, day: date, customers: pl.DataFrame) -> np.ndarray:
+        """Each customer's logit of buying anything."""
+        return Networks(self.contrastive).client_vectors(data, day, customers)["network_purchase"]
+
+    def by_text(
         self,
-        shop: Shop,
-        cutoff: int,
-        clients: pl.DataFrame,
-        members: sparse.csr_array,
+        data: Dataset,
+        day: date,
+        customers: pl.DataFrame,
+        new: pl.DataFrame,
         rows: np.ndarray,
         columns: np.ndarray,
     ) -> Features:
-        """For pairs of a row of `clients` and a column of `members`, which is items by labels."""
-        asked, rows = np.unique(rows, return_inverse=True)
-        vectors = self.client_vectors(shop, cutoff, clients[asked]), self.label_vectors(shop, cutoff, members)
-        return network_features(*vectors, rows, columns)
-
-    def client_vectors(self, shop: Shop, cutoff: int, clients: pl.DataFrame) -> Features:
-        """For each network, the vectors that give its scores with `label_vectors`; and `network_purchase`."""
-        day, missing = shop.calendar.date(cutoff), np.full((len(clients), 1), np.nan, np.float32)
-        snapshots, contrastive = shop.data.snapshots_at(clients, day), _blind(self.contrastive, day)
-        vectors, purchase = contrastive.client_scores(shop.data, snapshots) if contrastive else (missing, missing[:, 0])
-        return {"network_label": vectors, "network_purchase": purchase} | {
-            name: ranker.client_vectors(shop.data, snapshots) if ranker else missing
-            for name, ranker in self._rankers(day).items()
-        }
-
-    def label_vectors(self, shop: Shop, cutoff: int, members: sparse.csr_array) -> Features:
-        day, missing = shop.calendar.date(cutoff), np.full((members.shape[1], 1), np.nan, np.float32)
-        contrastive = _blind(self.contrastive, day)
-        return {"network_label": contrastive.label_vectors(shop.data, members) if contrastive else missing} | {
-            name: self._ranked_labels(ranker, shop.data, members) if ranker else missing
-            for name, ranker in self._rankers(day).items()
-        }
-
-    def purchase(self, shop: Shop, cutoff: int, clients: pl.DataFrame) -> np.ndarray:
-        """Each client's logit of buying anything."""
-        return Networks(self.contrastive).client_vectors(shop, cutoff, clients)["network_purchase"]
-
-    def by_text(
-        self, shop: Shop, cutoff: int, clients: pl.DataFrame, new: pl.DataFrame, rows: np.ndarray, columns: np.ndarray
-    ) -> Features:
-        """For pairs of a client and a product that is known only by its `text`, `category` and `price`."""
-        day = shop.calendar.date(cutoff)
+        """For pairs of a customer and a product that is known only by its `text`, `category` and `price`."""
         reader = _blind(next((each for each in self.rankers if isinstance(each, Jepa4RecEncoder)), None), day)
         if not reader or not len(rows):
             return {"jepa4rec_score": np.full(len(rows), np.nan, np.float32)}
         asked, rows = np.unique(rows, return_inverse=True)
-        products = reader.described(pl.concat([new.clear(1), new]), choose_device(shop.data.config.compute.device))
-        vectors = reader.client_vectors(shop.data, shop.data.snapshots_at(clients[asked], day))
+        products = reader.described(pl.concat([new.clear(1), new]), choose_device(data.config.compute.device))
+        vectors = reader.client_vectors(data, data.snapshots_at(customers[asked], day))
         return {"jepa4rec_score": (vectors @ products[1:].T)[rows, columns]}
 
     def _rankers(self, day: date) -> dict[str, Ranker | None]:

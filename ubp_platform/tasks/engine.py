@@ -1,0 +1,149 @@
+"""The one way to fit a question: examples at past cut-offs, each with its answer, and boosted trees on them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, ClassVar
+
+import lightgbm
+import numpy as np
+import polars as pl
+from scipy.special import expit
+
+from ubp_platform.boosting import THREADS, fit_trees
+from ubp_platform.errors import UbpError
+from ubp_platform.features.customers import Features, concat
+from ubp_platform.files import read_json, write_json
+from ubp_platform.forest import Forest
+from ubp_platform.progress import track
+from ubp_platform.tasks.shop import Cutoff, Shop
+from ubp_platform.threads import one_ahead
+
+# For a few thousand customers, each seen at many cut-offs: slow learning, and each tree on a few of the features.
+CUSTOMER_TREES = {"rounds": 200, "learning_rate": 0.05, "num_leaves": 8, "feature_fraction": 0.35, "lambda_l2": 30}
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    features: Features
+    target: np.ndarray
+    weight: np.ndarray | None = None
+    offset: np.ndarray | None = None  # the part of the score that is known, and that the trees are not to learn
+    scale: np.ndarray | None = None  # a first guess at the target. Trees cannot extrapolate, so they learn a multiple
+    snapshots: pl.DataFrame | None = None
+    day: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # of each one's cut-off, which the engine sets
+
+    @classmethod
+    def concat(cls, parts: list["TrainingSet"]) -> "TrainingSet":
+        joins: dict[type, Any] = {dict: concat, np.ndarray: np.concatenate, pl.DataFrame: pl.concat}
+        given = {name: type(value) for name, value in vars(parts[0]).items() if value is not None}
+        return cls(**{name: joins[kind]([getattr(part, name) for part in parts]) for name, kind in given.items()})
+
+
+@dataclass(frozen=True)
+class FittedTask:
+    trees: lightgbm.Booster
+    state: dict[str, Any] = field(default_factory=dict)  # what else the task has learned, such as its calibration
+
+    def score(self, features: Features) -> np.ndarray:
+        """Before the link function, and without any offset or scale. The features may broadcast."""
+        forest, names = self._forest
+        return forest.scores([features[name] for name in names])
+
+    def probability(self, features: Features) -> np.ndarray:
+        return np.asarray(expit(self.score(features)))
+
+    def contributions(self, features: Features) -> np.ndarray:
+        """Rows by the trees' own features: their SHAP values."""
+        matrix = _matrix(features, self.trees.feature_name())
+        return np.asarray(self.trees.predict(matrix, pred_contrib=True, num_threads=THREADS))[:, :-1]
+
+    def save(self, folder: Path, name: str = "trees") -> None:
+        write_json(folder / f"{name}.json", self.trees.model_to_string())
+        if self.state:
+            write_json(folder / f"{name}.state.json", self.state)
+
+    @classmethod
+    def load(cls, folder: Path, name: str = "trees") -> "FittedTask":
+        trees, state = read_json(folder / f"{name}.json"), folder / f"{name}.state.json"
+        return cls(lightgbm.Booster(model_str=trees), read_json(state) if state.exists() else {})
+
+    @cached_property
+    def _forest(self) -> tuple[Forest, list[str]]:
+        return Forest(self.trees), self.trees.feature_name()
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """What is to be learned. Its fields are all that sets it apart from another of its class."""
+
+    horizon_days: int
+
+    trees: ClassVar[dict[str, Any]] = CUSTOMER_TREES
+    half_life_days: ClassVar[float | None] = None  # of an example's weight
+    lacks: ClassVar[str]  # what is said of a log that gives no example
+
+    @abstractmethod
+    def cutoffs(self, shop: Shop) -> Sequence[int]:
+        """The days to learn from, on the shop's calendar."""
+
+    @abstractmethod
+    def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet | None:
+        """A sample of the population at a cut-off, with features from before it and the target from after."""
+
+    def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
+        """A task that has more to learn than its trees, such as a level, extends this."""
+        target, weight = examples.target, examples.weight
+        if examples.scale is not None:
+            target, weight = target / examples.scale, np.sqrt(examples.scale / np.median(examples.scale))
+        if self.half_life_days:
+            weight = weight * np.exp2((examples.day - examples.day.max()) / self.half_life_days)
+        names = [name for name, values in examples.features.items() if _varies(values)] or list(examples.features)
+        options = {"min_data_in_leaf": int(np.clip(len(target) // 100, 5, 100))} | self.trees | options
+        matrix = _matrix(examples.features, names)
+        return FittedTask(
+            fit_trees(matrix, target, shop.seed, weights=weight, offsets=examples.offset, names=names, **options)
+        )
+
+
+def fit_task(task: Task, shop: Shop) -> FittedTask:
+    """On all that the shop knew at its as-of date."""
+    return task.fit(shop, required_examples(task, shop))
+
+
+def required_examples(task: Task, shop: Shop) -> TrainingSet:
+    [examples] = draw_examples([task], shop)
+    if not examples:
+        raise UbpError(task.lacks)
+    return examples
+
+
+def draw_examples(tasks: Sequence[Task], shop: Shop, ahead: bool = False) -> list[TrainingSet | None]:
+    """Tasks of one horizon share the work at each cut-off. With `ahead`, the next one's is done meanwhile."""
+    rng, wanted = np.random.default_rng(shop.seed), [task.cutoffs(shop) for task in tasks]
+    days = list(dict.fromkeys(chain(*wanted)))
+
+    def prepared(day: int) -> Cutoff:
+        at = Cutoff(shop, day, tasks[0].horizon_days)
+        if ahead:
+            at.statistics.client_features(at.past)
+        return at
+
+    parts: list[list[TrainingSet]] = [[] for _ in tasks]
+    for at in track(one_ahead(prepared, days), "cut-offs", len(days)):
+        for task, own_days, found in zip(tasks, wanted, parts, strict=True):
+            if at.day in own_days and (examples := task.examples(at, rng)) and len(examples.target):
+                found.append(replace(examples, day=np.full(len(examples.target), at.day)))
+    return [TrainingSet.concat(found) if found else None for found in parts]
+
+
+def _varies(values: np.ndarray) -> bool:
+    values = np.nan_to_num(values, nan=-1)
+    return bool(values.min() < values.max())
+
+
+def _matrix(features: Features, names: list[str]) -> np.ndarray:
+    return np.array([features[name] for name in names], np.float32).T
