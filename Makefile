@@ -6,13 +6,16 @@ torch_index = [ "$$(uname)" != Linux ] || nvidia-smi -L >/dev/null 2>&1 \
 	|| .venv/bin/pip config list | grep -E 'index|find-links' >/dev/null || echo --index-url https://download.pytorch.org/whl/cpu
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: run test lint benchmark
+.PHONY: run test quick lint benchmark
 
 run: .venv/installed
 	.venv/bin/dagster asset materialize --select final_embedding
 
 test: .venv/installed-dev
 	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+quick: .venv/installed-dev
+	.venv/bin/pytest -n 2 tests/unit
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .

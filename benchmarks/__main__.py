@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     conversations,
     extra_blocks,
+    forest,
     measures,
     next_product,
     quality,
@@ -28,6 +29,7 @@ PLAN = {
     stability.retrain: REAL,
     stability.weekly_retrains: ["online_retail", "cdnow"],
     whole_days.whole_days: [*REAL, "cdnow", "amazon_beauty"],
+    forest.forest: REAL,
     measures.uses: REAL,
     questions.questions: [*REAL, "cdnow"],
     questions.one_vector: REAL,

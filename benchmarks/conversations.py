@@ -17,6 +17,7 @@ from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.embedding.training import Trainer
 from ubp_platform.evaluation.conversations import FOLDS, fold_ranks, folds_of, summarise
+from ubp_platform.evaluation.intervals import draws, estimate
 from ubp_platform.features.text import SentenceModel
 from ubp_platform.files import read_json
 from ubp_platform.methods.ecr.corpus import Corpus
@@ -37,7 +38,10 @@ ANSWERS = 100
 def ecr(log: Log) -> dict[str, Any]:
     """The settings were chosen on the first fold, so the others are also given alone."""
     full = _ranks(log)
-    found = {"all": summarise(full), "untuned folds": summarise(full.filter(folds_of(full["conversation_id"]) > 0))}
+    found = {
+        "all": summarise(full, 0),
+        "untuned folds": summarise(full.filter(folds_of(full["conversation_id"]) > 0), 0),
+    }
     for name, settings in VARIANTS.items():
         ranks = _ranks(log, **settings)
         found[name] = {method: _beside(ranks, full, method) for method in ("ecr", "ecr_network")}
@@ -124,12 +128,12 @@ def _beside(ranks: pl.DataFrame, full: pl.DataFrame, method: str) -> dict[str, A
     """Recall@10 and AUC, each with the paired interval of its difference from the full model's."""
     variant, full = ranks.filter(method=method), full.filter(method=method)
     conversation = full["conversation_id"].rank("dense").to_numpy() - 1
-    draws = np.c_[np.ones(len(full)), resampling(conversation.max() + 1, 0)[conversation]].T
+    counts = draws(conversation.max() + 1, 0)[conversation].T
     is_liked, is_judged = (full["feedback"] == "like").to_numpy(), (full["feedback"] != "not_said").to_numpy()
 
     def figures(rows: pl.DataFrame) -> dict[str, np.ndarray]:
-        aucs = [roc_auc_score(is_liked, rows["score"], sample_weight=each * is_judged) for each in draws]
-        return {"recall_at_10": draws @ (rows["rank"] <= 10).to_numpy() / draws.sum(1), "auc": np.array(aucs)}
+        aucs = [roc_auc_score(is_liked, rows["score"], sample_weight=each * is_judged) for each in counts]
+        return {"recall_at_10": counts @ (rows["rank"] <= 10).to_numpy() / counts.sum(1), "auc": np.array(aucs)}
 
     own, whole = figures(variant), figures(full)
-    return {name: {"value": own[name][0], **interval((own[name] - whole[name])[1:])} for name in own}
+    return {name: estimate("value", own[name] - whole[name]) | {"value": own[name][0]} for name in own}

@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 
 from benchmarks.logs import Log
-from benchmarks.window import SEEDS, Figures, Window, over_seeds
+from benchmarks.window import SEEDS, Figures, Window, ndcg, over_seeds, repeat_scores
 from ubp_platform.embedding.block import Block
 from ubp_platform.embedding.names import EXTRA_METHODS
 from ubp_platform.embedding.stack.stack import Stack
@@ -23,7 +23,11 @@ from ubp_platform.methods.network_scores import Networks
 from ubp_platform.methods.pisa import memory
 from ubp_platform.methods.pisa.encoder import COMPONENTS
 from ubp_platform.methods.top_products import Scorer
+from ubp_platform.tasks.backtest import backtest
+from ubp_platform.tasks.launch import Launch
 from ubp_platform.tasks.predictor import Predictor
+from ubp_platform.tasks.recommendation_scores import Recommendations
+from ubp_platform.tasks.shop import Shop
 
 RARE_PRODUCT = 10  # purchases in training, at most
 RARE_CLIENT = 4  # training examples, at most
@@ -36,8 +40,8 @@ def budgets(log: Log) -> dict[str, Any]:
     for name in EXTRA_METHODS:
         started = time.monotonic()
         blocks[name], seconds[name] = window.fitted(name, SEEDS[0]), round(time.monotonic() - started)
-    scores = score_recommender(window.data, blocks, window.cutoff, window.data.config.time.horizon_days)
-    return {"seconds": seconds} | {f"{kind}, {method}": round(ndcg, 4) for kind, method, ndcg, _ in scores.rows()}
+    scores = Recommendations(blocks).table(Shop(window.data, window.data.timeline.as_of))
+    return {"seconds": seconds} | {f"{kind}, {method}": round(score, 4) for kind, method, score, _ in scores.rows()}
 
 
 def pisa(log: Log) -> dict[str, Any]:
@@ -69,8 +73,8 @@ def score_pisa(window: Window, block: Any) -> Figures:
 
 def _next_basket(window: Window, scorer: Scorer) -> Figures:
     lists = window.lists(scorer, repeats=True)
-    scores = {"ndcg": ranking_scores(lists, window.next_baskets)["ndcg"]}
-    scores["horizon"] = ranking_scores(lists, window.bought)["ndcg"]
+    scores = {"ndcg": ndcg(lists, window.next_baskets)}
+    scores["horizon"] = ndcg(lists, window.bought)
     return scores | repeat_scores(lists, window.next_baskets, window.had)
 
 
@@ -88,9 +92,9 @@ def _by_slice(window: Window, scorer: Scorer) -> Figures:
     """On products that are new to the client. `tail` is the tail's purchases in the same list."""
     lists, in_tail = window.lists(scorer, False), sparse.csr_array(window.novel.multiply(window.is_tail))
     return {
-        "ndcg": ranking_scores(lists, window.novel)["ndcg"],
-        "tail": ranking_scores(lists, in_tail)["ndcg"],
-        "tail_alone": ranking_scores(window.lists(scorer, False, window.is_tail), in_tail)["ndcg"],
+        "ndcg": ndcg(lists, window.novel),
+        "tail": ndcg(lists, in_tail),
+        "tail_alone": ndcg(window.lists(scorer, False, window.is_tail), in_tail),
     }
 
 
@@ -104,17 +108,15 @@ def jepa4rec(log: Log) -> dict[str, Any]:
 def score_jepa4rec(window: Window, block: Any) -> Figures:
     """`unseen` ranks only the products that had not sold by the cut-off, of which popularity knows nothing."""
     pure, is_unseen = window.dot_product(block), window.data.is_product & ~window.is_sold
-    unseen = ranking_scores(window.lists(pure, True, is_unseen), sparse.csr_array(window.bought.multiply(is_unseen)))
-    alone = ranking_scores(window.lists(pure, True), window.bought)
-    return _all_and_new(window, block) | {"pure": alone["ndcg"], "unseen": unseen["ndcg"]}
+    unseen = ndcg(window.lists(pure, True, is_unseen), sparse.csr_array(window.bought.multiply(is_unseen)))
+    alone = ndcg(window.lists(pure, True), window.bought)
+    return _all_and_new(window, block) | {"pure": alone, "unseen": unseen}
 
 
 def _all_and_new(window: Window, block: Any) -> Figures:
     """NDCG, of a block or else of popularity."""
     return {
-        name: ranking_scores(
-            window.lists(window.scorer(block, repeats) if block else window.by_popularity, repeats), targets
-        )["ndcg"]
+        name: ndcg(window.lists(window.scorer(block, repeats) if block else window.by_popularity, repeats), targets)
         for name, repeats, targets in (("ndcg", True, window.bought), ("ndcg_new", False, window.novel))
     }
 
@@ -177,9 +179,10 @@ def predictor_gains(log: Log) -> dict[str, Any]:
         model = replace(window.backtest.model, predictor=predictor)
         for task in ("propensity_sku", "propensity_category"):
             if len((outcomes := backtest_task(model, window.backtest.events, task)).predicted):
-                scores[task] = outcomes.auroc(outcomes.matrix(outcomes.predicted))
+                scores[task] = outcomes.trial().scores("profile")["auroc"]
         if all(each.section == "jepa4rec" for each in networks.rankers):
-            scores["launch"] = backtest_launch(window.data, networks)["scores"]["profile"]["auroc"]
+            shop = Shop(window.data, window.data.timeline.as_of, networks)
+            scores["launch"] = backtest(Launch(), shop).scores["profile"]["auroc"]
         return scores
 
     def gains(name: str, seed: int) -> Figures:

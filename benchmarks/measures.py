@@ -12,7 +12,9 @@ import ubp_platform
 from benchmarks.logs import Log
 from ubp_platform.config.loader import load_config
 from ubp_platform.files import remove, write_json
+from ubp_platform.schema import FORMAT_VERSION
 from ubp_platform.sources.layouts import layout
+from ubp_platform.store.checksums import seal
 from ubp_platform.store.entries import write_entry
 
 
@@ -77,7 +79,8 @@ def audience(log: Log) -> dict[str, Any]:
     folder.symlink_to("versions/1")
     vectors = np.random.default_rng(0).standard_normal((len(ids), 512), np.float32)
     write_entry(folder, pl.DataFrame({"client_id": ids, "embedding": vectors, "has_history": True}).iter_slices(50_000))
-    write_json(folder / "manifest.json", {"format_version": 2, "version": "1", "settings": {}})
+    write_json(folder / "manifest.json", {"format_version": FORMAT_VERSION, "version": "1", "settings": {}})
+    seal(folder)
     ids.gather_every(100).to_frame("client_id").write_csv(log.folder / "seeds.csv")
     seconds = log.run(
         "ubp", "similar", "--workspace", "million", "--seeds", "seeds.csv", "-k", 50_000, "--out", "audience.csv"

@@ -6,20 +6,22 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.config.source import OwnTask
-from ubp_platform.defs.models import examples
+from ubp_platform.evaluation.intervals import Trial
+from ubp_platform.evaluation.metrics import VALUE_METRICS
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.tasks.bg_nbd import BgNbd, Buyers
-from ubp_platform.tasks.shop import Shop
+from ubp_platform.tasks.declared import DeclaredTask
+from ubp_platform.tasks.shop import Cutoff, Shop
 
 
 def classic_scores(data: Dataset, tested_from: date, horizon_days: int) -> dict[str, dict[str, float]]:
-    found = examples(Shop(data, data.timeline.as_of), OwnTask(measure="amount"), horizon_days)
-    tested = (found.snapshots["cutoff"] >= tested_from).to_numpy()
-    activity, actual = data.sql_features("activity_features", found.snapshots.filter(tested)), found.targets[tested]
-    return {
-        "same_as_last_period": value_scores(found.features["total_of_1"][tested], actual),
-        "bg_nbd_gamma_gamma": value_scores(_bg_nbd(activity, horizon_days), actual),
+    shop, task = Shop(data, data.timeline.as_of), DeclaredTask(horizon_days, OwnTask(measure="amount"))
+    tested = task.examples(Cutoff(shop, shop.calendar.day(tested_from), horizon_days), np.random.default_rng(shop.seed))
+    predicted = {
+        "same_as_last_period": tested.features["total_of_1"],
+        "bg_nbd_gamma_gamma": _bg_nbd(data.sql_features("activity_features", tested.snapshots), horizon_days),
     }
+    return {name: Trial(predicted, tested.target, VALUE_METRICS).scores(name) for name in predicted}
 
 
 def _bg_nbd(activity: pl.DataFrame, horizon_days: int) -> np.ndarray:

@@ -11,10 +11,11 @@ from scipy import sparse
 from benchmarks.logs import Backtest, Log
 from ubp_platform.embedding.loading import choose_device
 from ubp_platform.embedding.training import Trainer
+from ubp_platform.evaluation.metrics import list_scores
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import Purchases, bought_next, popularity, purchase_counts
 from ubp_platform.methods.pisa import memory
-from ubp_platform.methods.top_products import Scorer, as_lists, block_scorer, top_products
+from ubp_platform.methods.top_products import Scorer, Wish, as_lists, block_scorer, top_products
 from ubp_platform.model import ENCODERS
 from ubp_platform.tasks.recommendation_scores import K, next_buyers
 
@@ -36,7 +37,7 @@ class Window:
     def __post_init__(self) -> None:
         self.data: Dataset = self.backtest.data
         self.cutoff, horizon_days = self.data.timeline.holdout_start, self.data.config.time.horizon_days
-        self.snapshots = next_buyers(self.data, self.cutoff, horizon_days)[1]
+        self.snapshots = next_buyers(self.data, self.cutoff, horizon_days)
         self.clients, self.purchases = self.snapshots["client_index"].to_numpy(), Purchases(self.data, self.snapshots)
         self.had = purchase_counts(self.data, self.clients, self.cutoff, np.inf).sign()
         self.bought = bought_next(self.data, self.clients, self.cutoff, horizon_days)
@@ -55,9 +56,7 @@ class Window:
 
     def lists(self, scorer: Scorer, repeats: bool, allowed: np.ndarray | None = None) -> np.ndarray:
         allowed = self.is_sold if allowed is None else allowed
-        return as_lists(
-            top_products(self.data, scorer, self.clients, self.cutoff, allowed, repeats, K), self.clients, K
-        )
+        return as_lists(top_products(self.data, scorer, self.snapshots, Wish(K, repeats, allowed)), self.clients, K)
 
     def by_popularity(self, chunk: np.ndarray) -> np.ndarray:
         return np.tile(self.popularity, (len(chunk), 1))
@@ -94,3 +93,15 @@ def over_seeds(runs: list[Figures]) -> dict[str, str]:
     return {
         key: f"{np.mean(values := [run[key] for run in runs]):.4f} ± {np.std(values, ddof=1):.4f}" for key in runs[0]
     }
+
+
+def ndcg(lists: np.ndarray, targets: sparse.csr_array) -> float:
+    return float(np.nanmean(list_scores(lists, targets)["ndcg"]))
+
+
+def repeat_scores(lists: np.ndarray, targets: sparse.csr_array, had: sparse.csr_array) -> Figures:
+    """NDCG of the same lists on what was and was not bought before; and the share of repeats, less the true one."""
+    repeats, scored = sparse.csr_array(targets.multiply(had)), targets.sum(1) > 0
+    listed = had[np.arange(len(lists)).repeat(lists.shape[1]), lists.ravel()].reshape(lists.shape).mean(1)
+    bias = float((listed[scored] - repeats.sum(1)[scored] / targets.sum(1)[scored]).mean())
+    return {"rep": ndcg(lists, repeats), "exp": ndcg(lists, targets - repeats), "rep_bias": bias}

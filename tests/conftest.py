@@ -5,6 +5,7 @@ for name in [name for name in os.environ if name.startswith(("UBP_", "DAGSTER_",
     del os.environ[name]
 
 import pytest
+import torch
 from filelock import FileLock
 from hypothesis import Phase, settings
 from support import Shop
@@ -54,3 +55,10 @@ def fresh(shop):
     for name in ("build", "published", "warehouse.duckdb"):
         remove(shop.workspace / name)
     return shop
+
+
+@pytest.fixture
+def four_cores():
+    torch.set_num_threads(4)
+    yield
+    torch.set_num_threads(1)

@@ -7,6 +7,7 @@ import sys
 from itertools import count
 
 from ubp_platform.config.loader import load_config
+from ubp_platform.opening import open_to_write
 from ubp_platform.schema import FINAL
 from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.workspace import Workspace
@@ -18,8 +19,7 @@ CHANGES = ("os.rename", "os.symlink", "shutil.rmtree", "shutil.copytree")
 
 def build(shop, goal=FINAL, refresh=True, **settings):
     workspace = Workspace(shop.workspace)
-    with workspace.locked():
-        recover(workspace, load_config(shop.config))
+    with open_to_write(workspace, load_config(shop.config)):
         (made := shop.build(refresh, **settings)).ensure([goal])
         export_warehouse(workspace, made.run.settings)
 

@@ -2,8 +2,10 @@ import contextlib
 import io
 import json
 import logging
+import os
 import shutil
-from dataclasses import dataclass
+import tarfile
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -13,13 +15,14 @@ import polars as pl
 
 from ubp_platform.cli.main import main
 from ubp_platform.config.loader import load_config
-from ubp_platform.defs.asset import with_upstream
-from ubp_platform.defs.graph import all_assets
+from ubp_platform.defs.fits import Fit
 from ubp_platform.defs.published import publish_checked
 from ubp_platform.defs.run import Run
+from ubp_platform.evaluation import baseline_trees
 from ubp_platform.opening import open_model
 from ubp_platform.progress import log
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
+from ubp_platform.tasks import propensity, recommend
 from ubp_platform.tracking.connection import client_of
 from ubp_platform.workspace import Workspace
 
@@ -29,6 +32,10 @@ TINY = Path(__file__).with_name("tiny.toml")
 PUBLISHED_AS_OF, LOG_END = "2024-04-08", "2024-04-15"
 HANG_SECONDS = 3_600  # a time limit is only for a hang: no machine is this slow
 HOLDOUT_START, SCORED_START = "2024-03-11", "2024-03-25"
+
+# What tiny.toml does for the networks: fewer cut-offs are enough for these shops' trees.
+propensity.CUTOFFS, recommend.CUTOFFS, baseline_trees.DATES = 3, 2, 4
+os.fsync = lambda descriptor: None  # the tests kill processes, and not the power
 
 
 @dataclass
@@ -63,23 +70,27 @@ def messages():
 
 
 class Build:
-    """The product's own assets, materialized one after the other. Dagster and MLflow would double each test's time."""
+    """A `Run` with no Dagster history and, unless it is `tracked`, no MLflow. They would double each test's time."""
 
     def __init__(self, workspace, settings, refresh=False, tracked=False):
-        self.run = Run(Workspace(workspace), settings, all_assets(settings), wants_refresh=refresh)
+        self.run = Run(Workspace(workspace), settings, refresh)
         self.run.tracker.is_down = not tracked
-        self.assets, self.warehouse, self.record = needed_by(self.run), self.run.events, self.run.cache.record
+        self.warehouse, self.record = self.run.warehouse(self.run.graph), self.run.cache.output
 
     def ensure(self, names):
         """Returns the assets that had to be built."""
-        wanted = self.assets if FINAL in names else with_upstream(names, self.assets)
-        built = {name for name in wanted if not self.assets[name].materialize(self.run)["reused"]}
+        built = self.run.build(self.run.assets if FINAL in names else names)
         if FINAL in names:
-            publish_checked(self.run, self.assets.values())
+            publish_checked(self.run)
         return built
 
     def verdicts(self, name):
-        return {check.name: check.judge(self.run) for check in self.assets[name].checks}
+        return {check.name: verdict for check, verdict in self.run.verdicts(name).items()}
+
+    def examples(self):
+        """The backtest's data and examples, with all the settings."""
+        step = replace(self.run.step("backtest_contrastive_model", Path()), settings=self.run.settings)
+        return Fit.both(self.run.settings, self.run.models)[0].examples(step)
 
 
 @dataclass
@@ -122,7 +133,7 @@ class Shop:
         return Build(self.workspace, load_config(self.config).changed(**settings), refresh, tracked)
 
     def model(self, part=""):
-        return open_model(self.current / "model" / part, self.json("manifest"), load_config(self.config))
+        return open_model(self.current / "model" / part)
 
     def configure(self, text):
         self.config.write_text(self.config.read_text() + "\n" + text)
@@ -257,3 +268,16 @@ name = "product_name"
 quantity = "quantity"
 price = "price"
 """
+
+
+def overwrite(file):
+    """Its size stays, and so does a header."""
+    with file.open("r+b") as opened:
+        opened.seek(file.stat().st_size // 2)
+        opened.write(b"\x01" * 64)
+
+
+def unpacked(name, folder):
+    with tarfile.open(ROOT / "tests/released" / f"{name}.tar.xz") as packed:
+        packed.extractall(folder, filter="data")
+    return Shop(folder)

@@ -39,7 +39,9 @@ def sensors(workspace: Workspace, settings: Schedule, mistake: Callable[[], str]
         origin = context.code_location_origin
         fail_killed_runs(workspace, context.instance, origin.location_name if origin else None)
 
-    @dg.run_failure_sensor(default_status=running, description="Posts failed scheduled runs to the webhook.")
+    @dg.run_failure_sensor(
+        default_status=running, minimum_interval_seconds=10, description="Posts failed scheduled runs to the webhook."
+    )
     def failure_webhook(context: dg.RunFailureSensorContext) -> None:
         run = context.dagster_run
         if "dagster/schedule_name" in run.tags:

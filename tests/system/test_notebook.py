@@ -1,0 +1,27 @@
+import os
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import nbformat
+import polars as pl
+from nbclient import NotebookClient
+from support import HANG_SECONDS, ROOT, TINY, as_orders
+
+import ubp_platform
+
+
+def test_the_worked_example_ends_in_a_valued_and_explained_list_with_a_control_group(log, published, monkeypatch):
+    as_orders(log).write_csv("orders.csv")
+    Path("workspace").mkdir()
+    shutil.copy(published.workspace / "mlflow.db", "workspace")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    for section, settings in tomllib.loads(TINY.read_text()).items():
+        for key, value in settings.items():
+            monkeypatch.setenv(f"UBP_{section}__{key}".upper(), str(value))
+    monkeypatch.setenv("UBP_REFIT", "false")
+    NotebookClient(nbformat.read(ROOT / "docs/worked-example.ipynb", 4), timeout=HANG_SECONDS).execute()
+    mailing, [facts] = pl.read_csv("mailing.csv", infer_schema=False), ubp_platform.open().campaigns()
+    assert len(mailing) == facts["mailed"] > 3 * facts["control"] > 30
+    assert mailing["value"].cast(pl.Float64).min() > 0 and mailing["reason"].str.contains(r"\d|^No ").all()
