@@ -65,7 +65,7 @@ class Cluster:
             numbers.map(Embed, compute=pool, num_cpus=1, num_gpus=int(self._uses_gpus(ray))).materialize()
 
     def answer_in_shares(self, clients: pl.DataFrame, answer: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
-        """On Ray, a task for each worker's share of the clients. A reader asks, and so nothing is written."""
+        """On Ray, a task for each worker's share of the customers. A reader asks, and so nothing is written."""
         ray = self._ray()
         task = ray.remote(max_retries=RETRIES, num_gpus=int(self._uses_gpus(ray)))(answer)
         shares = clients.iter_slices(-(-len(clients) // self.compute.ray_workers))

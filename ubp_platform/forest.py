@@ -1,7 +1,7 @@
 """A LightGBM model's raw scores, for many rows at once.
 
 LightGBM walks every tree for each row in turn. Here the rows that reach a node are a set of bits, so one `&` sends them
-all down a branch. Features broadcast: in a grid of labels by clients, what is known of a client is compared only once.
+all down a branch. Features broadcast: in a grid of labels by customers, a customer's own are compared only once.
 """
 
 from collections.abc import Sequence

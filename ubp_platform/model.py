@@ -39,7 +39,7 @@ from ubp_platform.tasks.probabilities import Probabilities
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import SqlModel
 
-AsOf = date | pl.DataFrame  # a date for every requested client, or snapshots that each have their own
+AsOf = date | pl.DataFrame  # a date for every requested customer, or snapshots that each have their own
 
 
 _ENCODERS = (
@@ -81,7 +81,7 @@ class Model:
     _datasets: dict[Warehouse, Dataset] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def embed(self, events: Warehouse, as_of: AsOf) -> pl.DataFrame:
-        """`client_id`, `cutoff` and `embedding`. Each vector depends on that client's earlier events alone."""
+        """`client_id`, `cutoff` and `embedding`. Each vector depends on that customer's earlier events alone."""
         snapshots = _snapshots(events, as_of)
         return snapshots.select(*KEYS, embedding=self._merge(self.block_tables(events, snapshots)))
 
@@ -160,10 +160,8 @@ def fit(events: Warehouse, until: date, settings: Config) -> Model:
     if until < events.timeline.holdout_start:
         raise UbpError(f"These events' price buckets and top lists have seen {until}. Read them with that time.as_of.")
     vocabulary, device = Vocabulary.fit(events, until, settings), choose_device(settings.compute.device)
-    data, blocks = (
-        vocabulary.dataset(events, settings),
-        {name: new_block(name, vocabulary.sql) for name in block_names(settings, events.models)},
-    )
+    data = vocabulary.dataset(events, settings)
+    blocks = {name: new_block(name, vocabulary.sql) for name in block_names(settings, events.models)}
     examples = Examples.draw(data, until)
     data.precomputed = examples.precomputed()
     for block in blocks.values():

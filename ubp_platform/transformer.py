@@ -15,7 +15,7 @@ from ubp_platform.schema import EMBEDDING_WIDTH
 
 
 class CustomerVectors(TransformerMixin, BaseEstimator):
-    """Turns rows of (client, date) into each client's vector as of that date. `fit` learns nothing.
+    """Turns rows of (customer, date) into each customer's vector as of that date. `fit` learns nothing.
 
     The rows are a frame that has the two named columns, or anything with just two columns, in that order.
     """

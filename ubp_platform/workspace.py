@@ -21,7 +21,7 @@ _OWN_NAMES = (*_REPLACED, "mlflow.db", "mlflow-artifacts")
 @dataclass(frozen=True)
 class Workspace:
     root: Path
-    parent: "Workspace | None" = None  # of a side run, which shares its MLflow and its forgotten clients
+    parent: "Workspace | None" = None  # of a side run, which shares its MLflow and its forgotten customers
     mirror: Path | None = None  # stands in for the root's versions, where a reader had to upgrade a copy of them
 
     @property
@@ -86,7 +86,7 @@ class Workspace:
 
     @property
     def forgetting_file(self) -> Path:
-        """It holds the id of a client who is not yet removed from everything."""
+        """It holds the id of a customer who is not yet removed from everything."""
         return self.root / "forgetting.json"
 
     @property

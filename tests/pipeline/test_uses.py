@@ -199,7 +199,7 @@ def test_neighbours_are_the_nearest_by_cosine(profiles):
     cosines = centred @ centred[3] / np.linalg.norm(centred, axis=1)
     assert profiles.similar(ids[3], 5)["client_id"].to_list() == [ids[row] for row in np.argsort(-cosines)[1:6]]
     assert np.array_equal(profiles.vectors([ids[9], ids[2]]), vectors[[9, 2]])
-    with pytest.raises(UbpError, match="no client '7'"):
+    with pytest.raises(UbpError, match="no customer '7'"):
         profiles.similar("7")
 
 

@@ -119,7 +119,7 @@ class Published:
             hint = " Was it saved as a float?" * first.endswith(".0") + " Is an id missing?" * (
                 first in ("None", "nan")
             )
-            raise UbpError(f"There is no client {first!r} in version {self._version.name}.{hint}")
+            raise UbpError(f"There is no customer {first!r} in version {self._version.name}.{hint}")
         return rows["index"].to_numpy()
 
     def _settings(self) -> Config:

@@ -73,18 +73,18 @@ class Vectors(Published):
         return rows.filter(~pl.col("client_id").cast(pl.String).is_in(self._spelt(forgotten))) if forgotten else rows
 
     def similar(self, client_id: Id, k: int = 10, exclude: Iterable[Id] = ()) -> pl.DataFrame:
-        """`client_id` and `similarity` of the k nearest other clients."""
+        """`client_id` and `similarity` of the k nearest other customers."""
         self._rows([client_id])
         return self.audience([client_id], k, exclude).clients
 
     def audience(self, seeds: Iterable[Id], size: int = 1_000, exclude: Iterable[Id] = ()) -> Audience:
-        """The clients most like any of the seeds. Seeds, excluded clients and those with no history are left out."""
+        """The customers most like any of the seeds. Seeds, the excluded and those with no history are left out."""
         from ubp_platform.marketing.audiences import best, likeness
 
         wanted = list(dict.fromkeys(self._spelt(seeds)))
         is_seed, has_history = self._ids.is_in(wanted).to_numpy(), self._clients["has_history"].to_numpy()
         if not (is_seed & has_history).any():
-            raise UbpError(f"None of the {len(wanted):,} seeds is a client with any history.")
+            raise UbpError(f"None of the {len(wanted):,} seeds is a customer with any history.")
         scores = likeness(self._vectors, np.flatnonzero(is_seed & has_history))
         is_excluded = self._ids.is_in(to_exclude(self._spelt(exclude), self._ids, "customers to exclude")).to_numpy()
         rows = best(scores, has_history & ~is_seed & ~is_excluded, positive(size))
@@ -99,7 +99,7 @@ class Vectors(Published):
         from ubp_platform.marketing.segments.summary import summarise
 
         if positive(count) > len(self._ids):
-            raise UbpError(f"There are only {len(self._ids):,} clients to put in {count:,} segments.")
+            raise UbpError(f"There are only {len(self._ids):,} customers to put in {count:,} segments.")
 
         def clients_of(version: Version) -> pl.DataFrame:
             ids = pl.read_parquet(version.file("embeddings.parquet"), columns=["client_id"], glob=False)
@@ -143,7 +143,7 @@ class Vectors(Published):
                 )
             distinct = wanted.unique()
             snapshots = version.snapshots(distinct["client_id"]).with_columns(distinct["cutoff"])
-            # In this order, a chunk's clients are from one shard or two.
+            # In this order, a chunk's customers are from one shard or two.
             found = version.for_customers(snapshots.sort("client_index", "cutoff"), _embedded)
         rows = wanted.join(found.select(KEYS).with_row_index(), KEYS, maintain_order="left")["index"]
         return found["embedding"].gather(rows).to_numpy().astype(np.float32)

@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-import ubp_platform
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table, say
+from ubp_platform.cli.common import AsJson, Project, in_project, print_table, say
 from ubp_platform.cli.results import deliver, exportable, open_for
 from ubp_platform.errors import UbpError
 
@@ -19,7 +18,9 @@ Name = Annotated[str, typer.Argument(help="The campaign's name.")]
 
 
 @commands.command()
+@in_project
 def create(
+    project: Project,
     name: Name,
     customers: Annotated[Path, typer.Argument(help="A file of customers, such as an audience or a ranked list.")],
     control_share: Annotated[float, typer.Option(help="The share that is not mailed.")] = 0.2,
@@ -35,15 +36,13 @@ def create(
     out: Annotated[
         Path | None, typer.Option(callback=exportable, help="The mailing list.", show_default="NAME_mailing.csv")
     ] = None,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Hold out a random control group, record both groups, and write the mailing list."""
     from ubp_platform.config.source import Table
     from ubp_platform.sources.lists import read_list
 
     is_named, out = out is not None, out or Path(f"{name}_mailing.csv")
-    profiles, rows = open_for(workspace, config, out, customers), read_list(Table(path=customers), "client_id")
+    profiles, rows = open_for(project, out, customers), read_list(Table(path=customers), "client_id")
     if not is_named and out.exists() and all(facts["name"] != name for facts in profiles.campaigns()):
         raise UbpError(f"{out} exists, and is not this campaign's. Move it away, or name the mailing list with --out.")
     exportable(out)
@@ -69,11 +68,10 @@ def create(
 
 
 @commands.command()
-def report(
-    name: Name, as_json: AsJson = False, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
-) -> None:
+@in_project
+def report(project: Project, name: Name, as_json: AsJson = False) -> None:
     """Compare the mailed group's purchase rate and spend with the control group's."""
-    found = ubp_platform.open(workspace, config).campaign_report(name)
+    found = project.profiles().campaign_report(name)
     if as_json:
         say(json.dumps(found, indent=1, ensure_ascii=False))
         return
@@ -91,12 +89,11 @@ def report(
 
 
 @commands.command("list")
-def list_campaigns(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+@in_project
+def list_campaigns(project: Project) -> None:
     """List the campaigns."""
     columns = ["name", "start", "horizon_days", "mailed", "control", "created_at"]
-    print_table(
-        columns, [[facts[key] for key in columns] for facts in ubp_platform.open(workspace, config).campaigns()]
-    )
+    print_table(columns, [[facts[key] for key in columns] for facts in project.profiles().campaigns()])
 
 
 def _heading(facts: dict[str, Any]) -> str:

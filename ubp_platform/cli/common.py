@@ -1,46 +1,66 @@
 """What the commands share. Heavy libraries are imported inside the commands, so that `--help` is quick."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import ubp_platform
 from ubp_platform.errors import printable
+from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
+    from ubp_platform.api import Profiles
     from ubp_platform.config import Config
-    from ubp_platform.workspace import Workspace
 
-ConfigFile = Annotated[
-    Path | None, typer.Option("--config", envvar="UBP_CONFIG", help="The settings.", show_default="ubp.toml")
-]
-WorkspaceFolder = Annotated[
-    Path, typer.Option("--workspace", envvar="UBP_WORKSPACE", help="Where all results are kept.")
-]
 Data = Annotated[
     Path | None, typer.Option(help="A folder in the challenge's layout, in place of the source in the settings.")
 ]
 AsOf = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Use only the events before this day.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-WORKSPACE = Path("workspace")
+ConfigFile = Annotated[Path | None, typer.Option(envvar="UBP_CONFIG", help="The settings.", show_default="ubp.toml")]
+WorkspaceFolder = Annotated[Path, typer.Option(envvar="UBP_WORKSPACE", help="Where all results are kept.")]
 
 
-def settings(
-    file: Path | None, data: Path | None = None, as_of: datetime | None = None, accept_changes: bool = False
-) -> "Config":
-    from ubp_platform.config.loader import load_config
+@dataclass(frozen=True)
+class Project:
+    """Where the settings and the results are. Its fields are the options that every command has."""
 
-    overrides: dict[str, Any] = {"source": {"challenge": data.resolve()}} if data else {}
-    overrides |= {"checks": {"accept_changes": True}} if accept_changes else {}
-    return load_config(file, overrides | ({"time": {"as_of": as_of.date()}} if as_of else {}))
+    config: ConfigFile = None
+    workspace: WorkspaceFolder = Path("workspace")
+
+    @property
+    def place(self) -> Workspace:
+        return Workspace(self.workspace.resolve())
+
+    def profiles(self) -> "Profiles":
+        return ubp_platform.open(self.workspace, self.config)
+
+    def settings(
+        self, data: Path | None = None, as_of: datetime | None = None, accept_changes: bool = False
+    ) -> "Config":
+        from ubp_platform.config.loader import load_config
+
+        overrides: dict[str, Any] = {"source": {"challenge": data.resolve()}} if data else {}
+        overrides |= {"checks": {"accept_changes": True}} if accept_changes else {}
+        return load_config(self.config, overrides | ({"time": {"as_of": as_of.date()}} if as_of else {}))
 
 
-def opened(folder: Path) -> "Workspace":
-    from ubp_platform.workspace import Workspace
+def in_project(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer shows the options of a `Project` in place of the command's first parameter."""
 
-    return Workspace(folder.resolve())
+    @wraps(command)
+    def run(config: Path | None, workspace: Path, **options: Any) -> None:
+        command(Project(config, workspace), **options)
+
+    own, shared = (list(inspect.signature(each).parameters.values()) for each in (command, Project))
+    vars(run)["__signature__"] = inspect.Signature([*own[1:], *shared])
+    return run
 
 
 def say(text: str, err: bool = False) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ubp_platform
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table, say, settings
+from ubp_platform.cli.common import AsJson, Project, in_project, print_table, say
 from ubp_platform.cli.results import print_rows
 from ubp_platform.cli.terminal import progress_bars
 
@@ -18,7 +18,9 @@ app = typer.Typer()
 
 
 @app.command()
+@in_project
 def converse(
+    project: Project,
     turns: Annotated[
         list[str] | None,
         typer.Argument(help="The dialogue so far. A turn is the customer's unless it begins 'agent:'."),
@@ -30,19 +32,17 @@ def converse(
     ] = None,
     evaluate: Annotated[bool, typer.Option("--evaluate", help="Score it over five folds. That takes minutes.")] = False,
     as_json: AsJson = False,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Rank the products for a dialogue, tell the customer's emotions, and draft a reply."""
     from ubp_platform.sources.layouts import is_simulated
     from ubp_platform.sources.lists import read_dialogue
 
-    assistant = ubp_platform.open_assistant(workspace, config, reply_model)
+    assistant = ubp_platform.open_assistant(project.workspace, project.config, reply_model)
     if evaluate:
         with progress_bars():
             scores = assistant.evaluate()
         say(json.dumps(scores, indent=1)) if as_json else _print_scores(scores)
-        if is_simulated(settings(config).source.challenge):
+        if is_simulated(project.settings().source.challenge):
             say("These figures are from a simulated log.", err=as_json)
         return
     answer = assistant.converse([*(read_dialogue(file) if file else []), *(turns or [])], k)

@@ -7,19 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ubp_platform.cli.common import (
-    WORKSPACE,
-    AsJson,
-    ConfigFile,
-    Data,
-    WorkspaceFolder,
-    opened,
-    print_table,
-    say,
-    settings,
-)
+from ubp_platform.cli.common import AsJson, Data, Project, in_project, print_table, say
 from ubp_platform.errors import UbpError
 from ubp_platform.temporary import temporary_folder
+from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
     from ubp_platform.config.source import Table
@@ -30,7 +21,9 @@ app = typer.Typer()
 
 
 @app.command()
+@in_project
 def init(
+    project: Project,
     files: Annotated[
         list[str],
         typer.Argument(
@@ -43,13 +36,11 @@ def init(
     ] = None,
     encoding: Annotated[str, typer.Option(help="Of text files, such as cp1252 or utf-16.")] = "utf-8",
     force: Annotated[bool, typer.Option("--force", help="Overwrite the settings that are there.")] = False,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Look at your export, write the settings for it, and show what they make of it."""
     from ubp_platform.sources.init.proposal import propose
 
-    target = config or Path("ubp.toml")
+    target = project.config or Path("ubp.toml")
     if target.exists() and target.suffix.lower() != ".toml":
         raise UbpError(f"{target} is not a .toml file, and was left alone. Name another with --config.")
     if target.exists() and not force:
@@ -72,15 +63,14 @@ def init(
 
 
 @app.command()
-def validate(
-    as_json: AsJson = False, data: Data = None, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE
-) -> None:
+@in_project
+def validate(project: Project, as_json: AsJson = False, data: Data = None) -> None:
     """Read and clean the source, and account for every row. Nothing is trained."""
     from ubp_platform.defs.validation import report_on
     from ubp_platform.opening import open_to_write
     from ubp_platform.store.warehouse_export import export_warehouse
 
-    place, chosen = opened(workspace), settings(config, data)
+    place, chosen = project.place, project.settings(data)
     with open_to_write(place, chosen):
         events = None if chosen.source.has_only_conversations else report_on("data_quality", place, chosen)
         chats = report_on("conversation_quality", place, chosen) if chosen.source.conversations else None
@@ -105,16 +95,16 @@ def validate(
 
 
 @app.command()
+@in_project
 def simulate(
+    project: Project,
     folder: Annotated[Path, typer.Argument(help="Where to write the log.")],
     clients: Annotated[int, typer.Option(min=1)] = 5_000,
     days: Annotated[int, typer.Option(min=1)] = 140,
     products: Annotated[int, typer.Option(min=4)] = 1_000,
-    relevant_share: Annotated[float, typer.Option(min=0, max=1, help="The share of the clients to embed.")] = 0.5,
+    relevant_share: Annotated[float, typer.Option(min=0, max=1, help="The share of the customers to embed.")] = 0.5,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     chats: Annotated[bool, typer.Option("--chats", help="Add conversations, and the settings that read them.")] = False,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Write a simulated log of all five event types, in the challenge's layout."""
     from ubp_platform.sources.simulator import simulate as write
@@ -153,7 +143,7 @@ def _try_out(proposal: "Proposal", target: Path) -> "ValidationReport":
 
     with temporary_folder() as scratch:
         while True:
-            report = report_on("data_quality", opened(scratch), settings(target))
+            report = report_on("data_quality", Workspace(scratch), Project(target).settings())
             doubts = [doubt for doubt in report.found["doubts"] if doubt["setting"]]
             for doubt in doubts:
                 proposal.adopt(doubt["setting"], doubt["value"], doubt["why"])
@@ -192,7 +182,8 @@ def _print_report(report: "ValidationReport") -> None:
     figures = {
         "orders": f"{found['orders']:,}",
         "lines": f"{found['events'].get('purchase', 0):,}",
-        "buyers": f"{found['buyers']:,}" + (f" of {found['clients']:,} clients" * (found["clients"] > found["buyers"])),
+        "buyers": f"{found['buyers']:,}"
+        + (f" of {found['clients']:,} customers" * (found["clients"] > found["buyers"])),
         "products": f"{found['products']:,}",
         "revenue": " ".join(revenue) if len(found["currencies"]) < 2 else "in several currencies",
         "dates": f"{found['first_day']} to {found['last_day']}",

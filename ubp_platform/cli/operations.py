@@ -2,31 +2,30 @@
 
 import json
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import ubp_platform
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, opened, print_table, say, settings
+from ubp_platform.cli.common import AsJson, Project, in_project, print_table, say
 from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 from ubp_platform.temporary import lasting_folder
+from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
     from ubp_platform.config import Config
-    from ubp_platform.workspace import Workspace
 
 app = typer.Typer()
 
 
 @app.command()
-def versions(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+@in_project
+def versions(project: Project) -> None:
     """List the published versions that are kept."""
     from ubp_platform.store.version import Damage
     from ubp_platform.store.versions import all_versions, lineage, require_current
 
-    place, rows = _readable(workspace, config), []
+    place, rows = _readable(project), []
     current, standing = require_current(place), lineage(place)
     for name, version in all_versions(place).items():
         try:
@@ -40,12 +39,13 @@ def versions(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) 
 
 
 @app.command()
-def verify(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+@in_project
+def verify(project: Project) -> None:
     """Check every file of every kept version against its checksum. It fails if any is damaged."""
     from ubp_platform.store.version import advice_for
     from ubp_platform.store.versions import all_versions, require_current
 
-    place = _readable(workspace, config)
+    place = _readable(project)
     current, damaged = require_current(place), []
     for name, version in all_versions(place).items():
         files = version.damaged_files()
@@ -62,9 +62,10 @@ def verify(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) ->
 
 
 @app.command()
-def monitor(as_json: AsJson = False, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+@in_project
+def monitor(project: Project, as_json: AsJson = False) -> None:
     """Show how published predictions scored against what then happened."""
-    rows = ubp_platform.open(workspace, config).monitor()
+    rows = project.profiles().monitor()
     if as_json:
         say(json.dumps(rows.to_dicts(), indent=1, default=str))
     elif rows.is_empty():
@@ -74,10 +75,10 @@ def monitor(as_json: AsJson = False, config: ConfigFile = None, workspace: Works
 
 
 @app.command()
+@in_project
 def rollback(
+    project: Project,
     version: Annotated[str | None, typer.Argument(help="By default, the one that the current one replaced.")] = None,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Make an earlier version current. Refreshes then use its model."""
     from ubp_platform.defs.launch import report_rollback
@@ -86,7 +87,7 @@ def rollback(
     from ubp_platform.store.warehouse_export import export_warehouse
     from ubp_platform.tracking import Tracker
 
-    place, chosen = opened(workspace), settings(config)
+    place, chosen = project.place, project.settings()
     if not all_versions(place):
         require_current(place)
     with progress_bars(), open_to_write(place, chosen):
@@ -98,11 +99,12 @@ def rollback(
 
 
 @app.command()
-def deliver(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+@in_project
+def deliver(project: Project) -> None:
     """Deliver the current version to the outputs again. Every publish does this itself."""
     from ubp_platform.store.versions import require_current
 
-    place, chosen = opened(workspace), settings(config)
+    place, chosen = project.place, project.settings()
     if not chosen.outputs:
         raise UbpError('There is nowhere to deliver to. Add a section such as [outputs.shop], with path = "ADDRESS".')
     require_current(place)
@@ -110,7 +112,8 @@ def deliver(config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -
 
 
 @app.command()
-def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+@in_project
+def forget(project: Project, client_id: str) -> None:
     """Remove a customer from the warehouse, the versions, the ledger and campaigns, and keep them out of later runs."""
     from ubp_platform.defs.launch import forget_in_history
     from ubp_platform.opening import open_to_write
@@ -118,7 +121,7 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
     from ubp_platform.store.warehouse_export import export_warehouse
     from ubp_platform.tracking import Tracker
 
-    place, chosen = opened(workspace), settings(config)
+    place, chosen = project.place, project.settings()
     if not (place.build.exists() or place.versions.exists()):
         raise UbpError(f"{place.root} is not a workspace. Name one with --workspace.")
     with progress_bars(), open_to_write(place, chosen):
@@ -143,14 +146,14 @@ def forget(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder
     _deliver(place, chosen)
 
 
-def _readable(workspace: Path, config: Path | None) -> "Workspace":
+def _readable(project: Project) -> Workspace:
     from ubp_platform.opening import open_to_read
 
     with progress_bars():
-        return open_to_read(opened(workspace), config, cache(lambda: lasting_folder(app)))
+        return open_to_read(project.place, project.config, cache(lambda: lasting_folder(app)))
 
 
-def _deliver(workspace: "Workspace", chosen: "Config") -> None:
+def _deliver(workspace: Workspace, chosen: "Config") -> None:
     if chosen.outputs and workspace.current.exists():
         from ubp_platform.defs.launch import launch
         from ubp_platform.defs.resources import DELIVER

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import ubp_platform
-from ubp_platform.cli.common import print_table, say
+from ubp_platform.cli.common import Project, print_table, say
 from ubp_platform.errors import UbpError
 
 if TYPE_CHECKING:
@@ -42,17 +41,16 @@ def listed_ids(file: Path | None, role: str) -> list[str]:
     return read_ids(Table(path=file), role)
 
 
-def open_for(workspace: Path, config: Path | None, out: Path | None, *inputs: Path | None) -> "Profiles":
+def open_for(project: Project, out: Path | None, *inputs: Path | None) -> "Profiles":
     """The current version, having made sure that `out` is no file that this command or the next run reads."""
     from ubp_platform.config import Config
-    from ubp_platform.config.loader import load_config
     from ubp_platform.sources.pieces import require_unread
 
-    profiles = ubp_platform.open(workspace, config)
+    profiles = project.profiles()
     if out:
         read = [*Config.model_validate(profiles.manifest["settings"]).paths(), *filter(None, inputs)]
         with suppress(UbpError):  # today's settings may name other files, and a mistake in them is a run's to report
-            read += load_config(config).paths()
+            read += project.settings().paths()
         require_unread(out, read)
     return profiles
 

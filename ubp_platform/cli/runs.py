@@ -7,24 +7,21 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from ubp_platform.cli.common import (
-    WORKSPACE,
     AsJson,
     AsOf,
-    ConfigFile,
     Data,
-    WorkspaceFolder,
-    opened,
+    Project,
+    in_project,
     print_table,
     say,
-    settings,
 )
 from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL
+from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
     from ubp_platform.config import Config
-    from ubp_platform.workspace import Workspace
 
 app = typer.Typer()
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show Dagster's event log in place of the progress bars.")]
@@ -34,44 +31,44 @@ AcceptChanges = Annotated[
 
 
 @app.command()
+@in_project
 def run(
+    project: Project,
     data: Data = None,
     select: Annotated[str, typer.Option(help="Stop at this asset.")] = FINAL,
     as_of: AsOf = None,
     accept_changes: AcceptChanges = False,
     verbose: Verbose = False,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Train, check and publish the vectors. What is still valid is not built again."""
-    chosen = settings(config, data, as_of, accept_changes)
+    chosen = project.settings(data, as_of, accept_changes)
     select = "ecr_model" if select == FINAL and chosen.source.has_only_conversations else select
-    _run_job(opened(workspace), chosen, "retrain", select, verbose)
+    _run_job(project.place, chosen, "retrain", select, verbose)
 
 
 @app.command()
+@in_project
 def refresh(
+    project: Project,
     data: Data = None,
     as_of: AsOf = None,
     accept_changes: AcceptChanges = False,
     verbose: Verbose = False,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Embed today's data with the published weights. If there are none, train them first."""
-    _run_job(opened(workspace), settings(config, data, as_of, accept_changes), "refresh", FINAL, verbose)
+    _run_job(project.place, project.settings(data, as_of, accept_changes), "refresh", FINAL, verbose)
 
 
 @app.command()
+@in_project
 def evaluate(
+    project: Project,
     embeddings: Annotated[Path, typer.Argument(help="A folder with client_ids.npy and embeddings.npy.")],
     data: Data = None,
     protocol: Annotated[
         Literal["challenge", "quick"], typer.Option(help="The challenge's network, or the small probe.")
     ] = "quick",
     as_json: AsJson = False,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Score any vectors on the last two horizons of a log. They must have been made from the events before those."""
     from ubp_platform.defs.launch import launch
@@ -81,11 +78,10 @@ def evaluate(
     from ubp_platform.files import read_json
     from ubp_platform.sources.layouts import active_clients
     from ubp_platform.store.version_data import open_events
-    from ubp_platform.workspace import Workspace
 
     ids, vectors = read_entry(embeddings)
-    chosen = settings(config, data).changed(source={"read_targets": True}, checks={"max_scored_clients": 10**9})
-    side = Workspace(opened(workspace).scratch / "evaluate", parent=opened(workspace))
+    chosen = project.settings(data).changed(source={"read_targets": True}, checks={"max_scored_clients": 10**9})
+    side = Workspace(project.place.scratch / "evaluate", parent=project.place)
     with side.locked(chosen.compute.lock_wait_seconds), progress_bars():
         launch(side, chosen, select=["holdout_labels"])
         events = open_events(side, chosen)
@@ -113,25 +109,25 @@ def evaluate(
 
 
 @app.command()
+@in_project
 def ablate(
+    project: Project,
     only: Annotated[
         list[str] | None, typer.Option(help="Run just this variant, beside the full run. May be repeated.")
     ] = None,
     as_json: AsJson = False,
     data: Data = None,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Take one part of the method away at a time, and tabulate the mean AUROC. Nothing is published."""
     from ubp_platform.defs import ablations
 
-    chosen = settings(config, data)
+    chosen = project.settings(data)
     variants = ablations.variants(chosen)
     if unknown := set(only or ()) - set(variants):
         raise UbpError(f"There is no variant {', '.join(unknown)}. The variants are: {', '.join(variants)}.")
     wanted = {name: variant for name, variant in variants.items() if not only or name in (ablations.FULL, *only)}
     with progress_bars():
-        means = {name: found["means"] for name, found in ablations.ablate(opened(workspace), wanted)}
+        means = {name: found["means"] for name, found in ablations.ablate(project.place, wanted)}
     if as_json:
         say(json.dumps(means, indent=1))
         return
@@ -156,7 +152,7 @@ def _label_if_simulated(folder: Path | None) -> None:
         say("These figures are from a simulated log.")
 
 
-def _run_job(workspace: "Workspace", chosen: "Config", job: str, select: str, verbose: bool) -> None:
+def _run_job(workspace: Workspace, chosen: "Config", job: str, select: str, verbose: bool) -> None:
     from ubp_platform.defs.launch import launch
     from ubp_platform.evaluation.findings import Findings
     from ubp_platform.sources.quality import waiting_notice

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from ubp_platform.cli.common import WORKSPACE, ConfigFile, Data, WorkspaceFolder, opened, say, settings
+from ubp_platform.cli.common import Data, Project, in_project, say
 from ubp_platform.errors import UbpError
 
 app = typer.Typer()
@@ -20,13 +20,13 @@ LOOPBACK = "127.0.0.1"
 
 
 @app.command()
+@in_project
 def ui(
+    project: Project,
     port: Annotated[
         int, typer.Option(min=1, max=65535, help="Dagster's port. MLflow's is that of tracking.ui_url.")
     ] = 3000,
     data: Data = None,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Serve Dagster and MLflow on this machine only, until Ctrl-C. The schedules run while it is up."""
     from ubp_platform import mlflow_artifacts
@@ -38,7 +38,7 @@ def ui(
     from ubp_platform.tracking.connection import FILE_STORE, OFFLINE
     from ubp_platform.warehouse.models import load_models
 
-    chosen, place = settings(config, data), opened(workspace)
+    chosen, place = project.settings(data), project.place
     layout(chosen.source)  # with no data set, or a misspelt block, every run from the UI would fail
     block_names(chosen, load_models(chosen))
     place.claim()
@@ -49,7 +49,7 @@ def ui(
         **OFFLINE,
         "UBP_WORKSPACE": str(place.root),
     }
-    environment |= {"UBP_CONFIG": str(config.resolve())} if config else {}
+    environment |= {"UBP_CONFIG": str(project.config.resolve())} if project.config else {}
     environment |= {"UBP_SOURCE__CHALLENGE": str(data.resolve())} if data else {}
     servers = {("Dagster", port): ["dagster", "dev", "-m", MODULE, "--log-level", "warning"]}
     if not (chosen.tracking.uri or "").startswith("http"):

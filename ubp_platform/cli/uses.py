@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-import ubp_platform
-from ubp_platform.cli.common import WORKSPACE, AsJson, ConfigFile, WorkspaceFolder, print_table, say
+from ubp_platform.cli.common import AsJson, Project, in_project, print_table, say
 from ubp_platform.cli.results import Out, deliver, exportable, listed_ids, open_for, print_rows
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS
@@ -26,16 +25,12 @@ Horizon = Annotated[
 
 
 @app.command()
+@in_project
 def predict(
-    task: Task,
-    out: Out = None,
-    labels: LabelsFile = None,
-    horizon_days: Horizon = None,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
+    project: Project, task: Task, out: Out = None, labels: LabelsFile = None, horizon_days: Horizon = None
 ) -> None:
     """Predict the next horizon for each customer. An own task is fitted and backtested first."""
-    profiles = open_for(workspace, config, out, labels)
+    profiles = open_for(project, out, labels)
     rows = profiles.predict(task, labels, horizon_days)
     if task not in PREDICTED_TASKS:
         try:
@@ -46,16 +41,12 @@ def predict(
 
 
 @app.command()
+@in_project
 def backtest(
-    task: Tested,
-    labels: LabelsFile = None,
-    horizon_days: Horizon = None,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
+    project: Project, task: Tested, labels: LabelsFile = None, horizon_days: Horizon = None, as_json: AsJson = False
 ) -> None:
     """Test a task out of time: with and without the vectors, and against a baseline."""
-    facts = ubp_platform.open(workspace, config).backtest(task, labels, horizon_days)
+    facts = project.profiles().backtest(task, labels, horizon_days)
     if as_json:
         say(json.dumps(facts, indent=1, ensure_ascii=False))
     else:
@@ -63,7 +54,9 @@ def backtest(
 
 
 @app.command()
+@in_project
 def similar(
+    project: Project,
     client_id: Annotated[str | None, typer.Argument(help="The customer whose neighbours you want.")] = None,
     seeds: Annotated[Path | None, typer.Option(help="A file of customers, to find an audience like them.")] = None,
     k: Annotated[
@@ -71,11 +64,9 @@ def similar(
     ] = None,
     exclude: Annotated[Path | None, typer.Option(help="A file of customers to leave out.")] = None,
     out: Out = None,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Find a customer's nearest neighbours, or a look-alike audience."""
-    profiles, excluded = open_for(workspace, config, out, seeds, exclude), listed_ids(exclude, "client_id")
+    profiles, excluded = open_for(project, out, seeds, exclude), listed_ids(exclude, "client_id")
     if client_id is not None and not seeds:
         deliver(profiles.similar(client_id, k or 10, excluded), out)
     elif seeds and client_id is None:
@@ -88,13 +79,13 @@ def similar(
 
 
 @app.command()
+@in_project
 def segments(
+    project: Project,
     count: Annotated[int, typer.Option("--k", "-k", min=1, help="How many.")] = 6,
     out: Out = None,
     moves: Annotated[Path | None, typer.Option(callback=exportable, help="A file for who has changed segment.")] = None,
     page: Annotated[Path | None, typer.Option(help="An HTML file for a page with plots.")] = None,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Cluster the customers, and say who is in each segment. Segments keep their numbers from night to night."""
     from ubp_platform.exports import PAGE_SUFFIXES, require_writable
@@ -103,8 +94,8 @@ def segments(
         require_writable(page, PAGE_SUFFIXES)
     if out and moves and out.resolve() == moves.resolve():
         raise UbpError("--out and --moves name the same file.")
-    open_for(workspace, config, moves)
-    found = open_for(workspace, config, out).segments(count)
+    open_for(project, moves)
+    found = open_for(project, out).segments(count)
     print_rows(found.summary.with_columns(found.summary["typical_products"].list.join("; ")))
     if len(found.moves):
         say(f"{len(found.moves):,} customers have moved or are new since the version before.")
@@ -118,7 +109,9 @@ def segments(
 
 
 @app.command()
+@in_project
 def recommend(
+    project: Project,
     k: Annotated[int, typer.Option("--k", "-k", min=1, help="Products for each customer.")] = 10,
     repeats: Annotated[bool, typer.Option(help="Allow products that the customer has bought before.")] = True,
     in_stock: Annotated[Path | None, typer.Option(help="A file of the only products to offer.")] = None,
@@ -128,14 +121,12 @@ def recommend(
         bool, typer.Option("--evaluate", help="Score the recommender on the hold-out instead.")
     ] = False,
     out: Out = None,
-    config: ConfigFile = None,
-    workspace: WorkspaceFolder = WORKSPACE,
 ) -> None:
     """Give the top products for each customer, from the whole catalogue."""
     from ubp_platform.config.source import Table
     from ubp_platform.sources.lists import read_in_stock
 
-    profiles = open_for(workspace, config, out, in_stock, exclude)
+    profiles = open_for(project, out, in_stock, exclude)
     if not evaluate:
         stocked = read_in_stock(Table(path=in_stock)) if in_stock else None
         deliver(profiles.recommend(k, repeats, stocked, listed_ids(exclude, "product_id"), model=model), out)
@@ -147,9 +138,10 @@ def recommend(
 
 
 @app.command()
-def explain(client_id: str, config: ConfigFile = None, workspace: WorkspaceFolder = WORKSPACE) -> None:
+@in_project
+def explain(project: Project, client_id: str) -> None:
     """Show a customer's scores, the reasons for their churn, and their latest events."""
-    found = ubp_platform.open(workspace, config).explain(client_id)
+    found = project.profiles().explain(client_id)
     for reason, effect in found.reasons.select("reason", "effect").rows():
         say(f"{reason}. This {'raises' if effect > 0 else 'lowers'} their churn.")
     for title, rows in {"Likeliest in the next horizon": found.scores, "Latest events": found.recent_events}.items():

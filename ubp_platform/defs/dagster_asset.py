@@ -66,7 +66,7 @@ def to_dagster(
 
 def shown(metadata: Metadata) -> dict[str, Any]:
     def value_of(key: str, value: Any) -> Any:
-        if key == "verdict":  # a page cuts plain text off at its edge, and wraps a table's cells
+        if key == "verdict":  # a page cuts plain text off at its edge
             return dg.MetadataValue.md("\n\n".join([value] if isinstance(value, str) else value))
         if key.endswith("_url"):
             return dg.MetadataValue.url(value)

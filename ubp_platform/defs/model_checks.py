@@ -59,10 +59,8 @@ def _beats_trees(output: AssetOutput, settings: Config, evaluation: AssetOutput)
 
 
 def _not_worse(output: AssetOutput, settings: Config, backtest_model: AssetOutput) -> Verdict:
-    lead, other = (
-        read_json(backtest_model.folder / "alignment" / COMPARISON_FILE).get("lead"),
-        "the published model's backtest",
-    )
+    lead = read_json(backtest_model.folder / "alignment" / COMPARISON_FILE).get("lead")
+    other = "the published model's backtest"
     if not lead:
         return Verdict(True, "There is no published model that can be compared on this hold-out.")
     return not_clearly_below(findings_of(output), settings, lead, other, "max_drop_from_published")

@@ -51,7 +51,7 @@ def final_embedding(upstream: list[str], build: Child, deliver: Child) -> dg.Ass
         if context.run.asset_selection == {dg.AssetKey(FINAL)}:
             deliver(context)
 
-    check = dg.AssetCheckSpec("complete", asset=FINAL, description="The published files hold every client's vector.")
+    check = dg.AssetCheckSpec("complete", asset=FINAL, description="The published files hold every customer's vector.")
 
     @dg.graph(
         name=FINAL,
@@ -70,7 +70,7 @@ def final_embedding(upstream: list[str], build: Child, deliver: Child) -> dg.Ass
         group_name="published",
         code_versions_by_output_name={"result": CODE_VERSION},
         descriptions_by_output_name={
-            "result": "The checked 512-dimension vector of each client, published atomically to published/current."
+            "result": "The checked 512-dimension vector of each customer, published atomically to published/current."
         },
     )
 
@@ -131,5 +131,5 @@ def _complete(version: Version, clients: int) -> dg.AssetCheckResult:
         asset_key=FINAL,
         check_name="complete",
         passed=len(ids) == clients and vectors.shape == (clients, EMBEDDING_WIDTH),
-        description=f"It has {len(ids):,} ids and {len(vectors):,} vectors for {clients:,} clients.",
+        description=f"It has {len(ids):,} ids and {len(vectors):,} vectors for {clients:,} customers.",
     )

@@ -1,4 +1,4 @@
-"""Taking runs out of Dagster's history: the old ones, and those that quote a forgotten client."""
+"""Taking runs out of Dagster's history: the old ones, and those that quote a forgotten customer."""
 
 import re
 import sqlite3

@@ -1,4 +1,4 @@
-"""The checks of an asset that holds a vector for each requested client."""
+"""The checks of an asset that holds a vector for each requested customer."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -27,7 +27,7 @@ class Totals(NamedTuple):
 
 
 def checked(asset: Asset, is_embedding: bool = False, width: int | None = None, may_skip: bool = False) -> Asset:
-    """With `may_skip`, a client who has no row counts as zeros. Features may be alike for all, but no embedding."""
+    """With `may_skip`, a customer who has no row counts as zeros. Features may be alike for all, but no embedding."""
     name, totals = asset.name, _embedding_totals if is_embedding else _feature_totals
 
     def write(step: Step, **given: Any) -> Metadata:
@@ -48,7 +48,7 @@ def checked(asset: Asset, is_embedding: bool = False, width: int | None = None, 
             return Verdict(True, found["skipped"])
         passed = (may_skip or found["rows"] == clients) and found["width"] == (width or found["width"])
         return Verdict(
-            passed, f"{found['rows']:,} vectors of width {found['width']} for {clients:,} requested clients."
+            passed, f"{found['rows']:,} vectors of width {found['width']} for {clients:,} requested customers."
         )
 
     def values(output: AssetOutput) -> Verdict:
@@ -58,11 +58,11 @@ def checked(asset: Asset, is_embedding: bool = False, width: int | None = None, 
         if found["not_finite"]:
             return Verdict(False, f"{found['not_finite']:,} vectors hold NaN or infinity.")
         if is_embedding and found["rows"] > 1 and found["spread"] <= 1e-3 * found["size"]:
-            return Verdict(False, "The vectors have collapsed: every client has much the same one.")
+            return Verdict(False, "The vectors have collapsed: every customer has much the same one.")
         return Verdict(True, f"All values are finite, with a mean standard deviation of {found['spread']:.3f}.")
 
     checks = (
-        Check("shape", "One vector for each requested client" + (f", {width} wide." if width else "."), shape),
+        Check("shape", "One vector for each requested customer" + (f", {width} wide." if width else "."), shape),
         Check("values", "The values are finite" + (" and not collapsed." if is_embedding else "."), values),
     )
     return replace(asset, write=write, checks=checks, reads=(*asset.reads, "snapshots", "sharding"))

@@ -21,7 +21,7 @@ class Alignment:
 
     @classmethod
     def fit(cls, new: np.ndarray, published: np.ndarray) -> "Alignment":
-        """The rotation, scale and shift that best match two models' vectors of the same clients at the same dates.
+        """The rotation, scale and shift that best match two models' vectors of the same customers at the same dates.
 
         Such a map keeps all that the new model knows. Least squares would flatten it into the published one.
         """

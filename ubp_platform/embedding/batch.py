@@ -25,7 +25,7 @@ class Tokens(NamedTuple):
 
 
 class Bags(NamedTuple):
-    """All that B clients ever did, as C bags each, which hold I learned ids in all."""
+    """All that B customers ever did, as C bags each, which hold I learned ids in all."""
 
     ids: Tensor  # I
     weights: Tensor  # I
@@ -34,7 +34,7 @@ class Bags(NamedTuple):
 
 
 class NetworkInputs(NamedTuple):
-    """What a network reads of B clients at their cut-offs."""
+    """What a network reads of B customers at their cut-offs."""
 
     tokens: Tokens
     bags: Bags
@@ -42,8 +42,8 @@ class NetworkInputs(NamedTuple):
 
 
 class Choices(NamedTuple):
-    """The U learned ids that any of B clients met in the horizon, field by field."""
+    """The U learned ids that any of B customers met in the horizon, field by field."""
 
     ids: Tensor  # U
     content: Tensor  # U x content width
-    targets: list[Tensor]  # for each field, B x its ids: how much each client had to do with each
+    targets: list[Tensor]  # for each field, B x its ids: how much each customer had to do with each

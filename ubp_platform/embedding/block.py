@@ -25,7 +25,7 @@ Tables = dict[str, pl.DataFrame]  # each block's
 
 
 class Block(ABC):
-    """Gives a vector for a client at a cut-off, from that client's events before it alone."""
+    """Gives a vector for a customer at a cut-off, from that customer's events before it alone."""
 
     name: str
     is_scaled = False  # whether its vectors are already centred and scaled for a downstream model

@@ -1,4 +1,4 @@
-"""The examples that one fit trains on: clients at past cut-offs, with what they did in the horizon after."""
+"""The examples that one fit trains on: customers at past cut-offs, with what they did in the horizon after."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -20,7 +20,7 @@ REPRESENTATIVE_ROWS = 1_000
 
 @dataclass(frozen=True)
 class Examples:
-    """`snapshots` also say each example's `role`, and whether its client `is_requested` and `has_bought`.
+    """`snapshots` also say each example's `role`, and whether its customer `is_requested` and `has_bought`.
 
     Those who go on to buy are drawn more often than the rest. An example's `weight` is how many it stands for.
     """
@@ -68,11 +68,13 @@ class Examples:
 
 
 def _snapshots(data: Dataset, cutoffs: list[date], role: str) -> pl.DataFrame:
-    """A sample of the clients with history at each cut-off. The stack learns from the requested clients only."""
+    """A sample of the customers with history at each cut-off. The stack learns from the requested customers only."""
     limit, seed = data.config.features.max_examples, data.config.seed
     clients = data.clients.filter(pl.col("first_event_at") < cutoffs[-1], pl.col("is_requested") | (role == "encoder"))
     if clients.is_empty():
-        raise UbpError(f"None of the clients to embed has an event before {cutoffs[-1]}, so there is nothing to learn.")
+        raise UbpError(
+            f"None of the customers to embed has an event before {cutoffs[-1]}, so there is nothing to learn."
+        )
     clients = clients.sample(fraction=1, shuffle=True, seed=seed)
     clients = clients.filter(pl.int_range(pl.len()).over("is_requested") < limit)
     drawn = pl.concat(_stratified(data, clients, cutoff, max(limit // len(cutoffs), 1)) for cutoff in cutoffs)
@@ -82,13 +84,13 @@ def _snapshots(data: Dataset, cutoffs: list[date], role: str) -> pl.DataFrame:
 
 
 def _stratified(data: Dataset, clients: pl.DataFrame, cutoff: date, limit: int) -> pl.DataFrame:
-    """Most clients do nothing in most windows, and teach little. So one of them is drawn for every two buyers."""
+    """Most customers do nothing in most windows, and teach little. So one of them is drawn for every two buyers."""
     snapshots = data.snapshots_at(clients.filter(pl.col("first_event_at") < cutoff), cutoff)
     snapshots = snapshots.sample(fraction=1, shuffle=True, seed=data.config.seed + cutoff.toordinal())
     future = data.history.of(snapshots).following(data.config.time.horizon_days)
     buys = future.events(["purchase"]).totals() > 0
     snapshots = snapshots.with_columns(stratum=(future.lengths > 0).astype(int) + buys)  # absent, browsing or buying
-    # The strata take turns, as do requested and other clients within each.
+    # The strata take turns, as do requested and other customers within each.
     snapshots = snapshots.sort(pl.int_range(pl.len()).over("stratum", "is_requested"), maintain_order=True)
     snapshots = snapshots.with_columns(turn=pl.int_range(pl.len()).over("stratum"), size=pl.len().over("stratum"))
     is_wanted = (pl.col("stratum") == 2) | (pl.col("turn") < max(buys.sum() // 2, MIN_STRATUM))
@@ -109,7 +111,7 @@ def _labels(data: Dataset, snapshots: pl.DataFrame) -> Labels:
 def validation_window(snapshots: pl.DataFrame, horizon_days: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows to train on, and those to stop by. No event is a label in both.
 
-    Those to stop by are of the latest cut-off. If that would leave too few cut-offs, they are of every fifth client.
+    Those to stop by are of the latest cut-off. If that would leave too few cut-offs, they are of every fifth customer.
     """
     cutoffs = snapshots["cutoff"].cast(pl.Int64).to_numpy()
     trained, held = cutoffs + horizon_days <= cutoffs.max(), cutoffs == cutoffs.max()
@@ -125,7 +127,7 @@ def at_most(snapshots: pl.DataFrame, limit: int, seed: int) -> pl.DataFrame:
 
 
 def representative(snapshots: pl.DataFrame) -> np.ndarray:
-    """Rows of the latest cut-off, evenly spaced by weight, so that they are like all its clients."""
+    """Rows of the latest cut-off, evenly spaced by weight, so that they are like all its customers."""
     rows = np.flatnonzero((snapshots["cutoff"] == snapshots["cutoff"].max()).to_numpy())
     ends = snapshots["weight"].to_numpy()[rows].cumsum()
     return rows[np.searchsorted(ends, np.linspace(0, ends[-1], min(len(rows), REPRESENTATIVE_ROWS), endpoint=False))]

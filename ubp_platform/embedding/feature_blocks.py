@@ -50,7 +50,7 @@ class BehaviourFeatures(FeatureBlock):
 
 
 class FileFeatures(FeatureBlock):
-    """A table under [source.features]. A snapshot gets the client's latest row that was known before its cut-off."""
+    """A table under [source.features]. A snapshot gets the customer's latest row that was known before its cut-off."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -1,4 +1,4 @@
-"""A client's whole history as one vector. B clients, C bags for each, D width."""
+"""A customer's whole history as one vector. B customers, C bags for each, D width."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,10 +25,10 @@ class HistoryShape:
 
 
 def softmax_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """A softmax over the values that the batch's clients chose. Clients by values.
+    """A softmax over the values that the batch's customers chose. Customers by values.
 
-    Each value's popularity in the batch is added to its logits, so these need only say how a client differs from the
-    others in the same weeks. A client who chose n values counts as the root of n clients.
+    Each value's popularity in the batch is added to its logits, so these need only say how a customer differs from the
+    others in the same weeks. A customer who chose n values counts as the root of n customers.
     """
     targets = targets * weights[:, None] / targets.sum(1, keepdim=True).clamp(min=1).sqrt()
     log_chances = (logits.float() + targets.sum(0).clamp(min=1e-9).log()).log_softmax(1)
@@ -65,7 +65,7 @@ class HistoryEncoder(nn.Module):
         return summary + self.correction(torch.cat([bags.flatten(1), activity, latest], 1)), activity
 
     def choice_loss(self, history: Tensor, choices: Choices, weights: Tensor) -> Tensor:
-        """How badly the history's vector picks out the ids that the client met next, in each field."""
+        """How badly the history's vector picks out the ids that the customer met next, in each field."""
         chose = torch.cat(choices.targets, 1).any(1)
         logits = history[chose] @ self.id_vectors(choices.ids, choices.content).T
         by_field = logits.split([targets.shape[1] for targets in choices.targets], 1)

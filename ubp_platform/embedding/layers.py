@@ -191,7 +191,7 @@ def perceptron(inputs: int, outputs: int) -> nn.Module:
 
 
 def label_losses(logits: Tensor, targets: Tensor, base_logits: Tensor) -> Tensor:
-    """B x labels. `logits` say how a client differs from `base_logits`, which are each label's in that window."""
+    """B x labels. `logits` say how a customer differs from `base_logits`, which are each label's in that window."""
     return F.binary_cross_entropy_with_logits(logits + base_logits, targets.float(), reduction="none")
 
 
@@ -200,5 +200,5 @@ def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def choice_loss(scores: Tensor, targets: Tensor, offsets: Tensor) -> Tensor:
-    """The cross-entropy of each client's targets, which are columns of `scores`."""
+    """The cross-entropy of each customer's targets, which are columns of `scores`."""
     return -(scores + offsets).log_softmax(1).gather(1, targets).mean()

@@ -6,15 +6,15 @@ from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 
 CORE_METHODS = {
-    "contrastive": "A transformer and LSTM, trained so that a client's past picks out their own future",
-    "multitask": "A transformer fused with the client's statistics, trained on eight tasks through PLE",
-    "propensity": "A small network that predicts each top label from the client's own history with it",
+    "contrastive": "A transformer and LSTM, trained so that a customer's past picks out their own future",
+    "multitask": "A transformer fused with the customer's statistics, trained on eight tasks through PLE",
+    "propensity": "A small network that predicts each top label from the customer's own history with it",
 }
 EXTRA_METHODS = {
     "pisa": "PISA, which predicts the next basket from memory activations of past ones",
-    "buhs": "BUHS, two towers whose client side reads a sample of the history that favours rare products",
+    "buhs": "BUHS, two towers whose customer side reads a sample of the history that favours rare products",
     "jepa4rec": "JEPA4Rec, a transformer that reads products as sentences, and so knows new ones",
-    "velf": "VELF, a Gaussian for each client and product that falls back on its attributes",
+    "velf": "VELF, a Gaussian for each customer and product that falls back on its attributes",
 }
 ECR = "ECR, which reads the customer's latest conversations"
 

@@ -9,7 +9,7 @@ class PcaProjection(nn.Module):
 
     The components are spread evenly over the dimensions, so that every weight of a downstream model helps to read the
     strong ones. A constant of length 1 is added: a model that normalises its input would otherwise lose how far a
-    client is from the average.
+    customer is from the average.
     """
 
     def __init__(self, inputs: list[int], shares: list[float], width: int) -> None:

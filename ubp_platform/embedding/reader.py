@@ -67,7 +67,7 @@ class HistoryReader:
         return asdict(HistoryShape(sequence, len(self.groups) * len(DECAYS), self.activity.shape[1]))
 
     def past(self, rows: np.ndarray, thinned: bool = False) -> NetworkInputs:
-        """`thinned` hides half of each client's items from the bags, so that training cannot memorise clients."""
+        """`thinned` hides half of each customer's items from the bags, so that training cannot memorise customers."""
         spans = self.spans[rows]
         return NetworkInputs(
             self.tokenizer.tokens(spans), self._bags(spans, thinned), torch.from_numpy(self.activity[rows])

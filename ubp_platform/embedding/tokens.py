@@ -1,6 +1,6 @@
 """Batches for the sequence models, cut from the history.
 
-A token is a basket: a client's events of one type at one moment. A grocery basket would otherwise fill the window in
+A token is a basket: a customer's events of one type at one moment. A grocery basket would otherwise fill the window in
 a few visits. Where events come one at a time, as in a clickstream, or with `pool_baskets = false`, it is one event.
 """
 

@@ -54,7 +54,7 @@ class Stages:
         days, every = self.snapshots["cutoff"].cast(pl.Int64).to_numpy(), np.arange(len(self.snapshots))
 
         def draw(rows: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
-            """A batch is of one cut-off, so that the season cannot tell its clients apart."""
+            """A batch is of one cut-off, so that the season cannot tell its customers apart."""
             cutoffs = np.unique(days[rows])
             pools = [rows[days[rows] == cutoff] for cutoff in cutoffs]
             odds = np.exp2((cutoffs - cutoffs[-1]) / HALF_LIFE_DAYS)

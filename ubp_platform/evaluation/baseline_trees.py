@@ -1,4 +1,4 @@
-"""The predictions' baseline: LightGBM on hand-made features of (client, label) pairs, at many past dates.
+"""The predictions' baseline: LightGBM on hand-made features of (customer, label) pairs, at many past dates.
 
 It shares no feature with the predictor. It is what a data scientist would build in a week: recency, frequency and
 rhythm, overall and with the label; the label's sales; and item-to-item similarity.
@@ -27,10 +27,10 @@ AGE, IS_PURCHASE = pl.col("age"), pl.col("event_type") == "purchase"
 def baseline_scores(
     log: pl.DataFrame, clients: pl.Series, labels: pl.Series | None, as_of: date, horizon_days: int, seed: int
 ) -> np.ndarray | None:
-    """Clients by labels: scores that rank who will buy each. With no labels, one column that ranks who will churn.
+    """Customers by labels: scores that rank who will buy each. With no labels, one column that ranks who will churn.
 
     `log` has `client_id`, `day`, `event_type` and `label`: each event's product, category or price bucket. The trees
-    learn from all of its clients. There are no scores if it has no finished window to learn from.
+    learn from all of its customers. There are no scores if it has no finished window to learn from.
     """
     pairs = _Pairs.of(log.filter(pl.col("day") < as_of), clients, labels)
     rng, features, targets = np.random.default_rng(seed), [], []
@@ -54,9 +54,9 @@ def baseline_scores(
 
 @dataclass(frozen=True)
 class _Pairs:
-    """Clients are numbered as rows, and labels as columns. Those that were asked for come first."""
+    """Customers are numbered as rows, and labels as columns. Those that were asked for come first."""
 
-    log: pl.DataFrame  # a row for each client, day, label and event type
+    log: pl.DataFrame  # a row for each customer, day, label and event type
     days: pl.DataFrame  # the same without the label
     shape: tuple[int, int]
     labels: int  # that were asked for

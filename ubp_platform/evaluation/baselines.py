@@ -55,7 +55,7 @@ def recency_only(features: ProbeVectors, task: ProbeTask) -> np.ndarray:
 
 
 def rfm_lightgbm(features: ProbeVectors, task: ProbeTask, seed: int) -> np.ndarray:
-    """One model for a whole task, over client and label pairs, fitted to the same window as the probe."""
+    """One model for a whole task, over customer and label pairs, fitted to the same window as the probe."""
     rates, sample = task.train_labels.mean(0), np.random.default_rng(seed).permutation(task.train_labels.size)
     rows, columns = np.divmod(sample[:MAX_PAIRS], len(rates))
     pairs = np.column_stack([features.train[task.rows[rows]], rates[columns]]).astype(np.float32)

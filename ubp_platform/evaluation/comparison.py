@@ -63,7 +63,7 @@ def align_final(new: "Model", published: "Model", events: Warehouse) -> tuple[Al
 
 
 class _Embedder:
-    """A model's vectors of the hold-out's clients. Tables that only this model needs are derived for them alone."""
+    """A model's vectors of the hold-out's customers. Tables that only this model needs are derived for them alone."""
 
     def __init__(self, model: "Model", events: Warehouse, holdout: Holdout) -> None:
         self.model, self.events = model, events
@@ -87,13 +87,13 @@ class DownstreamModel:
 
 
 def expected_auroc(scores: np.ndarray, probabilities: np.ndarray) -> float:
-    """The AUROC of the scores, if each client's outcome were drawn with its probability."""
+    """The AUROC of the scores, if each customer's outcome were drawn with its probability."""
     outcomes = np.repeat([1, 0], len(scores))
     return float(roc_auc_score(outcomes, np.tile(scores, 2), sample_weight=np.r_[probabilities, 1 - probabilities]))
 
 
 def movement(published: np.ndarray, new: np.ndarray) -> dict[str, float]:
-    """The share of each client's nearest neighbours that stay so, and their vectors' mean cosine distance."""
+    """The share of each customer's nearest neighbours that stay so, and their vectors' mean cosine distance."""
     every = len(new) // MAX_NEIGHBOUR_CLIENTS + 1
     centre, count = published.mean(0), min(NEIGHBOURS, len(new[::every]) - 1)
     before, after = (

@@ -40,5 +40,5 @@ def score_entry(
     scored = holdout.snapshots["client_id"].cast(pl.String)
     rows = positions(scored, ids)
     if len(missing := scored.filter(rows < 0)):
-        raise UbpError(f"The entry has no vector for {len(missing):,} of the clients to score, such as {missing[0]}.")
+        raise UbpError(f"The entry has no vector for {len(missing):,} of the customers to score, such as {missing[0]}.")
     return holdout.each(partial(PROTOCOLS[protocol], ProbeVectors(vectors[rows], vectors[rows]), device=device))

@@ -21,7 +21,7 @@ _TOO_FEW = {
 
 
 class ProbeVectors(NamedTuple):
-    """The scored clients' vectors that a probe is fitted to, and those that it is scored on."""
+    """The scored customers' vectors that a probe is fitted to, and those that it is scored on."""
 
     train: np.ndarray
     test: np.ndarray
@@ -30,7 +30,7 @@ class ProbeVectors(NamedTuple):
 @dataclass(frozen=True)
 class ProbeTask:
     name: str
-    rows: np.ndarray  # of the scored clients
+    rows: np.ndarray  # of the scored customers
     train_labels: np.ndarray  # rows by labels, in the first window
     test_labels: np.ndarray  # in the second
     popularity: np.ndarray | None = None
@@ -38,10 +38,10 @@ class ProbeTask:
 
 @dataclass(frozen=True)
 class Holdout:
-    snapshots: pl.DataFrame  # the scored clients, at the start of the hold-out
+    snapshots: pl.DataFrame  # the scored customers, at the start of the hold-out
     tasks: list[ProbeTask]
     skipped: dict[str, str]
-    buyers: int  # of the scored clients with history, in the window that has fewer
+    buyers: int  # of the scored customers with history, in the window that has fewer
     later_snapshots: pl.DataFrame | None = None  # at the start of the second window, where purchases come in a cycle
     has_only_orders: bool = False
 
@@ -56,14 +56,14 @@ class Holdout:
 
     @property
     def distinct_tasks(self) -> list[ProbeTask]:
-        """Where every client has bought, conversion is churn again."""
+        """Where every customer has bought, conversion is churn again."""
         churn = self.tasks[0] if self.tasks and self.tasks[0].name == "churn" else None
         is_repeat = churn and len(churn.rows) == len(self.snapshots)
         return [task for task in self.tasks if not (is_repeat and task.name == "conversion")]
 
     @property
     def averaged_tasks(self) -> list[ProbeTask]:
-        """In a log of orders alone, conversion is churn but for any clients with no history, so it counts once."""
+        """In a log of orders alone, conversion is churn but for any customers with no history, so it counts once."""
         is_repeat = self.has_only_orders and any(task.name == "churn" for task in self.tasks)
         return [task for task in self.distinct_tasks if not (is_repeat and task.name == "conversion")]
 
@@ -105,7 +105,7 @@ class Holdout:
             if name in _TOO_FEW and task.test_labels.shape[1] < 2:
                 skipped[name] = _TOO_FEW[name]
             elif not (task.test_labels.any(0) & ~task.test_labels.all(0)).any():
-                skipped[name] = "every client has the same labels in the second hold-out window"
+                skipped[name] = "every customer has the same labels in the second hold-out window"
             else:
                 tasks.append(task)
         # In a subscription, who buys in one window is unlikely to buy in the next, so the labels would be inverted.

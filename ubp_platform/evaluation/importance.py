@@ -15,7 +15,7 @@ LABELS_PER_EXAMPLE = 2
 def feature_importance(data: Dataset, examples: Examples, blocks: dict[str, Block]) -> pl.DataFrame:
     """A row for each task and feature, with its share of the task's gain.
 
-    A task with many labels gets one model, over sampled client and label pairs, which is also told each label's rate.
+    A task with many labels gets one model, over sampled customer and label pairs, which is also told each label's rate.
     """
     seed, labels = data.config.seed, examples.labels
     rng, snapshots = np.random.default_rng(seed), at_most(examples.of("stack"), MAX_EXAMPLES, seed)

@@ -21,16 +21,16 @@ MAX_CLIENTS, MAX_PAIR_CLIENTS, MAX_EVENTS = 30_000, 10_000, 2_500_000
 
 
 def sampled(clients: pl.DataFrame, task: str) -> pl.DataFrame:
-    """Those of the clients whose AUROC is measured. It is much the same sample each night."""
+    """Those of the customers whose AUROC is measured. It is much the same sample each night."""
     return _shuffled(clients).head(MAX_CLIENTS if task == "churn" else MAX_PAIR_CLIENTS).sort("client_id")
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What a sample of the predicted clients did in the horizon from `as_of`."""
+    """What a sample of the predicted customers did in the horizon from `as_of`."""
 
     events: Warehouse
-    predicted: pl.DataFrame  # `client_id`, `label` and `probability`, for every client and label
+    predicted: pl.DataFrame  # `client_id`, `label` and `probability`, for every customer and label
     task: str
     as_of: date
     horizon_days: int
@@ -68,7 +68,7 @@ class Outcomes:
         return Trial(predicted, self._happened, {"auroc": resampled_aurocs})
 
     def _matrix(self, rows: pl.DataFrame, column: str = "probability") -> np.ndarray:
-        """The sampled clients by labels."""
+        """The sampled customers by labels."""
         pairs = self._clients.to_frame().join(self._labels.to_frame(), how="cross", maintain_order="left_right")
         values = pairs.join(rows, ["client_id", "label"], "left", nulls_equal=True, maintain_order="left")[column]
         return values.to_numpy().reshape(len(self._clients), len(self._labels))
@@ -100,7 +100,7 @@ class Outcomes:
         return events.select("client_id", "event_type", "label", day=pl.col("occurred_at").dt.date())
 
     def _log(self) -> pl.DataFrame:
-        """The baseline learns from the scored clients, and from as many more as fit."""
+        """The baseline learns from the scored customers, and from as many more as fit."""
         known = _shuffled(self.events.read("clients").filter("is_requested")).head(MAX_CLIENTS)
         others = known.filter(pl.col("events").cum_sum() <= MAX_EVENTS)["client_id"]
         is_read = pl.col("client_id").is_in(pl.concat([self._clients, others]).implode())

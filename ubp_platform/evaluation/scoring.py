@@ -32,7 +32,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
     """`vectors` are each block's, and the stack's under `final_embedding`."""
     device, seed = choose_device(data.config.compute.device), data.config.seed
     if not holdout.tasks:
-        raise UbpError("No task can be scored: every client does the same in the second hold-out window.")
+        raise UbpError("No task can be scored: every customer does the same in the second hold-out window.")
     activity = data.sql_features("activity_features", holdout.snapshots)
     rfm = ProbeVectors(*holdout.at_each_date(partial(baselines.rfm, data)))
     vectors = vectors | {"counts_and_svd": baselines.counts_and_svd(data, holdout.snapshots, holdout.later_snapshots)}
@@ -45,7 +45,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
     segments = {name: members for name, members in _segments(activity).items() if members.sum() >= MIN_SEGMENT}
 
     def measured_by(name: str) -> tuple[_Aurocs, dict[str, _Aurocs]]:
-        """Among all clients, and in each segment if the vector is one that the report compares there."""
+        """Among all customers, and in each segment if the vector is one that the report compares there."""
         logits = {task.name: scorers[name](task) for task in holdout.distinct_tasks}
         compared = segments if name in (FINAL, *BASELINES) else {}
         parts = {key: _measure(logits, tasks, counts, members) for key, members in compared.items()}
@@ -143,7 +143,7 @@ def _segments(activity: pl.DataFrame) -> dict[str, np.ndarray]:
 
 
 def _map(vectors: np.ndarray, activity: pl.DataFrame) -> dict[str, list[float]]:
-    """Anonymous points: the first two principal components, and how often each client bought."""
+    """Anonymous points: the first two principal components, and how often each customer bought."""
     every = len(vectors) // MAP_POINTS + 1
     x, y = PCA(2, random_state=0).fit_transform(vectors[::every]).astype(float).round(3).T
     return {"x": x.tolist(), "y": y.tolist(), "purchase_days": activity["purchase_active_days"][::every].to_list()}

@@ -32,7 +32,7 @@ def behaviour_features(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
 
 
 def _factors_and_label_history(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
-    """The client's SVD factors, then their own decayed purchases of each candidate label."""
+    """The customer's SVD factors, then their own decayed purchases of each candidate label."""
     vectors = data.item_vectors
     factored = [
         (event_type, field, data.cached(("spread", field), partial(vectors.spread, field, data.item_places)))

@@ -1,4 +1,4 @@
-"""What some clients had done by a cut-off: the features that need nobody else's events."""
+"""What some customers had done by a cut-off: the features that need nobody else's events."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from ubp_platform.history.events import ranges
 from ubp_platform.history.visits import KINDS, PURCHASE, RETURN, Visits
 
 HALF_LIVES_DAYS = (3, 10, 30, 100)
-LONG_DAYS, SHORT_DAYS = 112, 10  # the half-lives of a client's two item profiles
+LONG_DAYS, SHORT_DAYS = 112, 10  # the half-lives of a customer's two item profiles
 NEVER = 9999
 DAYS_PER_MONTH = 30.44
 
@@ -40,7 +40,7 @@ class Past:
         self.is_known = np.bincount(self.visits.client, minlength=visits.clients) > 0
 
     def decayed(self, contents: sparse.csr_array, half_life_days: float) -> sparse.csr_array:
-        """From visits by anything to clients by it: the logarithm of a decayed count."""
+        """From visits by anything to customers by it: the logarithm of a decayed count."""
         weights = self.visits.by_client(np.exp2(-self.age / half_life_days) * (self.age <= 10 * half_life_days))
         weights.eliminate_zeros()
         counts = weights @ contents
@@ -92,7 +92,7 @@ class Past:
         if kind != PURCHASE:
             return features
 
-        place = ends[client] - np.arange(len(client))  # 1 for a client's latest
+        place = ends[client] - np.arange(len(client))  # 1 for a customer's latest
         features["last_events"] = total(events * (place == 1))
         features["days_since_third_last"] = np.where(counts > 2, total(age * (place == 3)), NEVER)
         features |= {f"size_decayed_{days}d": total(np.sqrt(events) * np.exp2(-age / days)) for days in (10, 60)}

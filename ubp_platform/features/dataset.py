@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 
 @dataclass
 class Dataset:
-    """A *snapshot* is a client at a cut-off: a row of `client_id`, `client_index` and `cutoff`."""
+    """A *snapshot* is a customer at a cut-off: a row of `client_id`, `client_index` and `cutoff`."""
 
     warehouse: Warehouse
     config: Config

@@ -1,4 +1,4 @@
-"""A client's own history with each candidate label: the strongest single sign that they will buy it again."""
+"""A customer's own history with each candidate label: the strongest single sign that they will buy it again."""
 
 from itertools import groupby
 

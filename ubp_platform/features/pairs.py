@@ -1,7 +1,7 @@
-"""The features of (client, label) pairs. Pair i is the client in `rows[i]` and the label in `columns[i]`.
+"""The features of (customer, label) pairs. Pair i is the customer in `rows[i]` and the label in `columns[i]`.
 
-They may instead be an `np.ogrid` of every label by every client. A feature then has no more values than it
-needs: a client's is not repeated for each label.
+They may instead be an `np.ogrid` of every label by every customer. A feature then has no more values than it
+needs: a customer's is not repeated for each label.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from ubp_platform.features.shop_statistics import LabelFacts, ShopStatistics
 from ubp_platform.history.visits import KINDS, PURCHASE
 
 BRIEF_HISTORY = ("days_decayed_3d", "days_decayed_30d", "days", "days_since_last")  # of visits that are not purchases
-PROFILES = {  # which of the client's profiles each collaborative score reads
+PROFILES = {  # which of the customer's profiles each collaborative score reads
     "similar_long": "long",
     "similar_recent": "long",
     "similar_short": "short",
@@ -42,9 +42,9 @@ def pair_features(
 
 
 def own_history(past: Past, kind: int, members: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> Features:
-    """The rhythm of the client's visits that held the label."""
+    """The rhythm of the customer's visits that held the label."""
     visits, chosen = past.visits, np.flatnonzero(past.visits.kind == kind)
-    holds = (visits.items[chosen] @ members).tocsc()  # by label, then client, then day
+    holds = (visits.items[chosen] @ members).tocsc()  # by label, then customer, then day
     visit = chosen[holds.indices]
     keys = np.arange(holds.shape[1]).repeat(np.diff(holds.indptr)) * visits.clients + visits.client[visit]
     starts = np.flatnonzero(np.diff(keys, prepend=-1))
@@ -76,7 +76,7 @@ def _found(keys: np.ndarray, rows: np.ndarray, columns: np.ndarray, clients: int
 def _affinities(
     statistics: ShopStatistics, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray
 ) -> Features:
-    """How well the label goes with the rest of the client's history: by co-purchase, by name and by category."""
+    """How well the label goes with the rest of the customer's history: by co-purchase, by name and by category."""
     clients, places = np.unique(rows, return_inverse=True)
     profiles, link, features = statistics.similarity.profiles(past, clients), labels.link[columns], {}
 

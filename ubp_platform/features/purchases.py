@@ -1,4 +1,4 @@
-"""Each snapshot's purchases of products, one client at a time: what the product-ranking blocks read."""
+"""Each snapshot's purchases of products, one customer at a time: what the product-ranking blocks read."""
 
 from datetime import date
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ubp_platform.features.dataset import Dataset
 
-MAX_EVENTS = 5_000  # that are looked through for one client
+MAX_EVENTS = 5_000  # that are looked through for one customer
 MAX_KNOWN_CLIENTS = 100_000
 POPULARITY_HALF_LIFE_DAYS, USUAL_HALF_LIFE_DAYS = 7, 60
 MIN_POPULARITY = 0.1  # of a product that nobody has bought lately
@@ -68,7 +68,7 @@ def padded(lists: list[np.ndarray]) -> np.ndarray:
 
 
 def purchase_counts(data: Dataset, clients: np.ndarray, cutoff: date, half_life_days: float) -> sparse.csr_array:
-    """Clients by items, decayed."""
+    """Customers by items, decayed."""
     counts = data.history.before(clients, cutoff).decayed_counts(half_life_days, len(data.items), "purchase")
     counts.sum_duplicates()
     counts.eliminate_zeros()
@@ -76,7 +76,7 @@ def purchase_counts(data: Dataset, clients: np.ndarray, cutoff: date, half_life_
 
 
 def bought_next(data: Dataset, clients: np.ndarray, cutoff: date, horizon_days: int) -> sparse.csr_array:
-    """Clients by items: 1 for a product bought in the horizon from the cut-off."""
+    """Customers by items: 1 for a product bought in the horizon from the cut-off."""
     events = data.history.before(clients, cutoff).following(horizon_days).events(["purchase"])
     products = events.where(data.is_product[events.item])
     return products.by_item(np.ones(len(products.row), np.float32), len(data.items)).sign()

@@ -1,4 +1,4 @@
-"""Collaborative scores: how each popular item or category in a client's history goes with having a label."""
+"""Collaborative scores: how each popular item or category in a customer's history goes with having a label."""
 
 from functools import cached_property
 
@@ -21,7 +21,7 @@ class Similarity:
         self.categories = _largest(popularity @ past.catalogue.category, MAX_EASE_CATEGORIES)
 
     def profiles(self, past: Past, rows: np.ndarray | slice = slice(None)) -> dict[str, sparse.csr_array]:
-        """The clients' side of each score: multiply it by the labels' side, which `weights` gives."""
+        """The customers' side of each score: multiply it by the labels' side, which `weights` gives."""
         long, short = (profile[rows][:, self.items] for profile in (past.long, past.short))
         categories = unit_rows(past.categories[rows][:, self.categories].log1p()) * CATEGORY_WEIGHT
         ease = sparse.hstack([unit_rows(long[:, :MAX_EASE_ITEMS]), categories], format="csr")
@@ -30,7 +30,7 @@ class Similarity:
     def weights(self, members: sparse.csr_array, long: sparse.csr_array, short: sparse.csr_array) -> Matrices:
         """For labels given as items by labels, and as the sample's two decayed counts of them.
 
-        What a label itself holds gets no weight: the client's own history with it is a feature apart.
+        What a label itself holds gets no weight: the customer's own history with it is a feature apart.
         """
         outside = members[self.items].toarray() == 0
         long, short = (_compact(unit_rows(counts.T).T) for counts in (long, short))

@@ -23,7 +23,7 @@ class Calendar:
 
     @classmethod
     def of(cls, purchase_dates: np.ndarray, first: int, as_of: date) -> "Calendar":
-        """`purchase_dates` has an entry for each client and date with a purchase. They and `first` count from 1970."""
+        """`purchase_dates` has one for each customer and date with a purchase. They and `first` count from 1970."""
         dates = np.arange(first, (as_of - EPOCH).days + 1)
         buyers = np.bincount(purchase_dates - first, minlength=len(dates) - 1)
         is_open = ~_closed(buyers)
@@ -60,7 +60,7 @@ class Calendar:
     def notes(self, horizon_days: int) -> list[str]:
         notes = [
             f"The shop sold almost nothing from {self.date(day) + DAY} to {self.date(day + 1) - DAY}. Predictions "
-            "leave those days out of every label window, and of every client's time since their last order."
+            "leave those days out of every label window, and of every customer's time since their last order."
             for day in np.flatnonzero(np.diff(self.open_dates) > 1).tolist()
         ]
         start = self.level_cutoff(horizon_days)

@@ -1,4 +1,4 @@
-"""Every client's events as sorted, memory-mapped arrays. `History.before` is the one way to slice them."""
+"""Every customer's events as sorted, memory-mapped arrays. `History.before` is the one way to slice them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json, write_json
 from ubp_platform.history.timeline import EPOCH, SECONDS_PER_DAY
 
-# A key holds the client in its high bits and the second, shifted to be positive, in its low ones.
+# A key holds the customer in its high bits and the second, shifted to be positive, in its low ones.
 _TIME_BITS = 34
 _TIME_SHIFT = 1 << 32
 _ARRAYS = {"key": "<i8", "kind": "<i4", "item": "<i4", "amount": "<f4", "basket_start": "<i8"}
@@ -59,7 +59,7 @@ class History:
             append("basket_start", written + np.flatnonzero(np.r_[True, opens]))
             written += len(rows)
         if not written:
-            raise UbpError("None of the clients to embed has an event. Do their ids match those in the log?")
+            raise UbpError("None of the customers to embed has an event. Do their ids match those in the log?")
         append("basket_start", np.array([written]))
         write_json(folder / "event_types.json", event_types)
 

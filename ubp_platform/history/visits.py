@@ -1,4 +1,4 @@
-"""Some clients' events, gathered into visits: one client's events of one kind on one day."""
+"""Some customers' events, gathered into visits: one customer's events of one kind on one day."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ def kind_of(event_type: str) -> int:
 
 @dataclass(frozen=True)
 class Visits:
-    """Sorted by client and day. A client is a row number, in the order in which the clients were read."""
+    """Sorted by customer and day. A customer is a row number, in the order in which the customers were read."""
 
     clients: int
     client: np.ndarray
@@ -50,13 +50,13 @@ class Visits:
         return Visits(self.clients, *(column[rows] for column in columns))
 
     def by_client(self, weights: np.ndarray) -> sparse.csr_array:
-        """Clients by visits, with each visit's weight."""
+        """Customers by visits, with each visit's weight."""
         starts = np.searchsorted(self.client, np.arange(self.clients + 1)).astype(np.int32)
         columns = np.arange(len(weights), dtype=np.int32)
         return sparse.csr_array((weights.astype(np.float32), columns, starts), (self.clients, len(weights)))
 
     def bought(self, start: int, end: int) -> sparse.csr_array:
-        """Clients by items: on how many of these days each was bought."""
+        """Customers by items: on how many of these days each was bought."""
         window = self.where((self.day >= start) & (self.day < end) & (self.kind == PURCHASE))
         return window.by_client(np.ones(len(window.day))) @ window.items
 

@@ -9,9 +9,9 @@ MAX_ANCHORS = 200
 
 
 def likeness(vectors: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    """Each client's cosine with the nearest seed. Many seeds are first clustered, which bounds the time.
+    """Each customer's cosine with the nearest seed. Many seeds are first clustered, which bounds the time.
 
-    Angles are taken from the average client, since all vectors share a large constant part.
+    Angles are taken from the average customer, since all vectors share a large constant part.
     """
     centre = vectors[:: len(vectors) // ROWS_PER_CHUNK + 1].mean(0, dtype=np.float32)
     anchors = normalize(vectors[seeds[:: len(seeds) // ROWS_PER_CHUNK + 1]] - centre)

@@ -18,10 +18,8 @@ def rate_lift(bought: np.ndarray, is_mailed: np.ndarray) -> dict[str, float | st
     groups = bought[is_mailed], bought[~is_mailed]
     mailed, control = (group.mean() for group in groups)
     ours, theirs = (binomtest(int(group.sum()), len(group)).proportion_ci(method="wilson") for group in groups)
-    below, above = (
-        np.hypot(mailed - ours.low, theirs.high - control),
-        np.hypot(ours.high - mailed, control - theirs.low),
-    )
+    below = np.hypot(mailed - ours.low, theirs.high - control)
+    above = np.hypot(ours.high - mailed, control - theirs.low)
     return _lift(mailed, control, mailed - control - below, mailed - control + above)
 
 

@@ -1,4 +1,4 @@
-"""What a ranking block trains on: clients at past cut-offs, and the products that they went on to buy."""
+"""What a ranking block trains on: customers at past cut-offs, and the products that they went on to buy."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +18,7 @@ BARRED = -1e4  # the offset of a product that cannot be chosen
 
 @dataclass(frozen=True)
 class PurchaseExamples:
-    """A row is a client who had bought a product by the cut-off, and bought one in the horizon."""
+    """A row is a customer who had bought a product by the cut-off, and bought one in the horizon."""
 
     stages: Stages
     purchases: Purchases
@@ -28,7 +28,7 @@ class PurchaseExamples:
 
     @classmethod
     def of(cls, data: Dataset, drawn: Examples, seed: int, name: str, new_only: bool) -> "PurchaseExamples":
-        """With `new_only`, a target is a product that the client had not bought before, if the log has any such."""
+        """With `new_only`, a target is a product that the customer had not bought before, if the log has any such."""
         purchases, bought, barred = Purchases(data, drawn.snapshots), {}, []
         for row in range(len(drawn.snapshots)):
             if len(items := purchases.future(row).items) and len(had := purchases.past(row).items):
@@ -42,7 +42,7 @@ class PurchaseExamples:
         if not stages or not len(stages.first) or not len(stages.validation):
             if new_only:
                 return cls.of(data, drawn, seed, name, new_only=False)
-            raise UbpError(f"{name} needs clients who bought products more than once, and this log has too few.")
+            raise UbpError(f"{name} needs customers who bought products more than once, and this log has too few.")
         targets, had = (_as_rows(lists, len(data.items)) for lists in (list(bought.values()), barred))
         return cls(stages, Purchases(data, snapshots), targets, had, seed)
 
@@ -51,7 +51,7 @@ class PurchaseExamples:
         return self.stages.snapshots
 
     def latest(self, rows: np.ndarray) -> np.ndarray:
-        """The last of each client's rows."""
+        """The last of each customer's rows."""
         clients = self.snapshots["client_id"].rank("dense").to_numpy()
         return rows[::-1][np.unique(clients[rows[::-1]], return_index=True)[1]]
 
@@ -71,7 +71,7 @@ def _as_rows(lists: list[np.ndarray], width: int) -> sparse.csr_array:
 
 
 class ProductChoices(NamedTuple):
-    """The U products that a batch of B clients chooses among."""
+    """The U products that a batch of B customers chooses among."""
 
     items: np.ndarray  # U
     targets: np.ndarray  # B x some: places in `items`

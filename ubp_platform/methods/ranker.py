@@ -25,10 +25,10 @@ from ubp_platform.methods.signal_weights import Signals, fit_weights
 class Ranker(Encoder):
     """It trains in the two stages of `walk_forward`. The stack reads the earlier weights, and ranking the later.
 
-    A product's score is a weighted sum of *signals*. The first is the dot product of its vector and the client's.
+    A product's score is a weighted sum of *signals*. The first is the dot product of its vector and the customer's.
     """
 
-    learns_repeats = True  # whether a product that the client has had is a target
+    learns_repeats = True  # whether a product that the customer has had is a target
     weight_decay = 0.0
     earlier: Any = None  # itself, as it was after the first stage
 

@@ -13,18 +13,18 @@ from ubp_platform.embedding.examples import Examples, at_most
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import bought_next, popularity, purchase_counts
 
-Signals = Callable[[pl.DataFrame, np.ndarray], list[np.ndarray]]  # from snapshots and their vectors: clients by items
+Signals = Callable[[pl.DataFrame, np.ndarray], list[np.ndarray]]  # from snapshots and their vectors: customers by items
 CUTOFFS, CLIENTS_PER_CUTOFF, CELLS_PER_CHUNK = 6, 400, 4_000_000
 CANDIDATES, FINALISTS, LIST_LENGTH = 400, 30, 10
-PENALTY = 2.0  # with few clients to learn from, it holds each weight near where it began
+PENALTY = 2.0  # with few customers to learn from, it holds each weight near where it began
 
 
 class Candidates(NamedTuple):
-    """Clients by the products that might reach their list."""
+    """Customers by the products that might reach their list."""
 
     values: np.ndarray  # and by signals
     is_open: np.ndarray
-    gains: np.ndarray  # what a product would add to the client's NDCG
+    gains: np.ndarray  # what a product would add to the customer's NDCG
 
 
 def fit_weights(
@@ -33,7 +33,7 @@ def fit_weights(
     signals_at: Callable[[Dataset, date], Signals],
     vectors_of: Callable[[Dataset, pl.DataFrame], np.ndarray],
 ) -> np.ndarray:
-    """Two rows of weights: for lists without the products that a client has had, and for lists with them."""
+    """Two rows of weights: for lists without the products that a customer has had, and for lists with them."""
     parts, size = [], max(1, CELLS_PER_CHUNK // len(data.items))
     known = np.flatnonzero(data.is_product & (popularity(data, drawn.until, np.inf) > 0))
     for snapshots in drawn.of("stack").partition_by("cutoff")[-CUTOFFS:]:

@@ -1,4 +1,4 @@
-"""Top products by any way of scoring the whole catalogue, a chunk of clients at a time."""
+"""Top products by any way of scoring the whole catalogue, a chunk of customers at a time."""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
@@ -14,7 +14,7 @@ from ubp_platform.methods.ranker import Ranker
 EMBEDDED_AT_ONCE = 25_000
 CELLS_PER_CHUNK = 8_000_000
 
-Scorer = Callable[[np.ndarray], np.ndarray]  # from clients to their scores for every item
+Scorer = Callable[[np.ndarray], np.ndarray]  # from customers to their scores for every item
 
 
 class Wish(NamedTuple):
@@ -35,7 +35,7 @@ def top_columns(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def block_scorer(data: Dataset, block: Ranker, snapshots: pl.DataFrame, repeats: bool) -> Scorer:
-    """Clients are embedded a part at a time, so ask for them in order."""
+    """Customers are embedded a part at a time, so ask for them in order."""
     snapshots = snapshots.sort("client_index")
     known, scores = snapshots["client_index"].to_numpy(), block.scorer(data, snapshots["cutoff"][0], repeats)
 
@@ -67,7 +67,7 @@ def top_products(data: Dataset, scorer: Scorer, snapshots: pl.DataFrame, wish: W
 
 
 def as_lists(ranked: pl.DataFrame, clients: np.ndarray, k: int) -> np.ndarray:
-    """Sorted clients by k items. Item 0 is no product, so a short list scores nothing there."""
+    """Sorted customers by k items. Item 0 is no product, so a short list scores nothing there."""
     lists = np.zeros((len(clients), k), int)
     lists[np.searchsorted(clients, ranked["client_index"]), ranked["rank"] - 1] = ranked["item_index"]
     return lists

@@ -116,10 +116,8 @@ class Answers:
         buckets = data.warehouse.read("price_buckets").filter(pl.col("lowest_price").cast(pl.Float64) <= (price or 0))
         bucket = None if price is None else max(buckets["price_bucket"], default=0)
         columns = {"text": pl.String, "category": pl.String, "price": pl.Int64}
-        new, fitted = (
-            pl.DataFrame([(name, category, bucket)], columns, orient="row"),
-            self.version.fitted(Launch(), "launch"),
-        )
+        new = pl.DataFrame([(name, category, bucket)], columns, orient="row")
+        fitted = self.version.fitted(Launch(), "launch")
 
         def odds(version: LoadedVersion, some: pl.DataFrame) -> pl.DataFrame:
             return some.select("client_id", lift=np.exp(Launch().scores(fitted, version.shop, some, new)[:, 0]))

@@ -1,4 +1,4 @@
-"""Why a client has their scores."""
+"""Why a customer has their scores."""
 
 from dataclasses import dataclass
 

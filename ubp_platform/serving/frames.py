@@ -67,7 +67,7 @@ class FrameEmbedder:
         return cls(model, products, first_day, manifest)
 
     def embed(self, rows: pl.DataFrame, as_of: date | None = None) -> pl.DataFrame:
-        """`client_id` and `embedding`, for each client with an event before `as_of`.
+        """`client_id` and `embedding`, for each customer with an event before `as_of`.
 
         By default that is today, or the day after the frame's last event if that is later.
         """
@@ -84,7 +84,7 @@ class FrameEmbedder:
             staged = events.read("stg_events")
             events.add("timeline", timeline_table(self._timeline(staged, as_of)))
             if self.products is not None:
-                # A vector reads only its own client's products, so the rest of the catalogue can stay out.
+                # A vector reads only its own customer's products, so the rest of the catalogue can stay out.
                 ids = staged.filter(pl.col("reject_reason").is_null())["product_id"].drop_nulls().unique()
                 known = self.products.filter(pl.col("product_id").is_in(ids.implode()))
                 if len(known) < len(ids):

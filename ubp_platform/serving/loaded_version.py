@@ -84,7 +84,7 @@ class LoadedVersion:
         clients = self.data.warehouse.read("clients").select("client_id", "client_index")
         if clients["client_id"].dtype != client_ids.dtype or not client_ids.is_in(clients["client_id"].implode()).all():
             raise UbpError(
-                "The warehouse lacks clients that the published version has. `ubp refresh` brings them in step."
+                "The warehouse lacks customers that the published version has. `ubp refresh` brings them in step."
             )
         return self.data.snapshots_at(
             client_ids.to_frame().join(clients, "client_id", maintain_order="left"), self.as_of

@@ -69,7 +69,7 @@ def read_labels(table: Table, source: Source) -> pl.DataFrame:
     """`client_id` and `label` as text, `number` where the label is one, and `cutoff`: the day of `as_of`."""
     labels = _dated_rows(table, source, label="label").rename({"as_of": "cutoff"}).unique()
     if labels.is_empty() or labels.select("client_id", "cutoff").is_duplicated().any():
-        raise UbpError(f"{table.path} must have labels, and only one for each client and date.")
+        raise UbpError(f"{table.path} must have labels, and only one for each customer and date.")
     return labels
 
 

@@ -186,10 +186,8 @@ def _sales(warehouse: Warehouse) -> dict[str, Any]:
     currency = pl.col("currency") if "currency" in staged.collect_schema() else pl.lit(None, pl.String)
     grouped = staged.group_by("reject_reason", currency=currency).agg(pl.len(), amount.sum().cast(pl.Float64))
     fates = grouped.collect(engine="streaming").sort("len", "currency", "reject_reason", descending=True)
-    kept, left_out = (
-        fates.filter(pl.col("reject_reason").is_null()),
-        fates.filter(~pl.col("reject_reason").is_in(MALFORMED_REASONS)),
-    )
+    kept = fates.filter(pl.col("reject_reason").is_null())
+    left_out = fates.filter(~pl.col("reject_reason").is_in(MALFORMED_REASONS))
     return {
         "products": rows.filter(~is_return)["product_id"].count(),
         "revenue": round(float(rows["value"].sum()), 2) if has_money else None,

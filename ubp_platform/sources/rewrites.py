@@ -67,7 +67,7 @@ def _doubled_days(old: Warehouse, new: Warehouse) -> list[str]:
 
 
 def _changed_rows(old: Warehouse, new: Warehouse, start: date, end: date, max_changed_share: float) -> list[str]:
-    """Of a sample of clients. Each counts once a day, so that no one large order decides."""
+    """Of a sample of customers. Each counts once a day, so that no one large order decides."""
     sample = _sample(old)
 
     def rows_of(events: Warehouse) -> pl.DataFrame:

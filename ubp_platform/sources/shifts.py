@@ -84,7 +84,7 @@ def _purchases(events: Warehouse, since: date) -> pl.DataFrame:
 
 
 def _shares(purchases: pl.DataFrame, start: date, end: date) -> dict[str, Share]:
-    """Each measure's share, in which every client counts alike."""
+    """Each measure's share, in which every customer counts alike."""
     time, positive = pl.col("occurred_at"), pl.col(VALUES).filter(pl.col(VALUES) > 0)
     reference = purchases.filter(time.is_between(start - REFERENCE, start, "left"))
     limits = reference.group_by("product_id").agg(

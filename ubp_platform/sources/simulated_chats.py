@@ -1,7 +1,7 @@
 """Conversations for the simulated shop, with planted structure.
 
-Some days before a visit, a client may ask about the category that they will then look at. The agent suggests two
-products, and the client likes those of that category. A client who is about to leave is apt to complain.
+Some days before a visit, a customer may ask about the category that they will then look at. The agent suggests two
+products, and the customer likes those of that category. A customer who is about to leave is apt to complain.
 """
 
 import numpy as np
@@ -39,7 +39,7 @@ extra_blocks = ["ecr"]
 def chats(
     rng: np.random.Generator, visits: pl.DataFrame, categories: int, per_category: int, start: np.datetime64
 ) -> dict[str, pl.DataFrame]:
-    """`visits` have `client_id`, `day`, `interest` and the `days_left` until the client leaves."""
+    """`visits` have `client_id`, `day`, `interest` and the `days_left` until the customer leaves."""
     rows = visits.with_columns(day=pl.col("day") - rng.uniform(0, 10, len(visits)))
     rows = rows.filter(pl.col("day") > 0, rng.random(len(rows)) < CHAT_SHARE)
     count, interest = len(rows), rows["interest"].to_numpy()[:, None]

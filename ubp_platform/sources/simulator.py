@@ -1,8 +1,8 @@
 """A seeded shop with planted structure, written in the challenge's layout.
 
-Each client has a visit rate, a few favourite categories, a price level, staples that they buy again and, for some,
+Each customer has a visit rate, a few favourite categories, a price level, staples that they buy again and, for some,
 a day on which they leave. A visit may open with a search, views products, and carts, removes and buys some of them.
-Some products are launched along the way. Relevant clients visit several times as often as the others.
+Some products are launched along the way. Relevant customers visit several times as often as the others.
 """
 
 from collections import Counter

@@ -35,7 +35,7 @@ READERS_VERSION = "4"  # raise it when the same file would be read otherwise, so
 class Stage(NamedTuple):
     description: str
     tables: Sequence[Table | None]  # that it reads
-    write: Callable[[Warehouse, list[str], Path], dict[str, int] | None]  # given the forgotten clients and a folder
+    write: Callable[[Warehouse, list[str], Path], dict[str, int] | None]  # given the forgotten customers and a folder
     reads: tuple[str, ...] = ()  # other staged tables
 
 
@@ -70,7 +70,7 @@ def stages(source: Source) -> dict[str, Stage]:
             "stg_products": Stage("The products table, if there is one.", [], stage_products),
             "stg_clients": about_clients("The clients table, if there is one.", source.clients),
             "stg_requested_clients": Stage(
-                "The clients to embed, if they are listed. Otherwise every client is embedded.",
+                "The customers to embed, if they are listed. Otherwise every customer is embedded.",
                 [source.embed],
                 saved(read_requested_clients),
                 spelt_by(source.embed),
@@ -198,7 +198,7 @@ def read_requested_clients(warehouse: Warehouse, forgotten: list[str]) -> pl.Dat
 
 
 def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: list[str]) -> pl.DataFrame:
-    """A table about clients, with its other columns as text. A feature table's are numbers, with `known_at`."""
+    """A table about customers, with its other columns as text. A feature table's are numbers, with `known_at`."""
     if table is None:
         return pl.DataFrame(
             schema={"client_id": pl.Int64 if id_type(warehouse.config.source) == "bigint" else pl.String}

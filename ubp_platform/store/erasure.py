@@ -1,4 +1,4 @@
-"""Finding a client in stored files, and writing those files without them."""
+"""Finding a customer in stored files, and writing those files without them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

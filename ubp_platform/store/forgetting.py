@@ -1,4 +1,4 @@
-"""Removing a client from a workspace. Each step is atomic, and whoever next holds the lock finishes the job."""
+"""Removing a customer from a workspace. Each step is atomic, and whoever next holds the lock finishes the job."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from ubp_platform.temporary import sweep
 from ubp_platform.warehouse.tables import read_parts
 from ubp_platform.workspace import Workspace
 
-# These hold clients by position or not in Parquet, or what they searched for. The next run makes them again.
+# These hold customers by position or not in Parquet, or what they searched for. The next run makes them again.
 _REBUILT = (
     "sequences",
     "history",
@@ -136,7 +136,7 @@ def _write_without(folder: Path, draft: Path, client: Client) -> None:
 
 
 def _remove_from_files(files: list[Path], client: Client) -> bool:
-    """Returns whether any had the client."""
+    """Returns whether any had the customer."""
     having = list(filter(client.is_in, files))
     for file in having:
         with replacing(file) as draft:

@@ -96,7 +96,7 @@ def _scored(events: Warehouse, file: Path, facts: dict[str, Any]) -> Iterator[di
 
 
 def _facts(file: Path) -> dict[str, Any]:
-    """Empty if every client of the entry has been forgotten."""
+    """Empty if every customer of the entry has been forgotten."""
     return next(iter(pl.scan_parquet(file, glob=False).select(_FACTS).head(1).collect().to_dicts()), {})
 
 

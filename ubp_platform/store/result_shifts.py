@@ -9,7 +9,7 @@ from ubp_platform.warehouse.engine import Warehouse
 SAMPLED_CLIENTS, MIN_CLIENTS = 5_000, 30
 # A large log's tables are compared by their first rows. Both nights have those in much the same order.
 MAX_VECTORS, MAX_PREDICTIONS = 100_000, 10_000_000
-MAX_MOVEMENT = 0.75  # where 1 is as far as from one client's vector to another's
+MAX_MOVEMENT = 0.75  # where 1 is as far as from one customer's vector to another's
 MAX_LEVEL_FACTOR = 3
 _WRITTEN_ID = pl.col("client_id").cast(pl.String)  # one new id can turn them all from numbers into text
 
@@ -30,7 +30,7 @@ def vector_shifts(old: Version, today: Warehouse) -> list[str]:
 
 
 def prediction_shifts(old: Version, today: Warehouse) -> list[str]:
-    """Among the clients that both have."""
+    """Among the customers that both have."""
     found = []
     for table, task in PREDICTION_TABLES.items():
         chance = (1 - pl.col("probability") if task == "churn" else pl.col("probability")).cast(pl.Float64)

@@ -22,10 +22,8 @@ class Damage(UbpError):
     """A version's files are not as they were published."""
 
     def __init__(self, version: "Version", files: list[Path]) -> None:
-        state, more = (
-            "has changed" if files[0].exists() else "is missing",
-            f", and {len(files) - 1:,} more" * bool(files[1:]),
-        )
+        state = "has changed" if files[0].exists() else "is missing"
+        more = f", and {len(files) - 1:,} more" * bool(files[1:])
         self.finding = f"Version {version.name} is damaged: {files[0]} {state}{more}."
         super().__init__(f"{self.finding} {advice_for(version, files)}")
 

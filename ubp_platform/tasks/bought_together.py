@@ -29,7 +29,7 @@ class Baskets:
 
     @classmethod
     def between(cls, data: Dataset, start: date, end: date) -> "Baskets":
-        """Of a very large log, those of the first clients."""
+        """Of a very large log, those of the first customers."""
         history, first, last = data.history, *((day - EPOCH).days * SECONDS_PER_DAY for day in (start, end))
         starts = history.basket_start[: np.searchsorted(history.basket_start, MAX_EVENTS, "right")]
         items = history.item[: starts[-1]]

@@ -88,10 +88,8 @@ class DeclaredTask(CustomTask):
 
     def _daily(self, shop: Shop, customers: pl.DataFrame) -> sparse.csr_array:
         """Customers by the shop's days: what the task measures. The amount of purchases is net of returns."""
-        event_type, is_amount = (
-            EVENT_NAMES.get(self.definition.event, self.definition.event),
-            self.definition.measure == "amount",
-        )
+        event_type = EVENT_NAMES.get(self.definition.event, self.definition.event)
+        is_amount = self.definition.measure == "amount"
         types = ORDER_EVENTS if is_amount and event_type == "purchase" else [event_type]
         events = shop.data.history.before(customers["client_index"], shop.as_of).events(types)
         if (counted := self._counted_items(shop.data)) is not None:

@@ -1,4 +1,4 @@
-"""How many clients will buy each label, from its sales so far."""
+"""How many customers will buy each label, from its sales so far."""
 
 from dataclasses import dataclass
 

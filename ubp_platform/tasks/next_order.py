@@ -33,7 +33,7 @@ METRICS = {
     "mae_days": VALUE_METRICS["mae"],
     "within_a_week": mean_of(lambda predicted, actual: abs(predicted - actual) <= 7),
 }
-KEYS = ["row", "item"]  # of a series of purchases: a client's of one product, or of anything, which is item 0
+KEYS = ["row", "item"]  # of a series of purchases: a customer's of one product, or of anything, which is item 0
 
 
 @dataclass(frozen=True)

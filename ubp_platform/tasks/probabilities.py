@@ -1,4 +1,4 @@
-"""One task's predictions for some clients."""
+"""One task's predictions for some customers."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,7 @@ NO_LABEL = pl.Series("label", [None], pl.String)
 class Probabilities(NamedTuple):
     client_ids: pl.Series
     labels: pl.Series
-    values: np.ndarray  # clients by labels
+    values: np.ndarray  # customers by labels
 
     @classmethod
     def none(cls, client_ids: pl.Series) -> "Probabilities":

@@ -1,7 +1,7 @@
-"""Top products for each client: a shortlist from the whole catalogue, ranked by trees on the predictor's features.
+"""Top products for each customer: a shortlist from the whole catalogue, ranked by trees on the predictor's features.
 
-The shortlist joins the client's own products, those that go best with them, and the best sellers. Clients go through
-in chunks of bounded size, so no clients-by-products matrix is ever held.
+The shortlist joins the customer's own products, those that go best with them, and the best sellers. Customers go
+through in chunks of bounded size, so no customers-by-products matrix is ever held.
 """
 
 import numpy as np

@@ -70,7 +70,7 @@ class Warehouse:
         return range(self.read("sharding")["shards"].item())
 
     def filled_shards(self, *conditions: pl.Expr) -> list[int]:
-        """The shards that have a requested client, who meets any conditions."""
+        """The shards that have a requested customer, who meets any conditions."""
         found = {shard: self.scan("snapshots", shard).filter(True, *conditions).head(1) for shard in self.shards}
         return [shard for shard, rows in found.items() if len(rows.collect())]
 

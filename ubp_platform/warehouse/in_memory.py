@@ -1,4 +1,4 @@
-"""A warehouse for a few clients at a time, where connecting and planning would take far longer than the queries."""
+"""A warehouse for a few customers at a time, where connecting and planning would take far longer than the queries."""
 
 from dataclasses import dataclass, field
 

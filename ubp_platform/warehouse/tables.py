@@ -1,4 +1,4 @@
-"""A table is a folder of Parquet files. In a sharded one, each file holds the rows of one shard's clients."""
+"""A table is a folder of Parquet files. In a sharded one, each file holds the rows of one shard's customers."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -18,7 +18,7 @@ def shard_file(shard: int, part: int = 0) -> str:
 
 
 def files_of(table: Path, shard: int | None = None) -> list[Path]:
-    """With `shard`, the files that may hold its clients: all of them, if the table is not sharded."""
+    """With `shard`, the files that may hold its customers: all of them, if the table is not sharded."""
     if table.is_file():
         return [table]
     own = [] if shard is None else list(table.glob(f"shard-{shard:05}.*.parquet"))

@@ -27,7 +27,7 @@ REFERENCE_PRODUCTS = 256
 
 
 class ClientScores(NamedTuple):
-    """Logarithms of odds, up to a constant for each label: they rank the clients, and are not probabilities."""
+    """Logarithms of odds, up to a constant for each label: they rank the customers, and are not probabilities."""
 
     vectors: np.ndarray  # times `label_vectors`, they give those of buying each label
     purchase: np.ndarray  # of buying anything

@@ -1,4 +1,4 @@
-"""Two towers: a client's past should pick out their own future among everyone else's."""
+"""Two towers: a customer's past should pick out their own future among everyone else's."""
 
 from dataclasses import replace
 
@@ -17,7 +17,7 @@ ACTIVITY_SHARE = 1 / 3  # of the vector's variance
 
 
 def nt_xent(past: Tensor, future: Tensor, clients: Tensor, temperature: float) -> Tensor:
-    """Each row's loss, in both directions. A client's other examples in the batch are not its negatives."""
+    """Each row's loss, in both directions. A customer's other examples in the batch are not its negatives."""
     with torch.autocast(past.device.type, enabled=False):  # a low temperature magnifies bf16's rounding
         logits = F.normalize(past.float()) @ F.normalize(future.float()).T / temperature
     own = torch.arange(len(logits), device=logits.device)
@@ -44,7 +44,7 @@ class ContrastiveNetwork(nn.Module):
         return self.projection(self.parts(past))
 
     def parts(self, past: NetworkInputs) -> list[Tensor]:
-        """What a client would choose, and how active they will be."""
+        """What a customer would choose, and how active they will be."""
         history, activity = self.past(past)
         # The history could memorise who buys, so the head leans on the activity features.
         return [history, self.activity(torch.cat([activity, 0.3 * self.dropout(history)], 1))]

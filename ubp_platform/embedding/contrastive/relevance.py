@@ -1,4 +1,4 @@
-"""How much each training client counts: a requested one fully, any other by how like the requested ones it is."""
+"""How much each training customer counts: a requested one fully, any other by how like the requested ones it is."""
 
 import numpy as np
 import polars as pl
@@ -21,7 +21,7 @@ def client_weights(data: Dataset, examples: Examples, snapshots: pl.DataFrame) -
     if min(requested.sum(), (~requested).sum()) >= FOLDS:
         known = data.snapshots_at(clients, examples.stack_start)
         features = data.sql_features("activity_features", known).to_numpy()
-        # Out of fold, or the classifier would remember that these very clients are not requested.
+        # Out of fold, or the classifier would remember that these very customers are not requested.
         for fitted, held in StratifiedKFold(FOLDS, shuffle=True, random_state=data.config.seed).split(
             features, requested
         ):

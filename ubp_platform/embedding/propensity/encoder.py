@@ -1,4 +1,4 @@
-"""The propensity model: how likely a client is to buy anything, and each candidate product, category and price."""
+"""The propensity model: how likely a customer is to buy anything, and each candidate product, category and price."""
 
 from typing import Any
 

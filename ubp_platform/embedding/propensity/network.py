@@ -1,4 +1,4 @@
-"""Whether a client will buy each label in the next horizon. B examples, K labels; label 0 is anything at all."""
+"""Whether a customer will buy each label in the next horizon. B examples, K labels; label 0 is anything at all."""
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +11,9 @@ VECTOR_WIDTH = 256
 
 
 class PropensityNetwork(nn.Module):
-    """One small network, shared by all labels, reads the client's own history with a label.
+    """One small network, shared by all labels, reads the customer's own history with a label.
 
-    Sharing lets a rarely bought product learn from all the others, and leaves too few weights to memorise clients.
+    Sharing lets a rarely bought product learn from all the others, and leaves too few weights to memorise customers.
     """
 
     def __init__(self, labels: int, channels: int, activity: int) -> None:
@@ -40,17 +40,17 @@ class PropensityNetwork(nn.Module):
         return [logits, logits.sigmoid().sqrt()]
 
     def lifts(self, history: Tensor, activity: Tensor) -> Tensor:
-        """B x K: how far the client's logit is above the label's."""
+        """B x K: how far the customer's logit is above the label's."""
         context = self.dropout(self.context(self.dropout(self.standardise(activity))))
         label = self.label + self.popularity(self.usual_logits[:, None] / 3)
         without_history = self.shared_out((context[:, None] + (label + self.own.bias)).relu_()).flatten()
 
-        # Most clients never met most labels.
+        # Most customers never met most labels.
         cells = history.half().view(torch.int16).amax(2).flatten().nonzero()[:, 0]  # integers compare faster
         clients, labels = cells // len(label), cells % len(label)
         own = history.flatten(0, 1).index_select(0, cells).float()
         baskets = history[:, 0].float().expm1().index_select(0, clients)
-        shares = 2 * (own.expm1() / (baskets + 0.5)).sqrt()  # of the client's baskets, those that held the label
+        shares = 2 * (own.expm1() / (baskets + 0.5)).sqrt()  # of the customer's baskets, those that held the label
         hidden = (
             self.own(torch.cat([own, shares], 1)) + context.index_select(0, clients) + label.index_select(0, labels)
         )

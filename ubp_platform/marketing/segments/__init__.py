@@ -1,1 +1,1 @@
-"""Clusters of clients that keep their numbers, and what a marketer would say of each."""
+"""Clusters of customers that keep their numbers, and what a marketer would say of each."""

@@ -16,7 +16,7 @@ CENTRES_FILE = "centres.npy"
 
 
 def segments_of(version: Version, count: int, folder: Path) -> np.ndarray:
-    """Each client's segment, from 1. The first are numbered by size. A new model's start from the latest, which
+    """Each customer's segment, from 1. The first are numbered by size. A new model's start from the latest, which
     keeps their numbers if its space is aligned."""
     vectors = np.load(version.file("embeddings.npy"), mmap_mode="r")
     kept = folder / str(count) / version.manifest["model_version"]

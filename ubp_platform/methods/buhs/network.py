@@ -1,4 +1,4 @@
-"""Two towers whose client side reads a sample of the history (BUHS, RecSys 2024). B clients, N sampled products."""
+"""Two towers whose customer side reads a sample of the history (BUHS, RecSys 2024). B customers, N sampled products."""
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +50,7 @@ class BuhsNetwork(nn.Module):
     def losses(
         self, client: Client, choices: Products, targets: Tensor, offsets: Tensor, rest: Client, held_out: Products
     ) -> dict[str, Tensor]:
-        """`rest` is each client without one `held_out` product. The other clients' are its negatives, and since they
+        """`rest` is each customer without one `held_out` product. The others' are its negatives, and since they
         are drawn by popularity, the network learns what popularity does not tell."""
         scores = self(*client) @ self.product_vectors(choices).T / TEMPERATURE
         losses = {"future": choice_loss(scores, targets, offsets)}

@@ -1,4 +1,4 @@
-"""ECR as a block: what a client said in their latest conversations, and how they felt."""
+"""ECR as a block: what a customer said in their latest conversations, and how they felt."""
 
 from datetime import date
 from pathlib import Path

@@ -94,10 +94,8 @@ class EcrNetwork(nn.Module):
         """The customer's vector, B x D."""
         words = F.normalize(context.words.float(), dim=2) / 2 if context.words.dim() == 3 else context.words
         words = self.word_perceptron(self.words(words))
-        has_word, has_mention = (
-            self._thinned(context.has_word, WORD_DROPOUT),
-            self._thinned(context.has_mention, DROPOUT),
-        )
+        has_word = self._thinned(context.has_word, WORD_DROPOUT)
+        has_mention = self._thinned(context.has_mention, DROPOUT)
         mentions = F.dropout(F.embedding(context.nodes, entities), DROPOUT, self.training)
         affinity = self.fusion(mentions) @ words.mT / words.shape[2]
         fused = mentions + _masked_softmax(affinity, has_word[:, None], 2) @ words

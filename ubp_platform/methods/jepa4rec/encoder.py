@@ -72,10 +72,8 @@ class Jepa4RecEncoder(Ranker):
     def loader(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> Load:
         if not self.settings.fine_tune:
             return self._pairs(data, examples)
-        sentences, sampler = (
-            self._catalogue(data),
-            ChoiceSampler(data, examples, rows, self.settings.popularity),
-        )
+        sentences = self._catalogue(data)
+        sampler = ChoiceSampler(data, examples, rows, self.settings.popularity)
 
         def load(batch: np.ndarray) -> tuple[Text | np.ndarray, ...]:
             items, *choice = sampler.draw(batch, TARGETS, UNIFORM_NEGATIVES, examples.generator(batch))

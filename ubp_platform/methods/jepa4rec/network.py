@@ -1,4 +1,4 @@
-"""JEPA4Rec (COLM 2025): products and histories as sentences. B clients, P products in each, T tokens in each."""
+"""JEPA4Rec (COLM 2025): products and histories as sentences. B customers, P products in each, T tokens in each."""
 
 from copy import deepcopy
 from typing import NamedTuple, cast
@@ -81,7 +81,7 @@ def masked(text: Text, share: float, mask_token: int) -> tuple[Text, Tensor]:
 
 
 def in_batch_loss(users: Tensor, targets: Tensor, texts: Tensor) -> Tensor:
-    """Each client should pick out their own next product. Another's with the same sentence is no negative."""
+    """Each customer should pick out their own next product. Another's with the same sentence is no negative."""
     own = torch.arange(len(users), device=users.device)
     is_duplicate = (texts[:, None] == texts).flatten(2).all(2) & (own[:, None] != own)
     return F.cross_entropy((users @ targets.T / TEMPERATURE).masked_fill(is_duplicate, -torch.inf), own)

@@ -34,7 +34,7 @@ class Sentences:
         self.tokens, self.tokenize = np.zeros((len(items), max_tokens, 2), np.int32), tokenize
 
     def of(self, items: np.ndarray) -> Text:
-        """`items` is clients by products. Item 0 has no token."""
+        """`items` is customers by products. Item 0 has no token."""
         for item in np.unique(items[(items > 0) & (self.tokens[items, 0, 1] == 0)]):
             sentence = self._written(self.attributes[item])[: self.tokens.shape[1]]
             self.tokens[item, : len(sentence)] = sentence

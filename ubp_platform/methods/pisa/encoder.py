@@ -78,7 +78,7 @@ class PisaEncoder(Ranker):
         self.tables["from_content"] = np.ascontiguousarray(from_content, np.float32)
 
     def signals(self, data: Dataset, cutoff: date) -> Signals:
-        """One vector cannot hold a client's hundreds of products exactly, so their activations are signals too."""
+        """One vector cannot hold a customer's hundreds of products exactly, so their activations are signals too."""
         network_signals, settings = super().signals(data, cutoff), self.settings
         ids, associated = self._ids(data), self._associated()
         to_ids = indicator(np.where(ids > UNKNOWN, ids, -1), self.spec["products"])
@@ -140,7 +140,7 @@ def _content(data: Dataset) -> np.ndarray:
 def _held(
     examples: PurchaseExamples, rows: np.ndarray, ids: np.ndarray, size: int
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Training sessions by the known products that they hold; and clients by how many of their sessions hold each."""
+    """Training sessions by the known products that they hold; and customers by how many of their sessions hold each."""
     bought = [examples.purchases.past_and_future(row) for row in examples.latest(rows)]
     numbers = [memory.session_numbers(each.seconds) for each in bought]
     counts = np.array([each[-1] + 1 for each in numbers])

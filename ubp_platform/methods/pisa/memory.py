@@ -1,4 +1,4 @@
-"""ACT-R's memory activations over a client's sessions. S sessions, K products in a session."""
+"""ACT-R's memory activations over a customer's sessions. S sessions, K products in a session."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ MIN_SHARED_SESSIONS = 3
 
 
 class Sessions(NamedTuple):
-    """A client's latest sessions, oldest first. Product 0 is padding."""
+    """A customer's latest sessions, oldest first. Product 0 is padding."""
 
     seconds: np.ndarray  # S
     products: np.ndarray  # S x K
@@ -65,7 +65,7 @@ def sessions(products: np.ndarray, seconds: np.ndarray, count: int, size: int) -
 
 
 def recall(products: np.ndarray, seconds: np.ndarray, at: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A client's distinct products; the base level of each at a later time, in days; and the sessions that held it."""
+    """The distinct products; the base level of each at a later time, in days; and the sessions that held it."""
     own, column = np.unique(products, return_inverse=True)
     once = np.unique(session_numbers(seconds) * len(own) + column, return_index=True)[1]
     days = np.maximum((at - seconds[once]) / SECONDS_PER_DAY, 0) + USUAL_WAIT_SECONDS / SECONDS_PER_DAY

@@ -1,4 +1,4 @@
-"""PISA (Tran et al., RecSys 2024): memory activations as attention. B clients, S sessions, K products in each."""
+"""PISA (Tran et al., RecSys 2024): memory activations as attention. B customers, S sessions, K products in each."""
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +46,7 @@ class PisaNetwork(nn.Module):
         remembered: Tensor,
         levels: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """After each session, the client's vector and the session's own: both B x S x width."""
+        """After each session, the customer's vector and the session's own: both B x S x width."""
         session = self.session_vectors(products, vectors, base_levels, spreading)
         count = session.shape[1]
         short, earlier = session + self.positions[:count], torch.ones(count, count, device=session.device).tril().bool()

@@ -1,1 +1,1 @@
-"""VELF, for new and rare clients and products."""
+"""VELF, for new and rare customers and products."""

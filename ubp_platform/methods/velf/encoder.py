@@ -1,4 +1,4 @@
-"""VELF, for new and rare clients and products."""
+"""VELF, for new and rare customers and products."""
 
 import hashlib
 from typing import Any
@@ -27,7 +27,7 @@ ATTRIBUTES = [FIELDS.index("category"), FIELDS.index("price")]
 
 
 class VelfEncoder(Ranker):
-    """The one block that learns a vector for a client's id. The model holds digests of the ids, and not the ids."""
+    """The one block that learns a vector for a customer's id. The model holds digests of the ids, and not the ids."""
 
     name, model_name, section = "velf_embedding", "velf_model", "velf"
     network: VelfNetwork
@@ -79,17 +79,15 @@ class VelfEncoder(Ranker):
         )
 
     def client_ids(self, snapshots: pl.DataFrame) -> np.ndarray:
-        """From 1, and 0 for a client that training never saw."""
+        """From 1, and 0 for a customer that training never saw."""
         known, digests = self.tables["clients"], _digests(snapshots["client_id"])
         places = np.searchsorted(known, digests) % len(known)
         return np.where(known[places] == digests, places + 1, 0)
 
     def _clients(self, data: Dataset, snapshots: pl.DataFrame, purchases: Purchases) -> list[np.ndarray]:
         """Ids; attributes, from their first purchases and the clients table; and context: how long and how lately."""
-        traits, context = (
-            np.zeros((len(snapshots), data.item_content.shape[1]), np.float32),
-            np.zeros((len(snapshots), 2), np.float32),
-        )
+        traits = np.zeros((len(snapshots), data.item_content.shape[1]), np.float32)
+        context = np.zeros((len(snapshots), 2), np.float32)
         for row in range(len(snapshots)):
             if len((first := purchases.first(row)).items):
                 items = first.items[first.seconds <= first.seconds[:FIRST_PURCHASES][-1]]  # whole baskets

@@ -100,5 +100,5 @@ class VelfNetwork(nn.Module):
         return torch.cat([fields, self.client_tower(fields)], -1)
 
     def _product(self, z: Tensor, attributes: Tensor) -> Tensor:
-        """Laid out so that each of the client's three fields meets both of the product's."""
+        """Laid out so that each of the customer's three fields meets both of the product's."""
         return torch.cat([(z + attributes).tile(3) / 3, self.product_tower(torch.cat([z, attributes], -1))], -1)

@@ -1,4 +1,4 @@
-"""Telling what each table is (events, orders, their lines, clients or the catalogue) and how they fit together."""
+"""Telling what each table is (events, orders, their lines, customers or the catalogue) and how they fit together."""
 
 import re
 from dataclasses import dataclass, field
@@ -163,7 +163,7 @@ def _join_persons(events: Seen, clients: Seen) -> None:
 
 
 def _match_key(listed: Seen, role: str, events: list[Seen]) -> None:
-    """Of a catalogue's or a client table's ids, choose the one that the events use."""
+    """Of a catalogue's or a customer table's ids, choose the one that the events use."""
     used = [each.columns[each.found[role][0]] for each in events if each.has(role)]
     keys = [name for group in ranked(role, listed.columns) for name in group] + listed.keys(role)
     if keys:
