@@ -1,5 +1,5 @@
 # POSTGRES_PASSWORD=... SHOP=/folder/with/ubp.toml docker compose up --build --detach
-# docs/deployment.md explains it.
+# docs/operations/deployment.md explains it.
 name: ubp
 
 # Each service gets an image name of its own, so that no two builds write one tag. They share every layer.

@@ -1,1 +1,1 @@
-"""Every figure in docs/benchmarks.md. Run `python -m benchmarks --help`."""
+"""The measurements behind the figures in the docs."""

@@ -1,8 +1,12 @@
 import os
+from pathlib import Path
 
 os.environ["OMP_NUM_THREADS"] = "1"  # the tests run in parallel, and their tensors are tiny
 for name in [name for name in os.environ if name.startswith(("UBP_", "DAGSTER_", "MLFLOW_"))]:
     del os.environ[name]
+# For the processes that tests start: they import the helpers too, and should not each compile the package.
+os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import pytest
 import torch

@@ -13,7 +13,18 @@ from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.workspace import Workspace
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["ubp_platform.defs.project", "ubp_platform.legacy.format1.model", "torch._dynamo"])
+PROCESSES.set_forkserver_preload(
+    [
+        "support",
+        "ubp_platform.defs.launch",
+        "ubp_platform.evaluation.report",
+        "ubp_platform.legacy.format1.model",
+        "ubp_platform.tracking",
+        "mlflow",
+        "torch._dynamo",
+        "kills",
+    ]
+)
 CHANGES = ("os.rename", "os.symlink", "shutil.rmtree", "shutil.copytree")
 
 

@@ -2,7 +2,6 @@ import contextlib
 import io
 import json
 import logging
-import os
 import shutil
 import tarfile
 from dataclasses import dataclass, replace
@@ -12,17 +11,16 @@ from pathlib import Path
 import dagster as dg
 import numpy as np
 import polars as pl
+import tiny  # noqa: F401
 
 from ubp_platform.cli.main import main
 from ubp_platform.config.loader import load_config
 from ubp_platform.defs.fits import Fit
 from ubp_platform.defs.published import publish_checked
 from ubp_platform.defs.run import Run
-from ubp_platform.evaluation import baseline_trees
 from ubp_platform.opening import open_model
 from ubp_platform.progress import log
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
-from ubp_platform.tasks import propensity, recommend
 from ubp_platform.tracking.connection import client_of
 from ubp_platform.workspace import Workspace
 
@@ -32,10 +30,6 @@ TINY = Path(__file__).with_name("tiny.toml")
 PUBLISHED_AS_OF, LOG_END = "2024-04-08", "2024-04-15"
 HANG_SECONDS = 3_600  # a time limit is only for a hang: no machine is this slow
 HOLDOUT_START, SCORED_START = "2024-03-11", "2024-03-25"
-
-# What tiny.toml does for the networks: fewer cut-offs are enough for these shops' trees.
-propensity.CUTOFFS, recommend.CUTOFFS, baseline_trees.DATES = 3, 2, 4
-os.fsync = lambda descriptor: None  # the tests kill processes, and not the power
 
 
 @dataclass
@@ -75,6 +69,8 @@ class Build:
     def __init__(self, workspace, settings, refresh=False, tracked=False):
         self.run = Run(Workspace(workspace), settings, refresh)
         self.run.tracker.is_down = not tracked
+        if settings.compute.engine == "local":
+            self.run.database = self.run.warehouse([]).connect()
         self.warehouse, self.record = self.run.warehouse(self.run.graph), self.run.cache.output
 
     def ensure(self, names):

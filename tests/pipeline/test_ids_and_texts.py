@@ -35,7 +35,7 @@ def phones(published, tmp_path_factory):
     shop.config.write_text(f'{TINY.read_text()}\n[[source.events]]\npath = "lines.parquet"{LINES_MAPPING}')
     Workspace(shop.workspace).claim()
     shutil.copy(published.workspace / "mlflow.db", shop.workspace)
-    shop.build(tracked=True, checks={"metric_floors": False}).ensure([FINAL])
+    shop.build(tracked=True, refit=False, checks={"metric_floors": False}).ensure([FINAL])
     return shop
 
 

@@ -26,11 +26,17 @@ price = "price"
 """
 
 
-@pytest.fixture
-def two_versions(shop, log):
+@pytest.fixture(scope="module")
+def refreshed(published, log, tmp_path_factory):
+    shop = published.copy(tmp_path_factory.mktemp("refreshed") / "shop")
     shop.export(log, LOG_END)
     kills.build(shop)
     return shop
+
+
+@pytest.fixture
+def two_versions(refreshed, tmp_path):
+    return refreshed.copy(tmp_path / "shop")
 
 
 def test_a_reader_from_before_a_forget_is_told_to_open_again(shop):
@@ -116,7 +122,7 @@ def test_damaged_vectors_are_not_served_and_a_refresh_replaces_them(shop, publis
 
 
 @pytest.mark.parametrize("name", ["manifest.json", "model/stack_model/weights.safetensors"])
-def test_a_damaged_model_stops_a_refresh_and_a_rollback_or_a_run_fixes_it(two_versions, name, tmp_path):
+def test_a_damaged_model_stops_a_refresh_and_a_rollback_or_a_run_fixes_it(two_versions, name, log, tmp_path):
     shop, client = two_versions, next(iter(two_versions.vectors()))
     overwrite(shop.current / name)
     for command in (["refresh"], ["explain", client], ["verify"]):
@@ -124,8 +130,9 @@ def test_a_damaged_model_stops_a_refresh_and_a_rollback_or_a_run_fixes_it(two_ve
     assert "000002" in shop.ubp("versions").out
     other = shop.copy(tmp_path / "other")
     assert "000001" in other.ubp("rollback").out
+    shop.export(log, PUBLISHED_AS_OF)  # the cache still has a training on those days
     with messages() as said:
-        kills.build(shop, refresh=False, time={"as_of": PUBLISHED_AS_OF})
+        kills.build(shop, refresh=False)
     assert "Version 000001 stands in" in " ".join(said) and shop.json("manifest")["version"] == "000003"
 
 

@@ -69,7 +69,7 @@ def test_a_clearly_worse_candidate_does_not_replace_the_published_model(shop, pu
     (shop.folder / "sql/noise.sql").write_text(
         "select client_id, cutoff, hash(client_id) % 99 as x from {{ ref('snapshots') }}"
     )
-    build = shop.build(stack=crippled, sql={"folder": shop.folder / "sql"})
+    build = shop.build(refit=False, stack=crippled, sql={"folder": shop.folder / "sql"})
     with pytest.raises(UbpError, match="Nothing was published"):
         build.ensure([FINAL])
     assert not build.verdicts("evaluation")["not_worse"].passed

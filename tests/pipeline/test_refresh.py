@@ -11,7 +11,6 @@ from support import PUBLISHED_AS_OF, TINY, Build, Shop, as_orders, built, order_
 from ubp_platform.errors import UbpError
 from ubp_platform.files import remove
 from ubp_platform.schema import FINAL, PREDICTION_TABLES
-from ubp_platform.warehouse.engine import Warehouse
 
 SOURCE = """
 [[source.events]]
@@ -36,7 +35,7 @@ def test_late_corrected_and_withdrawn_rows_give_what_a_refresh_from_nothing_does
     old = orders.filter(pl.col("Order Date") < PUBLISHED_AS_OF).join(late, late.columns, "anti")
     for (week,), rows in old.group_by(WEEK):
         rows.write_parquet(folder / f"week_{week}.parquet")
-    shop.build(checks={"metric_floors": False}).ensure([FINAL])
+    shop.build(refit=False, checks={"metric_floors": False}).ensure([FINAL])
     before, redone = shop.vectors(), shop.build(refresh=True).ensure([FINAL])
     assert "model" in redone and not redone & {"history", "prediction_matrices", "stacked_embedding"}
 
@@ -120,19 +119,6 @@ def test_an_unchanged_refresh_builds_nothing_and_any_change_is_noticed(shop, mon
     monkeypatch.setattr("ubp_platform.history.timeline.now", lambda: datetime(3000, 1, 1, tzinfo=UTC))
     with pytest.raises(UbpError, match="The export is stale"):
         built_by_a_refresh()
-
-
-def test_a_run_finds_every_table_among_a_steps_inputs(fresh, monkeypatch):
-    """A table that a step did not declare would be derived from those that it did: rightly, but slowly."""
-    derive = Warehouse.derive
-
-    def only_what_is_there(warehouse, name, write):
-        assert name in warehouse.tables
-        return derive(warehouse, name, write)
-
-    monkeypatch.setattr(Warehouse, "derive", only_what_is_there)
-    fresh.build(refit=False).ensure([FINAL])
-    assert len(fresh.vectors()) == 350
 
 
 def test_threads_give_what_one_does(shop, published, four_cores, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import date
 
 import kills
 import numpy as np
@@ -16,9 +17,8 @@ from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json
 from ubp_platform.legacy.format1.extra_blocks import EXTRA_BLOCKS
 from ubp_platform.schema import FINAL
-from ubp_platform.tracking.connection import own_store
+from ubp_platform.serving.frames import FrameEmbedder
 from ubp_platform.warehouse.models import load_models
-from ubp_platform.workspace import Workspace
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-1-extra-blocks"])
@@ -86,17 +86,14 @@ def test_a_stored_model_keeps_its_results_when_our_feature_sql_changes(name, tmp
     assert same_vectors(old.vectors(), stored, tolerance=0.01)
 
 
-def test_a_registered_model_of_format_2_still_loads_in_mlflow(tmp_path):
-    import mlflow
-
+def test_a_model_that_format_2_registered_in_mlflow_still_loads(tmp_path):
+    """MLflow keeps the code that loads it, which makes just these calls."""
     old = unpacked("format-2", tmp_path)
-    mlflow.set_tracking_uri(uri := own_store(Workspace(old.workspace)))
-    mlflow.set_registry_uri(uri)
-    orders = pl.read_csv("orders.csv", infer_schema=False).to_pandas()
-    found = mlflow.pyfunc.load_model("models:/ubp@champion").predict(
-        orders, params={"as_of": old.json("manifest")["as_of"]}
+    embedder = FrameEmbedder.load(old.current / "model", old.current / "manifest.json")
+    found = embedder.embed(
+        pl.read_csv("orders.csv", infer_schema=False), date.fromisoformat(old.json("manifest")["as_of"])
     )
-    assert same_vectors(as_dict(found), old.vectors(), tolerance=0.002)
+    assert same_vectors(as_dict(found), old.vectors(), tolerance=0.002) and old.json("manifest")["format_version"] == 2
 
 
 def test_the_extra_blocks_of_format_1_recommend_as_they_did(tmp_path):

@@ -12,6 +12,7 @@ import ubp_platform
 from ubp_platform.config.loader import load_config
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.vocabulary import Vocabulary
+from ubp_platform.schema import FINAL
 from ubp_platform.sources.events import read_events
 from ubp_platform.store.version_data import open_events
 from ubp_platform.tasks.shop import Shop
@@ -39,7 +40,7 @@ def orders(log):
 
 
 def test_value_is_net_of_returns_and_postage_is_never_recommended(orders):
-    ubp("run")
+    Shop(Path.cwd()).build(refit=False).ensure([FINAL])
     profiles, events = ubp_platform.open(), open_events(Workspace(Path("workspace").resolve()), load_config())
     pair = pl.col("client_id").str.to_uppercase().is_in(["KEPT", "UNDONE"])
     assert events.read("activity_features").filter(pair).sort("client_id")["purchase_amount"].to_list() == [70_000, 0]

@@ -22,6 +22,7 @@ from ubp_platform.evaluation.probes import challenge_protocol
 from ubp_platform.files import read_json, remove
 from ubp_platform.schema import FINAL, TASKS
 from ubp_platform.sources.layouts import active_clients
+from ubp_platform.warehouse.engine import Warehouse
 
 
 def test_what_is_published_keeps_the_contract(published):
@@ -52,7 +53,14 @@ def test_analysts_see_every_table_in_a_copied_workspace(shop):
     assert set(ids["client_id"]) == set(shop.vectors())
 
 
-def test_shuffled_rows_and_the_same_seed_give_the_same_vectors(fresh, published):
+def test_shuffled_rows_and_the_same_seed_give_the_same_vectors(fresh, published, monkeypatch):
+    derive = Warehouse.derive
+
+    def only_what_is_there(warehouse, name, write):
+        assert name in warehouse.tables, "A step that does not declare a table derives it again, which is slow"
+        return derive(warehouse, name, write)
+
+    monkeypatch.setattr(Warehouse, "derive", only_what_is_there)
     fresh.edit(lambda name, rows: rows.sample(fraction=1, shuffle=True, seed=5))
     fresh.build().ensure([FINAL])
     assert same_vectors(fresh.vectors(), published.vectors())
@@ -125,8 +133,7 @@ def test_a_run_ends_with_a_few_lines_and_only_verbose_shows_dagsters_log(shop):
 
 
 def test_the_predictions_backtest_can_be_selected_alone(shop):
-    for name in ("evaluation", "prediction_evaluation"):
-        remove(shop.workspace / "build" / name)
+    remove(shop.workspace / "build/prediction_evaluation")
     assert "Built prediction_evaluation" in shop.ubp("run", "--select", "prediction_evaluation").out
 
 

@@ -108,7 +108,12 @@ def test_an_export_that_used_to_grow_and_stops_fails_the_night(shop, log, set_cl
         set_clock(2024, 4, day, 2)
         shop.export(log, f"2024-04-{day:02}")
         shop.build(refresh=True).ensure([FINAL])
-    assert "Nothing new" in shop.ubp("refresh").out
+    assert not shop.build(refresh=True).ensure([FINAL]) - {
+        "timeline",
+        "data_changes",
+        "result_changes",
+        "ledger_scores",
+    }
     set_clock(2024, 4, 12, 2)
     assert "has stopped growing. Its last whole day has been 2024-04-10" in shop.ubp("refresh", expect=1).err
     assert shop.build(refresh=True, checks={"max_age_days": 5}).verdicts("data_quality")["fresh"].passed

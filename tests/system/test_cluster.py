@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from support import HANG_SECONDS, ROOT
+from support import HANG_SECONDS
 
 from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
@@ -28,9 +28,7 @@ def test_on_ray_with_two_workers_one_of_which_is_killed(shop, published, tmp_pat
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_DATA_USAGE_DISABLED": "1",
     }
-    environment = (
-        os.environ | switches | {"GLOO_SOCKET_IFNAME": "lo", "HOME": str(tmp_path), "PYTHONPATH": str(ROOT / "tests")}
-    )
+    environment = os.environ | switches | {"GLOO_SOCKET_IFNAME": "lo", "HOME": str(tmp_path)}
     said = subprocess.run(
         [*isolated, shop.folder], env=environment, capture_output=True, text=True, timeout=HANG_SECONDS
     )

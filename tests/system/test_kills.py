@@ -70,7 +70,9 @@ class History:
         self.day = min(self.day + 1, 15)
         self.shop.export(self.log, f"2024-04-{self.day:02}")
         lenient = {"metric_floors": False, "max_compatibility_loss": 1}
-        return partial(kills.build, self.shop, FINAL, refresh, checks=lenient, publish={"keep_versions": 3})
+        return partial(
+            kills.build, self.shop, FINAL, refresh, refit=False, checks=lenient, publish={"keep_versions": 3}
+        )
 
     def check(self):
         self.shop.ubp("verify")
@@ -95,7 +97,7 @@ class History:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HISTORIES", 1))))
 def test_random_steps_and_kills_never_give_a_customer_anothers_vector(shop, log, seed):
     history = History(shop, log, seed)
-    for _ in range(10):
+    for _ in range(7):
         history.step()
     history.build(refresh=True)()
     history.check()

@@ -27,8 +27,9 @@ RE_EXECUTE = """mutation($id: String!) {
 START_SCHEDULE = """mutation($id: String!) {
     startSchedule(scheduleSelector: {
         repositoryLocationName: $id, repositoryName: "__repository__", scheduleName: "nightly_refresh"
-    }) { __typename }
+    }) { __typename ... on ScheduleStateResult { scheduleState { id } } }
 }"""
+STOP_SCHEDULE = "mutation($id: String!) { stopRunningSchedule(id: $id) { __typename } }"
 
 
 def eventually(find):
@@ -41,7 +42,7 @@ def eventually(find):
 
 def mutate(ui, query, name):
     answer = requests.post(f"{ui}/graphql", json={"query": query, "variables": {"id": name}}).json()
-    return next(iter(answer["data"].values()))["__typename"]
+    return next(iter(answer["data"].values()))
 
 
 def is_listening(port):
@@ -52,7 +53,9 @@ def is_listening(port):
 def start_schedule_yesterday(ui, instance):
     """The daemon then makes up for last night's run as soon as it starts."""
     [location] = yaml.safe_load((ROOT / "deploy/workspace.yaml").read_text())["load_from"]
-    assert mutate(ui, START_SCHEDULE, location["grpc_server"]["location_name"]) == "ScheduleStateResult"
+    name = location["grpc_server"]["location_name"]
+    mutate(ui, STOP_SCHEDULE, mutate(ui, START_SCHEDULE, name)["scheduleState"]["id"])  # which stores its state
+    mutate(ui, START_SCHEDULE, name)
     [state] = instance.all_instigator_state()
     instance.update_instigator_state(
         state.with_data(state.instigator_data._replace(start_timestamp=time.time() - 86_400))
@@ -111,16 +114,16 @@ def test_the_schedule_publishes_the_ui_terminates_a_run_and_a_typo_alerts(shop, 
 
                 [run] = eventually(lambda: runs(dg.DagsterRunStatus.STARTED))
                 assert run.tags["dagster/schedule_name"] == "nightly_refresh"
-                assert mutate(ui, TERMINATE, run.run_id) == "TerminateRunSuccess"
+                assert mutate(ui, TERMINATE, run.run_id)["__typename"] == "TerminateRunSuccess"
                 eventually(lambda: instance.get_run_by_id(run.run_id).is_finished)
                 assert runs(dg.DagsterRunStatus.CANCELED)
                 locked.close()
 
-                assert mutate(ui, RE_EXECUTE, run.run_id) == "LaunchRunSuccess"
+                assert mutate(ui, RE_EXECUTE, run.run_id)["__typename"] == "LaunchRunSuccess"
                 eventually(lambda: runs(dg.DagsterRunStatus.SUCCESS) or runs(dg.DagsterRunStatus.FAILURE))
                 assert not posts and shop.json("manifest")["as_of"] == LOG_END
 
                 shop.configure("[pubish]")
-                assert mutate(ui, RE_EXECUTE, run.run_id) == "LaunchRunSuccess"
+                assert mutate(ui, RE_EXECUTE, run.run_id)["__typename"] == "LaunchRunSuccess"
                 [(_, alert), *_] = eventually(lambda: posts)
                 assert "pubish: no such setting" in alert["text"] and instance.get_run_by_id(alert["run_id"]).is_failure

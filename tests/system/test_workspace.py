@@ -34,6 +34,7 @@ def test_a_path_is_only_text(log, tmp_path, monkeypatch):
     ubp("init", "orders_*.parquet")
     (shop := Shop(folder)).configure(TINY.read_text())
     monkeypatch.setenv("UBP_CHECKS__METRIC_FLOORS", "false")
+    monkeypatch.setenv("UBP_REFIT", "false")
     assert "MLflow" not in shop.ubp("run").err
     client = ubp_platform.open().predict("churn")["client_id"][0]
     for command in (["explain", client], ["recommend"], ["segments"], ["forget", client], ["refresh"], ["verify"]):
@@ -84,7 +85,7 @@ def test_a_reader_gets_the_same_answers_during_a_run_and_after_it(shop, log):
 
 def test_readers_may_fit_the_same_thing_at_once(shop):
     readers, found = [ubp_platform.open(shop.workspace) for _ in range(3)], []
-    threads = [threading.Thread(target=lambda each=each: found.append(each.recommend(2))) for each in readers]
+    threads = [threading.Thread(target=lambda each=each: found.append(each.next_order())) for each in readers]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -92,7 +93,7 @@ def test_readers_may_fit_the_same_thing_at_once(shop):
     assert len(found) == 3 and all(rows.equals(found[0]) for rows in found)
     [head] = (shop.workspace / "heads").iterdir()
     (head / "trees.json").write_text("{")
-    assert readers[0].recommend(2).equals(found[0])
+    assert readers[0].next_order().equals(found[0])
 
 
 def test_older_duckdbs_can_open_the_warehouse(published):

@@ -67,7 +67,7 @@ def conversation_quality(step: Step) -> Metadata:
     "conversations",
     reads=("stg_conversations", "stg_products", "products", "product_facts"),
     after=("conversation_quality",),
-    settings=("source", "ecr.emotion_model"),
+    settings=("source", "ecr.emotion_model", "ecr.text_model"),
 )
 def conversation_turns(step: Step) -> None:
     """Each turn, with the products that it mentions and, for a customer's, the probability of each emotion."""

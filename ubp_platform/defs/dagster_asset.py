@@ -15,8 +15,8 @@ from ubp_platform.store.cache import NOTES, Metadata
 
 _QUOTING_CLIENTS = ("malformed_examples", "doubts")  # the history outlives `ubp forget`
 _IN_THE_UI = (
-    "Once the cause is fixed, choose Re-execute, then All steps. To change a setting for one run, choose Open in "
-    "Launchpad, and put it under resources: settings: config:."
+    "If you fix the export, choose Re-execute, then All steps, so that it is read again. To change a setting for one "
+    "run, choose Open in Launchpad, and put it under resources: settings: config:."
 )
 
 

@@ -12,7 +12,7 @@ from ubp_platform.schema import AGGREGATED_WIDTH
 from ubp_platform.warehouse.models import SqlModel, downstream, feature_models
 
 # What models read besides the tables of their feature SQL.
-_ALSO_READ = ("event_counts", "products", "sharding", "stg_clients")
+_ALSO_READ = ("client_totals", "event_counts", "products", "sharding", "stg_clients")
 
 
 def assets(settings: Config, sql: dict[str, SqlModel], tables: Assets) -> list[Asset]:

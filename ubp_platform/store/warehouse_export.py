@@ -1,4 +1,4 @@
-"""`warehouse.duckdb`: every table in one file for analysts. It is replaced whole, so a reader is never in the way."""
+"""`warehouse.duckdb`: the tables in one file for analysts. It is replaced whole, so a reader is never in the way."""
 
 import shutil
 from pathlib import Path

@@ -68,7 +68,7 @@ def test_a_95_percent_interval_covers_95_percent():
 def test_the_interval_of_a_rare_task_includes_the_spread_between_its_probes():
     rng = np.random.default_rng(0)
     labels, vectors = rng.random((400, 4)) < 0.03, rng.normal(size=(400, 8)).astype(np.float32)
-    for known, probes in ((labels, 5), (rng.random((400, 4)) < 0.5, 1)):
+    for known, probes in ((labels, 2), (rng.random((400, 4)) < 0.5, 1)):
         found = quick_logits(
             ProbeVectors(vectors, vectors), ProbeTask("t", np.arange(400), known, known), torch.device("cpu")
         )

@@ -37,6 +37,8 @@ _DAGSTER_SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\npytho
 
 def add_checksums(workspace: Workspace, version: Version, settings: Config) -> None:
     """It kept no data either. That is taken from the cache, if the cache has it."""
+    for leftover in version.folder.glob(".draft.*"):
+        remove(leftover)
     damaged = _inconsistent_files(version.folder)
     if any(file.is_relative_to(version.model) for file in damaged):
         raise Damage(version, damaged)
