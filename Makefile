@@ -11,8 +11,9 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 run: .venv/installed
 	.venv/bin/dagster asset materialize --select final_embedding
 
+# A third worker uses the time in which the others wait for servers.
 test: .venv/installed-dev
-	.venv/bin/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	.venv/bin/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 quick: .venv/installed-dev
 	.venv/bin/pytest -n 2 tests/unit

@@ -17,7 +17,7 @@ from benchmarks import (
     training_speed,
     whole_days,
 )
-from benchmarks.logs import PREPARED, prepare
+from benchmarks.logs import NEED_DATA, PREPARED, prepare
 from ubp_platform.files import write_json
 
 REAL = ["complete_journey", "online_retail"]
@@ -65,6 +65,9 @@ options = parser.parse_args()
 for measure, names in PLAN.items():
     for name in names:
         if measure.__name__ in (options.only or [measure.__name__]) and name in (options.logs or names):
+            if name in NEED_DATA and not options.data:
+                print(f"{measure.__name__}, {name}: skipped, since it is read from the folder that --data names")
+                continue
             figures = measure(prepare(name, options.work.resolve(), options.data))
             write_json(options.work / f"{measure.__name__}.{name}.json", figures)
             print(f"{measure.__name__}, {name}:", json.dumps(figures, indent=1), flush=True)

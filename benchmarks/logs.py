@@ -35,6 +35,7 @@ AS_OF = {
 }
 # The logs that are read from `--data`, each as NAME.parquet in the columns below.
 PREPARED = ("online_retail_2010", "amazon_beauty", "cdnow", "merchandise_store")
+NEED_DATA = (*PREPARED, "amazon_scientific", "redial")
 PREPARED_SOURCE = """
 [[source.events]]
 path = '{file}'
@@ -131,12 +132,8 @@ def prepare(name: str, work: Path, data: Path | None) -> Log:
     elif name == "online_retail":
         log.run("ubp", "init", data.resolve() / f"{name}.parquet" if data else _download(log.folder))
     elif name in (*PREPARED, "amazon_scientific"):  # which has no dates, and is never run
-        if not data:
-            raise SystemExit(f"{name} is read from the folder that --data names.")
         (log.folder / "ubp.toml").write_text(PREPARED_SOURCE.format(file=data.resolve() / f"{name}.parquet"))
     elif name == "redial":
-        if not data:
-            raise SystemExit(f"{name} is read from the folder that --data names.")
         (log.folder / "ubp.toml").write_text(REDIAL.format(folder=data.resolve() / "conversations"))
     elif name == "simulated_chats":
         log.run("ubp", "simulate", ".", "--chats")

@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-os.environ["OMP_NUM_THREADS"] = "1"  # the tests run in parallel, and their tensors are tiny
+os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1")  # the tests run in parallel, and their data is tiny
 for name in [name for name in os.environ if name.startswith(("UBP_", "DAGSTER_", "MLFLOW_"))]:
     del os.environ[name]
 # For the processes that tests start: they import the helpers too, and should not each compile the package.

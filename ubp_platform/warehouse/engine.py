@@ -42,7 +42,7 @@ def scan(files: list[Path], columns: str = "*") -> str:
 
 def copy_to(connection: duckdb.DuckDBPyConnection, sql: str, file: Path, options: str = "") -> None:
     """Rows are in order only if the query says so. That, and these encodings, write twice as fast as the defaults."""
-    connection.sql("set preserve_insertion_order = false")
+    connection.sql("set session preserve_insertion_order = false")
     encodings = "parquet_version v2, dictionary_size_limit 2000"
     connection.sql(f"copy (\n{sql}\n) to {literal(file)} (format parquet, {encodings}{options})")
 
@@ -128,7 +128,8 @@ class Warehouse:
         model = self.models[name]
         with self._opened(model, tuple(ref for ref in model.refs if ref not in given), shard) as connection:
             for ref, rows in given.items():
-                connection.from_arrow(rows.to_arrow()).create(ref)
+                connection.register("given_rows", rows.to_arrow())
+                connection.sql(f"create temp table {identifier(ref)} as from given_rows")
             return connection.sql(model.sql).pl()
 
     def query(self, name: str, snapshots: pl.DataFrame) -> pl.DataFrame:
