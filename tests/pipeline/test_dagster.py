@@ -125,8 +125,7 @@ def test_the_published_assets_page_has_rows_version_scores_checks_and_the_report
     assert "evaluation: above_chance" in [record.data["check"] for record in page["checks_passed"].records]
     with dg.DagsterInstance.from_config(str(published.workspace / "dagster")) as instance:
         check = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(dg.AssetKey(FINAL), "complete"))
-        [linked] = instance.fetch_observations(dg.AssetKey("report"), limit=1).records
-    assert check.evaluation.passed and linked.asset_observation.metadata["report_url"].value == page["report_url"]
+    assert check.evaluation.passed and shown(published, "report")["report_url"] == page["report_url"]
 
 
 def test_the_first_refresh_trains_in_a_child_run_that_it_links_to(published):

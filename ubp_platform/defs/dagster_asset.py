@@ -1,5 +1,6 @@
 """How an `Asset` becomes Dagster's, with its lineage, versions and checks."""
 
+import textwrap
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ from ubp_platform.store.cache import NOTES, Metadata
 
 _QUOTING_CLIENTS = ("malformed_examples", "doubts")  # the history outlives `ubp forget`
 _IN_THE_UI = (
-    "If you fix the export, choose Re-execute, then All steps, so that it is read again. To change a setting for one "
-    "run, choose Open in Launchpad, and put it under resources: settings: config:."
+    "If you fix the export, choose Re-execute all, so that it is read again. To change a setting for one run, "
+    "choose Open in Launchpad, and put it under resources: settings: config:."
 )
 
 
@@ -66,11 +67,16 @@ def to_dagster(
 
 def shown(metadata: Metadata) -> dict[str, Any]:
     def value_of(key: str, value: Any) -> Any:
-        if key == "verdict":  # a page cuts plain text off at its edge
-            return dg.MetadataValue.md("\n\n".join([value] if isinstance(value, str) else value))
+        if key == "verdict":
+            return dg.MetadataValue.md("\n\n".join(map(_narrow, [value] if isinstance(value, str) else value)))
         if key.endswith("_url"):
             return dg.MetadataValue.url(value)
         return dg.MetadataValue.path(value) if isinstance(value, Path) else value
 
     kept = {key: value_of(key, value) for key, value in metadata.items() if key not in (*_QUOTING_CLIENTS, NOTES)}
     return {"dagster/row_count" if key == "rows" else key: value for key, value in kept.items()}
+
+
+def _narrow(paragraph: str) -> str:
+    """The page's table grows as wide as its longest link, and a line that wraps only there runs out of sight."""
+    return "  \n".join(textwrap.wrap(paragraph, width=48))

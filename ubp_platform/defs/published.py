@@ -45,8 +45,8 @@ def final_embedding(upstream: list[str], build: Child, deliver: Child) -> dg.Ass
             metadata, version = publish_checked(run), require_current(run.workspace)
         with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
             result = dg.Output(None, "result", metadata, data_version=dg.DataVersion(version.manifest["content"]))
+        _link_report(context, metadata["report_url"])
         yield result
-        context.log_event(dg.AssetObservation("report", metadata={"report_url": metadata["report_url"]}))
         yield _complete(version, run.cache.output("snapshots").metadata["rows"])
         if context.run.asset_selection == {dg.AssetKey(FINAL)}:
             deliver(context)
@@ -123,6 +123,13 @@ def passed_checks(run: Run, names: Iterable[str]) -> dict[str, str]:
                 # A data check's message may quote customers' rows, which must not outlive `ubp forget` in a manifest.
                 passed[f"{name}: {check.name}"] = verdict.message.partition("\n")[0]
     return passed
+
+
+def _link_report(context: dg.OpExecutionContext, url: dg.UrlMetadataValue) -> None:
+    """The report has an address only now. Its page shows no observation, so its last event is repeated with it."""
+    last = context.instance.get_latest_materialization_event(dg.AssetKey("report"))
+    if last and (built := last.asset_materialization):
+        context.log_event(built.with_metadata({**built.metadata, "report_url": url}))
 
 
 def _complete(version: Version, clients: int) -> dg.AssetCheckResult:
