@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from support import PUBLISHED_AS_OF, TINY, as_orders, ubp
+from support import PUBLISHED_AS_OF, TINY, Build, as_orders, ubp
 
 import ubp_platform
 from ubp_platform.config.loader import load_config
@@ -40,7 +40,7 @@ def orders(log):
 
 
 def test_value_is_net_of_returns_and_postage_is_never_recommended(orders):
-    Shop(Path.cwd()).build(refit=False).ensure([FINAL])
+    Build(Path.cwd() / "workspace", load_config().changed(refit=False)).ensure([FINAL])
     profiles, events = ubp_platform.open(), open_events(Workspace(Path("workspace").resolve()), load_config())
     pair = pl.col("client_id").str.to_uppercase().is_in(["KEPT", "UNDONE"])
     assert events.read("activity_features").filter(pair).sort("client_id")["purchase_amount"].to_list() == [70_000, 0]

@@ -45,11 +45,12 @@ def publish(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_
 def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_refresh: bool) -> bool:
     cache, settings, current = Cache(workspace.build), events.config, current_version(workspace)
     manifest = _manifest(cache, events, is_refresh) | {"checks": checks}
-    if current and not current.damaged_files() and current.manifest["content"] == manifest["content"]:
+    before = current.manifest if current and not current.damaged_files() else {}
+    if before.get("content") == manifest["content"]:
         return False
     if not settings.time.as_of:
-        before = current.manifest.get("growth") if current else None
-        manifest["growth"] = growth_of(events.timeline.as_of, cache.output("data_quality").metadata, before)
+        account = cache.output("data_quality").metadata
+        manifest["growth"] = growth_of(events.timeline.as_of, account, before.get("growth"))
     data_versions = {table: cache.output(table).version for table in (*events.models, "history")}
     with publishing(workspace, settings.publish.keep_versions) as (version, draft), ThreadPoolExecutor(1) as pool:
         # Copying waits for the disk, and encoding the vectors for the processor.
