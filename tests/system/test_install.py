@@ -37,6 +37,7 @@ def test_the_exact_command_runs_from_a_wheel_outside_the_checkout(fresh, tmp_pat
     done = subprocess.run(command, cwd=fresh.folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "no any_cart task" in done.stderr and "The work is done by run" in done.stderr
+    assert "a mean AUROC of" in done.stderr
     assert fresh.json("model/model")["settings"]["seed"] == 7  # the child run got it
     assert "max_concurrent_runs" in (fresh.workspace / "dagster/dagster.yaml").read_text()
     assert len(fresh.vectors()) == 350 == len(pl.read_parquet(fresh.current / "embeddings.parquet"))

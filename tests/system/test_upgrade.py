@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import kills
 import pytest
@@ -47,6 +48,22 @@ def test_a_reader_who_cannot_write_upgrades_a_mirror(tmp_path):
     read_only = subprocess.run(command, capture_output=True, text=True)
     assert read_only.stdout.startswith("3 ") and old.json("manifest")["format_version"] == 2, read_only.stderr
     assert read_only.stdout == subprocess.check_output([sys.executable, "-c", READ, old.workspace], text=True)
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_a_write_protected_copy_opens_and_leaves_nothing_behind(name, tmp_path, monkeypatch):
+    """In a user namespace of its own, not even root may ignore the files' modes."""
+    if subprocess.run("unshare -U true", shell=True, capture_output=True).returncode:
+        pytest.skip("it needs a user namespace")
+    old = unpacked(name, tmp_path / "old")
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    subprocess.run(["chmod", "-R", "a-w", old.workspace], check=True)
+    command = ["unshare", "-U", Path(sys.executable).with_name("ubp"), "verify"]
+    said = subprocess.run(command, cwd=old.folder, capture_output=True, text=True)
+    subprocess.run(["chmod", "-R", "u+w", old.workspace], check=True)
+    assert said.returncode == 0 and not list(temporary.glob("ubp-*")), said.stderr
+    assert "Older releases" not in said.stderr and "Older releases cannot open it" in old.ubp("versions").err
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2"])

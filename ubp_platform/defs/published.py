@@ -83,6 +83,7 @@ def publish_checked(run: Run) -> dict[str, Any]:
     log.info(f"{outcome}: version {version.name} is current, in {run.workspace.current}")
     if waiting := version.manifest.get("waiting"):
         log.info(waiting_notice(waiting))
+    log.info("\n".join(Findings.read(version.model).verdict()))
     report_url = run.tracker.set_champion(version)
     run.tracker.prune(run.settings.publish.keep_history_days)
     return describe_version(version, report_url) | {"outcome": outcome}

@@ -43,6 +43,9 @@ def upgrade(workspace: Workspace, settings: Config) -> None:
             _upgrade_version(workspace, version, _stored_settings(version.unverified_manifest(), settings))
         except UbpError as error:
             log.warning(f"Version {version.name} is of an older format, and cannot be upgraded yet. {error}")
+        else:
+            if not workspace.mirror:
+                log.warning(f"Version {version.name} is now of format {FORMAT_VERSION}. Older releases cannot open it.")
 
 
 def _upgrade_version(workspace: Workspace, version: Version, settings: Config) -> None:
@@ -87,8 +90,11 @@ def upgraded_copy(folder: Path, manifest: dict[str, Any], scratch: Path) -> Path
 
 
 def mirror(folder: Path, target: Path) -> Path:
-    """The same tree, with a link for each file."""
-    return shutil.copytree(folder.resolve(), target, symlinks=True, copy_function=os.symlink)
+    """The same tree, with a link for each file. Its folders are ours to change, even if the original's are not."""
+    shutil.copytree(folder.resolve(), target, symlinks=True, copy_function=os.symlink)
+    for each, _, _ in os.walk(target):
+        os.chmod(each, 0o700)
+    return target
 
 
 def _stored_settings(manifest: dict[str, Any], today: Config) -> Config:
