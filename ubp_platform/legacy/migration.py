@@ -93,7 +93,7 @@ def mirror(folder: Path, target: Path) -> Path:
     """The same tree, with a link for each file. Its folders are ours to change, even if the original's are not."""
     shutil.copytree(folder.resolve(), target, symlinks=True, copy_function=os.symlink)
     for each, _, _ in os.walk(target):
-        os.chmod(each, 0o700)
+        Path(each).chmod(0o700)
     return target
 
 
