@@ -45,8 +45,8 @@ def publish(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_
 def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, str], is_refresh: bool) -> bool:
     cache, settings, current = Cache(workspace.build), events.config, current_version(workspace)
     manifest = _manifest(cache, events, is_refresh) | {"checks": checks}
-    before = current.manifest if current and not current.damaged_files() else {}
-    if before.get("content") == manifest["content"]:
+    before = current.manifest if current and not current.damaged_files(MANIFEST) else {}
+    if current and before.get("content") == manifest["content"] and not current.damaged_files():
         return False
     if not settings.time.as_of:
         account = cache.output("data_quality").metadata
