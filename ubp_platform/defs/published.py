@@ -117,12 +117,11 @@ def passed_checks(run: Run, names: Iterable[str]) -> dict[str, str]:
             raise UbpError(
                 f"Nothing was published: {name} is out of date. Materialize {FINAL} alone to build all it needs."
             )
-        for check, verdict in run.verdicts(name).items():
-            if check.blocking and not verdict.passed:
+        for check, verdict in run.verdicts(name, only_blocking=True).items():
+            if not verdict.passed:
                 raise UbpError(f"Nothing was published: the check {check.name} of {name} failed. {verdict.message}")
-            if check.blocking:
-                # A data check's message may quote customers' rows, which must not outlive `ubp forget` in a manifest.
-                passed[f"{name}: {check.name}"] = verdict.message.partition("\n")[0]
+            # A data check's message may quote customers' rows, which must not outlive `ubp forget` in a manifest.
+            passed[f"{name}: {check.name}"] = verdict.message.partition("\n")[0]
     return passed
 
 

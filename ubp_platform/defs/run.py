@@ -102,7 +102,7 @@ class Run:
             self._memory,
         )
 
-    def verdicts(self, name: str) -> dict[Check, Verdict]:
+    def verdicts(self, name: str, only_blocking: bool = False) -> dict[Check, Verdict]:
         asset, output = self.assets[name], self.cache.output(name)
         special = {"settings": lambda: self.settings, "warehouse": lambda: self.warehouse([name, *asset.inputs])}
 
@@ -113,7 +113,7 @@ class Run:
             }
             return check.judge(output, **given)
 
-        return {check: judge(check) for check in asset.checks}
+        return {check: judge(check) for check in asset.checks if check.blocking or not only_blocking}
 
     def warehouse(self, tables: Iterable[str], settings: Config | None = None) -> Warehouse:
         folders = {name: self.cache.folder(name) for name in tables}

@@ -46,4 +46,5 @@ class Trial:
     def resampled(self, seed: int) -> dict[str, np.ndarray]:
         """Each model's main score in each draw. All meet the same draws, so their differences are paired."""
         metric = next(iter(self.metrics.values()))
-        return {name: metric(each, self.actual, draws(len(each), seed)) for name, each in self.predicted.items()}
+        drawn = draws(len(next(iter(self.predicted.values()))), seed)
+        return {name: metric(each, self.actual, drawn) for name, each in self.predicted.items()}
