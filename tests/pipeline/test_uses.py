@@ -266,10 +266,11 @@ def test_explain_shows_the_clients_own_scores_and_events(own, profiles, orders):
     found, theirs = profiles.explain(client), orders.filter(pl.col("Customer ID") == client)
     churn = found.scores.filter(task="churn").row(0, named=True)
     assert churn["probability"] == profiles.predict("churn").filter(client_id=client)["probability"][0]
-    assert (
-        churn["times_bought"] == len(theirs)
-        and str(found.recent_events["occurred_at"][0]) == theirs["Order Date"].max()
-    )
+    assert churn["times_bought"] is None and str(found.recent_events["occurred_at"][0]) == theirs["Order Date"].max()
+    product, price = (found.scores.filter(task=f"propensity_{each}").row(0, named=True) for each in ("sku", "price"))
+    assert product["times_bought"] == len(theirs.filter(SKU=product["label"]))
+    assert product["meaning"] == orders.filter(SKU=product["label"])["Description"][0]
+    assert float(price["meaning"].split()[1]) in orders["Unit Price"]
     assert found.reasons["effect"].abs().max() > 0 and found.reasons["reason"][0] in own.ubp("explain", client).out
 
 

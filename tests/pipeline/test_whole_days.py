@@ -6,7 +6,18 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import LINES_MAPPING, LOG_END, PUBLISHED_AS_OF, built, busy_shop, figures_of, same_vectors, ubp, validated
+from support import (
+    LINES_MAPPING,
+    LOG_END,
+    PUBLISHED_AS_OF,
+    built,
+    busy_shop,
+    figures_of,
+    overwrite,
+    same_vectors,
+    ubp,
+    validated,
+)
 
 from ubp_platform.errors import UbpError
 from ubp_platform.history.timeline import DAY, days_between
@@ -114,6 +125,11 @@ def test_an_export_that_used_to_grow_and_stops_fails_the_night(shop, log, set_cl
         "result_changes",
         "ledger_scores",
     }
+    growth = shop.json("manifest")["growth"]
+    overwrite(shop.current / "embeddings.npy")  # replacing a damaged version must not start the count again
+    set_clock(2024, 4, 11, 9)
+    shop.build(refresh=True).ensure([FINAL])
+    assert shop.json("manifest")["growth"] == growth
     set_clock(2024, 4, 12, 2)
     assert "has stopped growing. Its last whole day has been 2024-04-10" in shop.ubp("refresh", expect=1).err
     assert shop.build(refresh=True, checks={"max_age_days": 5}).verdicts("data_quality")["fresh"].passed

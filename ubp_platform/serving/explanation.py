@@ -6,6 +6,7 @@ import polars as pl
 
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import purchase_counts
+from ubp_platform.warehouse.engine import Warehouse
 
 ATTRIBUTES = {"propensity_sku": "product", "propensity_category": "category", "propensity_price": "price"}
 TOP_LABELS, RECENT_EVENTS = 3, 10
@@ -14,7 +15,7 @@ TOP_LABELS, RECENT_EVENTS = 3, 10
 @dataclass(frozen=True)
 class Explanation:
     scores: pl.DataFrame
-    """`task`, `label`, `probability`, and `times_bought`: their own past purchases of that label."""
+    """`task`, `label`, `probability`, `times_bought` (their past purchases of the label) and the label's `meaning`."""
     recent_events: pl.DataFrame
     reasons: pl.DataFrame
     """`rank`, `theme`, `reason` and `effect`, as `Profiles.reasons` gives them."""
@@ -29,18 +30,32 @@ def explain(
     def likeliest(task: str, rows: pl.DataFrame) -> pl.DataFrame:
         label = pl.col(ATTRIBUTES[task]) if task in ATTRIBUTES else pl.lit(None, pl.String)
         times = bought.with_columns(label=label).group_by("label").agg(pl.col("times_bought").sum())
-        top = rows.top_k(TOP_LABELS, by="probability").join(times, "label", "left", nulls_equal=True)
-        return top.with_columns(pl.col("times_bought").fill_null(0), task=pl.lit(task))
+        top = rows.top_k(TOP_LABELS, by="probability").join(times, "label", "left")
+        times_bought = pl.when(pl.col("label").is_not_null()).then(pl.col("times_bought").fill_null(0))
+        return top.with_columns(times_bought=times_bought, task=pl.lit(task))
 
     scores = pl.concat(likeliest(task, rows) for task, rows in predictions.items())
+    scores = scores.join(_meanings(data.warehouse), ["task", "label"], "left")
 
     events = data.warehouse.scan("events").filter(client_id=snapshot["client_id"][0]).drop("category", "name").collect()
     events = events.join(data.warehouse.read("products")["product_id", "category", "name"], "product_id", "left")
     recent = events.drop("client_id").sort("occurred_at", "product_id", descending=True).head(RECENT_EVENTS)
     return Explanation(
-        scores.select("task", "label", "probability", "times_bought").sort(
+        scores.select("task", "label", "probability", "times_bought", "meaning").sort(
             "task", "probability", descending=[False, True]
         ),
         recent.select(column.name for column in recent if column.count() or column.name == "occurred_at"),
         reasons.drop("client_id"),
     )
+
+
+def _meanings(warehouse: Warehouse) -> pl.DataFrame:
+    """A product's name, and the prices in a bucket. The challenge's names and prices are only codes."""
+    lowest = pl.col("lowest_price").cast(pl.Float64).round(2)
+    prices = warehouse.read("price_buckets").sort("price_bucket")
+    span = pl.concat_str(pl.format("from {}", lowest), pl.format(" to under {}", lowest.shift(-1)), ignore_nulls=True)
+    prices = prices.select(task=pl.lit("propensity_price"), label=pl.col("price_bucket").cast(pl.String), meaning=span)
+    names = warehouse.read("products").select(
+        task=pl.lit("propensity_sku"), label=pl.col("product_id").cast(pl.String), meaning="name"
+    )
+    return pl.concat([names, prices]).filter(not warehouse.config.source.challenge)
