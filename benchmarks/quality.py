@@ -8,7 +8,10 @@ from ubp_platform.evaluation.findings import Findings
 
 def vectors(log: Log) -> dict[str, Any]:
     found = _findings(log).vectors
-    return {"means": found["means"], "leads": found["leads"]}
+    by_task = {
+        model: {task: each["auroc"] for task, each in scores.items()} for model, scores in found["scores"].items()
+    }
+    return {"means": found["means"], "leads": found["leads"], "by_task": by_task}
 
 
 def predictions(log: Log) -> dict[str, Any]:
