@@ -46,7 +46,7 @@ def ubp(*arguments, expect=0):
             main(list(map(str, arguments)))
         except SystemExit as stop:
             code = stop.code
-    assert code == expect, out.getvalue() + err.getvalue()
+    assert expect in (code, None), out.getvalue() + err.getvalue()
     assert "Stack Trace" not in err.getvalue(), err.getvalue()
     return Result(code, out.getvalue(), err.getvalue())
 
@@ -225,8 +225,15 @@ def figures_of(lines):
     }
 
 
+def accounted(*arguments):
+    """`ubp validate`, on a log that may be too small to train on."""
+    result = ubp("validate", *arguments, expect=None)
+    assert result.code == 0 or "Every row is accounted for" in result.err, result.out + result.err
+    return result
+
+
 def validated():
-    found = json.loads(ubp("validate", "--json").out)
+    found = json.loads(accounted("--json").out)
     return {key: found[key] for key in ("orders", "buyers", "products", "revenue")} | {
         "lines": found["events"]["purchase"]
     }

@@ -13,7 +13,8 @@ DAGSTER_COPY_MARK = "# A copy, which is replaced at each start. To change it, pu
 SIMULATED_MARK = "simulated.json"  # in a folder that the simulator wrote
 
 EVENT_TYPES = ("purchase", "cart", "remove", "view", "search")
-ORDER_EVENTS = ("purchase", "return")  # what a shop sold is their sum, since a return's amount is negative
+CORRECTIONS = ("return", "adjustment")  # they change what a customer has paid, and show no interest in anything
+ORDER_EVENTS = ("purchase", *CORRECTIONS)  # net revenue is the sum of their amounts
 CHALLENGE_TABLES = {
     "product_buy": "purchase",
     "add_to_cart": "cart",
@@ -27,11 +28,39 @@ _EVENT_SYNONYMS = {
     "purchase": "purchase purchased productbuy buy bought order ordered transaction sale ordercompleted orderplaced",
     "cart": "cart addtocart addedtocart cartadd addcart addtobasket basket addtobag productadded",
     "remove": "remove removefromcart removedfromcart cartremove removefrombasket removefrombag productremoved",
-    "view": "view viewed pagevisit pageview pv visit viewitem itemview productview productviewed detail click",
+    "view": "view viewed pagevisit pageview pv visit viewitem itemview productview productviewed detail click"
+    " page screen",
     "search": "search searchquery query productssearched viewsearchresults",
     "return": "return returned refund refunded orderrefunded cancel cancelled canceled cancellation ordercancelled",
+    "ignore": "identify alias group",  # they tell only who somebody is
 }
 EVENT_NAMES = {name: event_type for event_type, names in _EVENT_SYNONYMS.items() for name in names.split()}
+
+# What a further column of money can be. An order's may stand on one of its lines, or on each.
+LINE_MONEY = (
+    "discount",
+    "unit_discount",
+    "discount_percent",
+    "discount_fraction",
+    "refund",
+    "refunded_quantity",
+    "returned",
+    "charge",
+)
+ORDER_MONEY = (
+    "order_discount",
+    "order_discount_percent",
+    "order_discount_fraction",
+    "order_refund",
+    "order_charge",
+    "order_amount",
+    "order_subtotal",
+    "order_total",
+)
+UNANSWERED = "?"  # what `ubp init` writes where it needs an answer
+ROUNDING, ROUNDING_SHARE = 0.011, 0.002  # what it may put between an order's total and its lines: for each, or in all
+NEVER_KNOWN = "9999-01-01"  # the `known_at` of a visitor's event, while nothing ties it to a customer
+MAX_DOUBT = 0.01  # the share of the revenue that may be in doubt without stopping a run
 
 MIN_BUYERS = 30  # in a window, to learn or judge anything by
 

@@ -29,7 +29,17 @@ described as (
 
 listed as (
     select product_id, min(category) as category, min(name) as name, min(price) as price
+    {% if config.source.links_products %}
+    -- What is listed under an earlier id holds until the new one is listed.
+    from (
+        select listed.* replace (coalesce(later.product_id, listed.product_id) as product_id)
+        from {{ ref('stg_products') }} as listed
+        left join {{ ref('product_aliases') }} as later on later.alias = listed.product_id
+        where (later.product_id in (select product_id from {{ ref('stg_products') }})) is not true
+    )
+    {% else %}
     from {{ ref('stg_products') }}
+    {% endif %}
     group by product_id
 )
 
@@ -38,8 +48,14 @@ select
     coalesce(listed.category, described.category) as category,
     coalesce(listed.name, described.name) as name,
     coalesce(listed.price, described.price) as price,
-    described.first_seen_at
+    described.first_seen_at,
+    {% if config.source.links_products %}
+    aliases
+    {% endif %}
 from described
 full join listed using (product_id)
+{% if config.source.links_products %}
+left join (select product_id, list(alias order by alias) as aliases from {{ ref('product_aliases') }} group by all) using (product_id)
+{% endif %}
 {% endif %}
 order by product_id

@@ -1,4 +1,5 @@
 -- One row for each source row that is left out: its file, its row and the reason.
+{% from 'macros/staged.sql' import staged with context %}
 {% from 'macros/verdicts.sql' import verdicts %}
 {% set union = joiner('union all') %}
 {% if not config.source.has_only_conversations %}
@@ -10,7 +11,7 @@ select
     if(reject_reason = 'stray_date', occurred_at::varchar, reject_value) as value,
     client_id,
     'events' as source_table
-from ({{ verdicts(ref('stg_events'), ref('timeline'), config.source.duplicates) }})
+from ({{ verdicts(staged(), ref('timeline'), config.source.duplicates) }})
 where reject_reason is not null
 {% if not config.time.as_of %}
     and reject_reason != 'after_as_of'  -- these are in waiting_events

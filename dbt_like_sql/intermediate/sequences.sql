@@ -14,7 +14,10 @@ select
     event.event_type,
     {% endif %}
     coalesce(product.item_index, page.item_index, search.item_index, 0) as item_index,
-    coalesce(event.amount, 0)::float as amount
+    coalesce(event.amount, 0)::float as amount,
+    {% if config.source.links_customers %}
+    (event.known_at::date - date '1970-01-01')::integer as known_on
+    {% endif %}
 from {{ ref('events') }} as event
 -- With an inner join here, DuckDB would expect few events, and build its hash tables of them.
 semi join {{ ref('clients') }} using (client_id)

@@ -22,8 +22,8 @@ try_cast(
 )
 {% endmacro %}
 
-{# The currency that a code, or the sign in an amount, stands for. #}
-{% macro currency_code(text) %}
+{# The currency that the sign or the code in an amount stands for. #}
+{% macro currency_in(text) %}
 case when unicode({{ text }}) not between 45 and 57 or unicode({{ text }}[-1]) not between 45 and 57 then
     replace(replace(replace(regexp_replace(
         nullif(regexp_extract(upper({{ text }}), '\b[A-Z]{3}\b|[A-Z]{0,2}\p{Sc}|ZŁ|KČ|KR'), ''),
@@ -38,8 +38,12 @@ end
     and length(regexp_extract({{ id }}::varchar, '^[^eE]*')) - 2 < try_cast(right({{ id }}::varchar, 2) as integer))
 {% endmacro %}
 
-{% macro is_not_product() %}
-coalesce(lower(product_id::varchar) in (from not_products) or lower(name) in (from not_products), false)
+{# `not_product`, `adjustment` or `discount`, if a line's id or name is in one of those lists. #}
+{% macro other_line() %}
+coalesce(
+    (select kind from other_lines where product = lower(source.product_id::varchar)),
+    (select kind from other_lines where product = lower(source.name))
+)
 {% endmacro %}
 
 {# The shop's wall-clock time: a time with an offset is converted to the connection's zone, and one without is kept. #}

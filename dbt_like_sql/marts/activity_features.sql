@@ -1,5 +1,5 @@
 -- One row for each snapshot: how lately, how long, how often and how much, for each event type.
--- The amount of purchases is net of returns.
+-- The amount of purchases is net of returns and adjustments.
 -- Decayed sums add whole millionths, so that the order of the rows cannot change them.
 {{ model(group='features', shards='each') }}
 {% set half_lives = [3, 7, 28, 112] %}
@@ -44,7 +44,7 @@ select
     snapshot.cutoff,
     {% for event_type in schema.EVENT_TYPES %}
     {% for name in statistics %}
-    {% set returned = ' + coalesce(return_row.amount, 0)' if (event_type, name) == ('purchase', 'amount') else '' %}
+    {% set returned = ' + coalesce(corrections.amount, 0)' if (event_type, name) == ('purchase', 'amount') else '' %}
     greatest({{ event_type }}_row.{{ name }}{{ returned }}, 0)::float as {{ event_type }}_{{ name }},
     {% endfor %}
     {% for days in half_lives %}
@@ -54,7 +54,10 @@ select
     {% endfor %}
     {% endfor %}
 from {{ ref('snapshots') }} as snapshot
-{% for event_type in schema.EVENT_TYPES + ('return',) %}
+{% for event_type in schema.EVENT_TYPES %}
 left join (from by_type where event_type = '{{ event_type }}') as {{ event_type }}_row using (client_id, cutoff)
 {% endfor %}
+left join (
+    select client_id, cutoff, sum(amount) as amount from by_type where event_type in {{ schema.CORRECTIONS }} group by all
+) as corrections using (client_id, cutoff)
 order by snapshot.cutoff, snapshot.client_id

@@ -36,6 +36,7 @@ judged as (
             when spoken_by is distinct from 'agent' and client_id in (select client_id from forgotten)
                 then ['forgotten', null]
             when broken_line is not null then ['malformed_line', broken_line]
+            when left_out is not null then [left_out, null]
             when conversation_id is null then ['missing_conversation', null]
             when customer in (select client_id from forgotten) then ['forgotten', null]
             when {{ is_rounded('conversation_id') }} then ['rounded_id', conversation_id]

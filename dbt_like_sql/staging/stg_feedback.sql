@@ -9,6 +9,7 @@ with judged as (
         {{ named("coalesce(feedback, 'not_said')", schema.FEEDBACK_NAMES) }} as opinion,
         case
             when broken_line is not null then ['malformed_line', broken_line]
+            when left_out is not null then [left_out, null]
             when known.conversation_id is null then ['unknown_conversation', null]
             when product_id is null then ['missing_product', null]
             when opinion is null then ['unknown_feedback', feedback]

@@ -6,6 +6,7 @@ select
     source_row,
     case
         when broken_line is not null then 'malformed_line'
+        when left_out is not null then left_out
         when head is null or relation is null or tail is null then 'incomplete_fact'
     end as reject_reason,
     broken_line as reject_value,

@@ -1,6 +1,6 @@
 -- One row for each row of the products table, if there is one.
 {{ model(group='sources') }}
-{% from 'macros/parsing.sql' import is_not_product, number %}
+{% from 'macros/parsing.sql' import number, other_line %}
 select
     product_id,
     category,
@@ -13,4 +13,4 @@ select
     {% endfor %}
     {% endif %}
 from source
-where product_id is not null and not {{ is_not_product() }}
+where product_id is not null and {{ other_line() }} is null

@@ -11,7 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY, Build, Shop, built, mlflow_of, save_encoder, ubp
+from support import TINY, Build, Shop, accounted, built, mlflow_of, save_encoder, ubp
 
 import ubp_platform
 from ubp_platform.config.loader import load_config
@@ -172,7 +172,7 @@ class TestSources:
     )
     def test_what_would_spoil_a_training_is_pointed_out(self, tmp_path, rows, warning):
         staged(tmp_path, HEADER + rows, TURNS.replace("turn =", "timestamp ="), "emotions")
-        assert warning in ubp("validate").out
+        assert warning in accounted().out
 
     def test_a_names_last_word_is_an_entity(self, tmp_path):
         build = staged(tmp_path, HEADER + "1,c1,0,user,An amber colour for my kettles\n")

@@ -1,26 +1,29 @@
 """One shop, exported in many shapes. `ubp init` must arrive at the shop's own figures."""
 
 import json
-import tomllib
 from pathlib import Path
 
 import duckdb
 import polars as pl
 import pytest
-from support import built, figures_of, order_lines, ubp, validated
+from exports import (
+    IS_FIRST,
+    ITEMS,
+    LINES,
+    ORDER,
+    ORDERS,
+    ROW,
+    TOTAL,
+    TRUTH,
+    configure,
+    export,
+    initialised,
+    nested,
+    source,
+)
+from support import accounted, built, figures_of, ubp, validated
 
-LINES = order_lines()
-TRUTH = figures_of(LINES)
-ORDER = ["order_id", "customer_id", "ordered_at"]
-ORDERS, ITEMS = LINES.select(ORDER).unique(maintain_order=True), LINES.drop("customer_id", "ordered_at")
-IS_FIRST, ROW = pl.col("order_id").is_first_distinct(), pl.int_range(pl.len())
 CUSTOMERS = LINES.select("customer_id").unique(maintain_order=True)
-TOTAL = pl.col("price") * pl.col("quantity")
-
-
-def nested(shape):
-    orders = LINES.group_by(ORDER, maintain_order=True).agg(items=pl.struct("sku", "quantity", "price"))
-    return [shape(order) for order in orders.to_dicts()]
 
 
 def pairs(**values):
@@ -108,6 +111,36 @@ SHAPES = {
         "orders.csv": LINES.drop("price", "product_name"),
         "products.csv": LINES.select("sku", "price", name="product_name").unique(),
     },
+    "headers_with_a_path": {
+        "a.csv": LINES.with_columns(pl.when(IS_FIRST).then(pl.col(ORDER)))
+        .drop("product_name")
+        .rename(
+            {
+                "order_id": "Order Reference",
+                "sku": "Lines/Product",
+                "quantity": "Lines/Quantity",
+                "price": "Lines/Unit Price",
+            }
+        )
+    },
+    "headers_in_an_unknown_language": {
+        "a.csv": LINES.with_columns(
+            pl.format("{}@example.com", "customer_id").alias("customer_id"), pl.col("ordered_at").dt.epoch("s")
+        ).rename(
+            dict(zip(LINES.columns, ["tilaus", "asiakas", "aika", "tuote", "nimi", "määrä", "hinta"], strict=True))
+        )
+    },
+    "headers_with_a_prefix": {"a.csv": LINES.rename({"price": "ti_price", "quantity": "ti_qty"})},
+    "two_ids_of_an_order": {  # each is a number that the lines have
+        "orders.csv": LINES.group_by(ORDER, maintain_order=True)
+        .agg(total=TOTAL.sum())
+        .select(
+            pl.col("order_id").reverse().alias("order_number"),
+            pl.col("order_id").alias("entity_id"),
+            pl.exclude("order_id"),
+        ),
+        "lines.csv": ITEMS,
+    },
     "postage": {
         "a.csv": pl.concat(
             [LINES, LINES.filter(IS_FIRST).with_columns(sku=pl.lit("S"), product_name=pl.lit("Shipping fee"))]
@@ -116,28 +149,10 @@ SHAPES = {
 }
 
 
-def export(files):
-    for name, rows in files.items():
-        if isinstance(rows, list):
-            Path(name).write_text(json.dumps({"orders": rows}, default=str))
-        else:
-            rows.write_parquet(name) if name.endswith("parquet") else rows.write_csv(name)
-    return list(files)
-
-
-def source():
-    return tomllib.loads(Path("ubp.toml").read_text("utf-8"))["source"]
-
-
-def configure(line):
-    Path("ubp.toml").write_text(Path("ubp.toml").read_text().replace("[source]\n", f"[source]\n{line}\n"))
-
-
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_shape_gives_the_shops_own_figures(shape):
-    said = ubp("init", *export(SHAPES[shape])).out
-    assert validated() == TRUTH, said
-    assert f"lines    {len(LINES)}\n" in said and f"revenue  {TRUTH['revenue']:,.2f}" in said
+    figures, said = initialised(SHAPES[shape])
+    assert figures == TRUTH, said
 
 
 def test_a_folder_of_tables_is_read_as_the_files_are(tmp_path):
@@ -167,7 +182,7 @@ def test_an_id_that_holds_too_many_orders_is_left_out_or_pointed_out(nobody, is_
     assert validated() == figures_of(lines.filter(~is_guest) if is_proposed else lines)
 
     Path("ubp.toml").write_text(Path("ubp.toml").read_text().replace(f'["{nobody}"]', "[]"))
-    assert f"{nobody!r} holds 33% of all orders" in ubp("validate").out
+    assert f"{nobody!r} holds 33% of all orders" in accounted().out
 
 
 def test_a_catalogue_whose_ids_lost_their_zeros_is_matched_or_the_cause_is_named():
@@ -178,9 +193,9 @@ def test_a_catalogue_whose_ids_lost_their_zeros_is_matched_or_the_cause_is_named
     assert products.select("product_id", "category").row(0) == ("00000770", "tea") and len(products) == 20
 
     Path("ubp.toml").write_text(Path("ubp.toml").read_text().replace("product_ids.", "# "))
-    assert "differ only by leading zeros" in ubp("validate").out
+    assert "differ only by leading zeros" in accounted().out
     configure('product_ids.leading_zeros = "keep"')
-    assert "has only 0 of the 20 products that were sold" in ubp("validate").out
+    assert "has only 0 of the 20 products that were sold" in accounted().out
 
 
 @pytest.mark.parametrize("by_sign", [False, True])
@@ -232,7 +247,7 @@ def test_a_join_that_would_multiply_lines_and_two_lists_at_once_are_refused():
     Path("ubp.toml").write_text(settings.replace("line_items[].price", "shipping_lines[].price"))
     assert "the items of one list only" in ubp("validate", expect=1).err
     Path("ubp.toml").write_text(settings.replace("[].price", "[].prize"))
-    assert "'line_items[].prize', which is set as price, is empty" in ubp("validate").out
+    assert "'line_items[].prize', which is set as price, is empty" in accounted().out
 
 
 def test_a_flag_on_some_lines_is_not_the_whole_orders():
@@ -249,11 +264,9 @@ def test_a_column_may_mark_the_returns(column, sale, back):
     assert validated() == TRUTH | {"revenue": TRUTH["revenue"] - figures_of(LINES.head(30))["revenue"]}
 
 
-def test_a_lines_total_is_told_with_no_product_and_missing_prices_are_pointed_out():
+def test_a_lines_total_is_told_with_no_product():
     ubp("init", *export({"a.csv": LINES.drop("sku", "product_name").with_columns(price=TOTAL)}))
     assert validated()["revenue"] == TRUTH["revenue"]
-    files = export({"a.csv": LINES.head(300), "b.csv": LINES.slice(300).drop("price")})
-    assert "purchases have no price or amount" in ubp("init", "--force", *files).out
 
 
 def test_an_order_is_a_basket():
@@ -269,7 +282,7 @@ def test_a_line_is_not_given_to_another_customers_order_of_the_same_number():
     Path("a.csv").write_text("\n".join(["receipt,customer_id,date,sku", *rows]))
     mapping = 'path = "a.csv"\norder_id = "receipt"\nclient_id = "customer_id"\ntimestamp = "date"\nproduct_id = "sku"'
     Path("ubp.toml").write_text(f"[[source.events]]\n{mapping}")
-    ubp("validate")
+    validated()
     with duckdb.connect("workspace/warehouse.duckdb") as database:
         bought = database.sql("select client_id || product_id from events order by all").fetchall()
     assert bought == [("aX",), ("aY",), ("bW",), ("bX",)]

@@ -30,7 +30,7 @@ EXPORTS = {
         "#1001,a@example.com,paid,2024-03-01 10:00:00 -0500,30.00,2,Blue jug,15.00,JUG-1",
         {"client_id": "Email", "timestamp": "Created at", "product_id": "Lineitem sku", "name": "Lineitem name"}
         | {"price": "Lineitem price", "quantity": "Lineitem quantity", "event_type": "purchase"}
-        | {"status": "Financial Status"},
+        | {"status": "Financial Status", "money": {"Total": "ignore"}},
     ),
     "till": (
         "Umsatzliste\nKundennummer;Datum;Uhrzeit;Artikelnr;Menge;Betrag\n0815;14.03.2024;09:30;77;2;1.234,50",

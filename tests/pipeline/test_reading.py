@@ -20,7 +20,7 @@ import pytest
 import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import built, ubp
+from support import accounted, built, ubp
 
 from ubp_platform.errors import UbpError
 from ubp_platform.store.entries import write_entry
@@ -255,7 +255,7 @@ def test_every_row_is_accounted_for(tmp_path):
 
     assert "a.csv, row 11: bad_timestamp 'yesterday'" in ubp("validate", expect=1).err
     stage(tmp_path / "a.csv", source="max_malformed_share = 0.5", mapping=mapping)
-    found = json.loads(ubp("validate", "--json").out)
+    found = json.loads(accounted("--json").out)
     assert (found["events"], found["clients"], found["duplicates_kept"]) == (
         {"cart": 1, "purchase": 2, "return": 2, "wishlist": 1},
         3,

@@ -24,7 +24,7 @@ def shop_of(orders):
 
 def test_where_nobody_buys_twice_both_validate_and_run_say_so():
     shop = shop_of((customer, customer % 120, customer % 7) for customer in range(900))
-    assert "Nobody buys twice" in shop.ubp("validate").out
+    assert "Nobody buys twice" in shop.ubp("validate", expect=1).err
     assert shop.ubp("run", expect=1).err.startswith("Error: Nobody buys twice")
 
 

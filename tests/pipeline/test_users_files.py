@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 import xlsxwriter
-from support import figures_of, order_lines, ubp, validated
+from support import accounted, figures_of, order_lines, ubp, validated
 
 from ubp_platform.temporary import sweep, temporary_folder
 
@@ -113,7 +113,7 @@ def test_notes_and_links_beside_the_data_add_no_rows(tmp_path):
     Path("drops/README.md").write_text("Our orders")
     Path("drops/export.json").write_text(json.dumps({"files": 2}))
     ubp("init", "drops")
-    assert validated() == figures_of(LINES) and json.loads(ubp("validate", "--json").out)["rows_read"] == len(LINES)
+    assert validated() == figures_of(LINES) and json.loads(accounted("--json").out)["rows_read"] == len(LINES)
 
 
 def test_a_sheet_is_not_dropped_for_having_a_column_less():

@@ -10,12 +10,12 @@ from support import (
     LINES_MAPPING,
     LOG_END,
     PUBLISHED_AS_OF,
+    accounted,
     built,
     busy_shop,
     figures_of,
     overwrite,
     same_vectors,
-    ubp,
     validated,
 )
 
@@ -54,7 +54,7 @@ def test_the_rows_of_an_unfinished_day_wait_and_are_accounted_for(rows):
     assert events.timeline.as_of == AS_OF and len(events.read("events")) == len(WHOLE)
     assert len(events.read("waiting_events")) == len(rows) and events.read("rejects").is_empty()
     assert validated() == figures_of(pl.concat([WHOLE, rows], how="vertical_relaxed"))
-    assert f"wait until their day is whole: {len(rows)}, of 2024-03-0" in ubp("validate").out
+    assert f"wait until their day is whole: {len(rows)}, of 2024-03-0" in accounted().out
 
 
 def test_a_thin_day_waits_where_there_are_only_dates():
@@ -94,7 +94,7 @@ def test_an_as_of_date_has_the_last_word():
     assert len(read(WHOLE, NEXT_DAY.head(2), settings="[time]\nas_of = 2024-03-06").read("events")) == len(WHOLE) + 2
     events = read(WHOLE, NEXT_DAY, settings="[time]\nas_of = 2024-03-05")
     assert events.read("rejects")["reason"].to_list() == ["after_as_of"] * len(NEXT_DAY)
-    assert json.loads(ubp("validate", "--json").out)["waiting"] == {}
+    assert json.loads(accounted("--json").out)["waiting"] == {}
 
 
 def test_a_night_with_part_of_a_day_gives_the_results_of_the_whole_days(shop, published, log):

@@ -15,10 +15,11 @@ import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
-from ubp_platform.config.source import IdRules
+from ubp_platform.config.source import Source
 from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
 from ubp_platform.opening import open_model, open_to_read
+from ubp_platform.sources.aliases import current_products, published_customers
 from ubp_platform.sources.ids import respell
 from ubp_platform.store.versions import all_versions, require_current
 from ubp_platform.temporary import lasting_folder
@@ -102,10 +103,18 @@ class Published:
         return own
 
     def _spelt(self, ids: Iterable[Id], rules: str = "client_ids") -> list[str]:
-        """As this version spells them."""
+        """As this version has them: respelt, and in place of any further id."""
         known = (lambda: self._ids) if rules == "client_ids" else self._product_ids
         written = unescaped(pl.Series(texts(ids), dtype=pl.String), known)
-        return respell(written, IdRules(**self.manifest["settings"].get("source", {}).get(rules, {})))
+        source = Source.model_validate(self.manifest["settings"].get("source", {}))
+        spelt = pl.Series(respell(written, getattr(source, rules)), dtype=pl.String)
+        if rules == "product_ids" and source.links_products and len(spelt):
+            with self._reading() as events:
+                spelt = current_products(events.read("products"), spelt)
+        elif rules == "client_ids" and source.links_customers and not spelt.is_in(self._ids.implode()).all():
+            with self._reading() as events:
+                spelt = published_customers(events, spelt)
+        return spelt.to_list()
 
     def _product_ids(self) -> pl.Series:
         with self._reading() as events:

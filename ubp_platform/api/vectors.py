@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.exports import PAGE_SUFFIXES, writing
 from ubp_platform.history.timeline import DAY
 from ubp_platform.schema import EMBEDDING_WIDTH, KEYS
+from ubp_platform.sources.aliases import published_customers
 from ubp_platform.store.entries import ENTRY_FILES
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import all_versions
@@ -153,9 +154,9 @@ class Vectors(Published):
         from ubp_platform.serving.frames import FrameEmbedder
 
         with self._serving() as version:
-            return FrameEmbedder(
-                version.model, version.events.read("products"), version.data.timeline.first_day, self.manifest
-            )
+            events, first_day = version.events, version.data.timeline.first_day
+            published_ids = partial(published_customers, events)
+            return FrameEmbedder(version.model, events.read("products"), first_day, self.manifest, published_ids)
 
 
 def _embedded(version: "LoadedVersion", snapshots: pl.DataFrame) -> pl.DataFrame:

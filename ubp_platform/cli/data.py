@@ -48,10 +48,10 @@ def init(
     proposal = propose(_tables(files, table or [], encoding), target.resolve().parent)
     target.write_text(proposal.text(), "utf-8")
     try:
-        if proposal.questions:
-            asking = f"{target} is written, but needs your answer where it says 'Choose one':"
-            raise UbpError("\n".join([asking, *proposal.questions]))
-        report = _try_out(proposal, target)
+        report = None if proposal.questions else _try_out(proposal, target)
+        if not report or proposal.questions:
+            asking = f'{target} is written, but needs your answer where it says "?" or "Choose one":'
+            raise UbpError("\n".join([asking, *proposal.questions, "Then check the figures with `ubp validate`."]))
     finally:
         say("\n".join([target.read_text("utf-8"), *proposal.remarks, ""]))
     _print_report(report)
@@ -85,13 +85,15 @@ def validate(project: Project, as_json: AsJson = False, data: Data = None) -> No
         found |= chats.found["tables"] if chats else {}
         warnings = [warning for report in reports for warning in report.warnings]
         say(json.dumps(found | {"warnings": warnings}, indent=1, ensure_ascii=False))
-        return
-    if events:
-        _print_report(events)
-    if chats:
-        _print_conversations(chats)
-    if any(report.found["rejected"] for report in reports):
-        say(f"The table rejects, in {place.database}, has each rejected row.")
+    else:
+        if events:
+            _print_report(events)
+        if chats:
+            _print_conversations(chats)
+        if any(report.found["rejected"] for report in reports):
+            say(f"The table rejects, in {place.database}, has each rejected row.")
+    if events and events.shortage:
+        raise UbpError(f"Every row is accounted for, but `ubp run` would stop. {events.shortage}")
 
 
 @app.command()
@@ -144,16 +146,22 @@ def _try_out(proposal: "Proposal", target: Path) -> "ValidationReport":
     with temporary_folder() as scratch:
         while True:
             report = report_on("data_quality", Workspace(scratch), Project(target).settings())
-            doubts = [doubt for doubt in report.found["doubts"] if doubt["setting"]]
+            adopted = {setting: value for setting, (value, _) in proposal.adopted.items()}
+            doubts = [
+                each
+                for each in report.found["doubts"]
+                if each["setting"] and adopted.get(each["setting"]) != each["value"]
+            ]
+            proposal.ask_about_statuses(report.found["unknown_statuses"])
             for doubt in doubts:
                 proposal.adopt(doubt["setting"], doubt["value"], doubt["why"])
             target.write_text(proposal.text(), "utf-8")
-            if not doubts:
+            if not doubts or proposal.questions:
                 return report
 
 
 def _print_report(report: "ValidationReport") -> None:
-    from ubp_platform.sources.quality import waiting_notice
+    from ubp_platform.sources.quality import reconciled_notice, waiting_notice
 
     found = report.found
 
@@ -178,7 +186,9 @@ def _print_report(report: "ValidationReport") -> None:
         *list(found["currencies"])[:1],
     ]
     revenue += ["at the catalogue's prices"] if found["is_at_list_prices"] else []
-    revenue += [f"after returns of {money(found['returned'])}"] if found["returned"] else []
+    taken_off = {"discounts": "discounted", "refunds": "refunded", "returns": "returned", "adjustments": "adjusted"}
+    if parts := [f"{name} of {money(found[key])}" for name, key in taken_off.items() if found[key]]:
+        revenue.append(f"after {', '.join(parts)}")
     figures = {
         "orders": f"{found['orders']:,}",
         "lines": f"{found['events'].get('purchase', 0):,}",
@@ -188,6 +198,7 @@ def _print_report(report: "ValidationReport") -> None:
         "revenue": " ".join(revenue) if len(found["currencies"]) < 2 else "in several currencies",
         "dates": f"{found['first_day']} to {found['last_day']}",
     }
+    figures["totals"] = reconciled_notice(found["reconciled"]) if found["reconciled"] else "none to check the lines by"
     say("\n".join(["", *(f"{name:<9}{figure}" for name, figure in figures.items()), ""]))
 
 

@@ -136,6 +136,7 @@ def forget(project: Project, client_id: str) -> None:
             if tables or versions
             else f"No table or version holds {client_id} any more.\n"
         )
+        + f"That covers their other ids: {', '.join(client.spellings[1:])}.\n" * (len(client.spellings) > 1)
         + f"Deleted {runs} runs from Dagster's history, whose messages quoted the id.\n" * bool(runs)
         + f"Later runs reject their rows, for which the id itself stays in {place.forgotten_file}.\n"
         "This cannot remove them from your source files, from mailing lists, exports and other copies, or from what\n"

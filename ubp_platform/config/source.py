@@ -10,13 +10,23 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
 from ubp_platform.config.base import Place, Section, Share, TableName, UserPath, Zone
-from ubp_platform.schema import CONVERSATION_TABLES, EMOTIONS
+from ubp_platform.schema import (
+    CONVERSATION_TABLES,
+    CORRECTIONS,
+    EMOTIONS,
+    LINE_MONEY,
+    MAX_DOUBT,
+    ORDER_MONEY,
+    UNANSWERED,
+)
 
 
 def _known_encoding(name: str) -> str:
@@ -25,6 +35,23 @@ def _known_encoding(name: str) -> str:
     except LookupError:
         raise ValueError(f"'{name}' is not an encoding; use a name such as cp1252 or utf-16") from None
     return name
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else () if value is None else value
+
+
+def _one_of(*choices: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in choices:
+            problem = "this needs your answer" if value == UNANSWERED else f"'{value}' is not known"
+            raise ValueError(f"{problem}; give one of {', '.join(choices)}")
+        return value
+
+    return AfterValidator(check)
+
+
+Columns = Annotated[tuple[str, ...], BeforeValidator(_listed)]  # one, or a list
 
 
 class Table(Section):
@@ -38,6 +65,14 @@ class Table(Section):
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["day_first", "month_first"] | None = None
+    leave_out: dict[TableName, str] = {}  # from a reason to the SQL condition of the rows that it rejects
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _is_answered(cls, value: object) -> object:
+        if value == UNANSWERED:
+            raise ValueError("this needs your answer; the comment above it has the question")
+        return value
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
@@ -58,8 +93,9 @@ class Table(Section):
     def columns(self) -> dict[str, str]:
         """The user's column for each of ours."""
         named = self.model_dump(exclude={*Table.model_fields, "event_type"}, exclude_none=True)
-        statuses = {f"status_{number}": column for number, column in enumerate(named.get("status", ()))}
-        return {role: column for role, column in named.items() if isinstance(column, str)} | statuses
+        lists = {role: columns for role, columns in named.items() if isinstance(columns, tuple) and role != "join"}
+        numbered = {f"{role}_{at}": column for role, columns in lists.items() for at, column in enumerate(columns)}
+        return {role: column for role, column in named.items() if isinstance(column, str)} | numbered
 
 
 class Join(Table):
@@ -70,16 +106,19 @@ class Join(Table):
 
 
 class EventTable(Table):
-    client_id: str
+    client_id: str | None = None
+    other_client_ids: Columns = ()  # of the same person, such as an e-mail address
+    device_id: str | None = None  # such as a cookie
     timestamp: str
     time_of_day: str | None = None
-    event: str | None = None
+    event: Columns = ()  # the first that is filled in counts
     event_type: str = "purchase"
     order_id: str | None = None
-    status: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = ()
-    cancelled: str | None = None
+    status: Columns = ()
+    cancelled: Columns = ()
     is_return: str | None = None
     product_id: str | None = None
+    other_product_ids: Columns = ()
     category: str | None = None
     name: str | None = None
     price: str | None = None
@@ -88,7 +127,22 @@ class EventTable(Table):
     currency: str | None = None
     url: str | None = None
     query: str | None = None
+    minor_units: bool = False
+    blank_price: NonNegativeFloat | None = None
+    blank_quantity: PositiveFloat | None = None
+    money: dict[str, Annotated[str, _one_of(*LINE_MONEY, *ORDER_MONEY, "ignore")]] = {}  # what each further column is
     join: tuple[Join, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_customers(self) -> Self:
+        is_of_refunds = self.order_id and self.event_type in (*CORRECTIONS, "discount")
+        if not (self.client_id or self.other_client_ids or self.device_id or is_of_refunds):
+            raise ValueError("client_id is required. Only a table of refunds or discounts may give order_id alone")
+        return self
+
+    def columns(self) -> dict[str, str]:
+        money = {f"money_{at}": column for at, column in enumerate(self.money) if self.money[column] != "ignore"}
+        return super().columns() | money
 
 
 class ProductTable(Table):
@@ -105,6 +159,17 @@ class ClientTable(Table):
 
 
 class FeatureTable(ClientTable):
+    timestamp: str | None = None
+
+
+class ClientAliases(ClientTable):
+    alias: str
+    timestamp: str | None = None  # when the link was learned
+
+
+class ProductAliases(Table):
+    product_id: str
+    alias: str
     timestamp: str | None = None
 
 
@@ -163,22 +228,29 @@ class Source(Section):
     products: ProductTable | None = None
     clients: ClientTable | None = None
     embed: ClientTable | None = None
+    client_aliases: ClientAliases | None = None
+    product_aliases: ProductAliases | None = None
     features: dict[TableName, FeatureTable] = {}
     conversations: ConversationTable | None = None
     feedback: FeedbackTable | None = None
     knowledge: KnowledgeTable | None = None
     event_names: dict[str, str] = {}
-    statuses: dict[str, Literal["purchase", "cancelled"]] = {}
+    statuses: dict[str, Annotated[str, _one_of("purchase", "cancelled")]] = {}
     anonymous_ids: list[str] | None = None
     not_products: list[str] | None = None
+    adjustments: list[str] | None = None
+    discounts: list[str] | None = None  # adjustments that are taken off, whatever their sign
     name_stands_in: bool | None = None  # for a blank product id
     client_ids: IdRules = IdRules()
     product_ids: IdRules = IdRules()
+    max_linked_ids: PositiveInt | None = None  # an id that ties more together is shared
+    renamed_products: bool = True
     currency: str | None = None
     exchange_rates: dict[str, PositiveFloat] = {}
     timezone: Zone = "UTC"
     duplicates: Literal["overlaps", "keep", "drop"] = "overlaps"
     max_malformed_share: Share = 0.01
+    max_unreconciled_share: Share = MAX_DOUBT
 
     @model_validator(mode="after")
     def _one_log(self) -> Self:
@@ -186,6 +258,8 @@ class Source(Section):
             raise ValueError("give only one of demo, challenge and [[source.events]]")
         if (self.feedback or self.knowledge) and not self.conversations:
             raise ValueError("feedback and knowledge are read only beside [source.conversations]")
+        if (self.client_aliases or self.product_aliases) and not self.events:
+            raise ValueError("aliases are read only beside [[source.events]]")
         if taken := self.features.keys() & self.conversation_tables:
             raise ValueError(f"[source.features.{min(taken)}] needs another name beside [source.{min(taken)}]")
         return self
@@ -201,6 +275,30 @@ class Source(Section):
     @property
     def has_order_ids(self) -> bool:
         return any(table.order_id for table in self.events)
+
+    @property
+    def links_customers(self) -> bool:
+        return bool(self.client_aliases) or any(table.other_client_ids or table.device_id for table in self.events)
+
+    @property
+    def has_other_product_ids(self) -> bool:
+        return any(table.other_product_ids for table in self.events)
+
+    @property
+    def links_products(self) -> bool:
+        has_names = any(table.name for table in self.events) or bool(
+            self.events and self.products and self.products.name
+        )
+        return bool(self.product_aliases) or self.has_other_product_ids or (self.renamed_products and has_names)
+
+    @property
+    def money(self) -> set[str]:
+        """What the further columns of money mean, in any table."""
+        return {meaning for table in self.events for meaning in table.money.values()} - {"ignore"}
+
+    @property
+    def has_order_money(self) -> bool:
+        return not self.money.isdisjoint(ORDER_MONEY)
 
 
 class Sql(Section):

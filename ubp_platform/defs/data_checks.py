@@ -7,8 +7,10 @@ import polars as pl
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Check, Verdict
 from ubp_platform.history.timeline import DAY, local_time, same_span_in_earlier_weeks, today
-from ubp_platform.schema import MALFORMED_REASONS
+from ubp_platform.schema import MALFORMED_REASONS, MAX_DOUBT
 from ubp_platform.sources.growth import growth_of, has_stopped
+from ubp_platform.sources.quality import gap_notice, reconciled_notice
+from ubp_platform.sources.statuses import status_question
 from ubp_platform.store.cache import AssetOutput
 from ubp_platform.store.version import ACCEPTED, Version
 from ubp_platform.warehouse.engine import Warehouse
@@ -49,6 +51,30 @@ def _one_currency(output: AssetOutput) -> Verdict:
         f"The amounts are in several currencies, and cannot be added up: {listed}. Under [source], give what one unit "
         f'of each is worth, as in exchange_rates = {{ "{other}" = RATE }}; or keep one, with currency = "{main}".',
     )
+
+
+def _known_statuses(output: AssetOutput) -> Verdict:
+    if not (unknown := output.metadata["unknown_statuses"]):
+        return Verdict(True, "Every status is known.")
+    return Verdict(False, status_question(unknown))
+
+
+def _all_priced(output: AssetOutput) -> Verdict:
+    large = [gap_notice(name, gap) for name, gap in output.metadata["gaps"].items() if gap["share"] > MAX_DOUBT]
+    return Verdict(not large, "\n".join(large) or "Blank prices and quantities leave no doubt about the revenue.")
+
+
+def _orders_reconcile(output: AssetOutput, settings: Config) -> Verdict:
+    if not (found := output.metadata["reconciled"]):
+        return Verdict(True, "No order states a total to compare with.")
+    headline, limit = reconciled_notice(found), settings.source.max_unreconciled_share
+    if found["share"] <= limit:
+        return Verdict(True, headline)
+    advice = (
+        f"They differ by {found['share']:.1%} of the totals, and source.max_unreconciled_share allows {limit:.1%}. "
+        "Are lines missing or repeated? Or is there a discount or a charge that [source.events.money] does not name?"
+    )
+    return Verdict(False, "\n".join([headline, *found["examples"], advice]))
 
 
 def _fresh(
@@ -121,6 +147,9 @@ CHECKS = (
     Check("rows_reconcile", "Rows read = rows kept + rows rejected.", _rows_reconcile),
     Check("few_malformed", "Malformed rows stay under source.max_malformed_share.", _few_malformed),
     Check("one_currency", "All amounts are in one currency, or have a rate.", _one_currency),
+    Check("known_statuses", "Every purchase has a status that is known.", _known_statuses),
+    Check("all_priced", "Blank prices and quantities put no more than 1% of the revenue in doubt.", _all_priced),
+    Check("orders_reconcile", "The orders' lines add up to their own totals.", _orders_reconcile),
     Check("fresh", "The export still grows, and is no older than the published version.", _fresh),
     Check("usual_volume", "The export, and its new part, are not far smaller than usual.", _usual_volume),
     Check("nothing_odd", "No missing days, bots, doubtful ids or unmapped names.", _nothing_odd, blocking=False),

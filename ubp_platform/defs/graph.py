@@ -16,7 +16,7 @@ def all_assets(settings: Config, sql: dict[str, SqlModel]) -> Assets:
         *models.assets(settings, sql),
         *evaluation.assets(settings, sql),
         *vectors.assets(settings, sql),
-        *monitoring.ASSETS,
+        *monitoring.assets(settings),
         *conversations.assets(settings),
     ]
     if settings.outputs and any(each.name == DELIVERY for each in listed):

@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 
 from ubp_platform.config import Config
-from ubp_platform.defs.asset import Check, Step, Verdict, asset
+from ubp_platform.defs.asset import Asset, Check, Step, Verdict, asset
 from ubp_platform.defs.data_checks import unless_accepted
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.findings import Findings
@@ -84,7 +84,7 @@ def _no_decay(output: AssetOutput, settings: Config, warehouse: Warehouse, model
 
 @asset(
     "monitoring",
-    reads=("events", "catalogue", "clients", "event_counts", "timeline"),
+    reads=("events", "products", "catalogue", "clients", "event_counts", "timeline"),
     after=("model",),
     settings=("seed", "source"),
     checks=(Check("no_decay", "Published predictions did as well as expected.", _no_decay, blocking=False),),
@@ -109,4 +109,7 @@ def report(step: Step, model: AssetOutput, data_quality: AssetOutput) -> Metadat
     return {"verdict": Findings.read(model.folder).verdict()}
 
 
-ASSETS = [data_changes, result_changes, ledger_scores, report]
+def assets(settings: Config) -> list[Asset]:
+    aliases = ("client_aliases",) * settings.source.links_customers
+    comparing = [replace(each, reads=(*each.reads, *aliases)) for each in (data_changes, ledger_scores)]
+    return [*comparing, result_changes, report]

@@ -23,11 +23,12 @@ class ValidationReport(NamedTuple):
 def report_on(name: str, workspace: Workspace, settings: Config) -> ValidationReport:
     run = Run(workspace, settings.changed(compute={"engine": "local"}))
     run.database = run.warehouse([]).connect()
-    run.build([name])
-    verdicts = run.verdicts(name).items()
-    failures = [
-        f"The check {check.name} failed. {said}" for check, (passed, said) in verdicts if check.blocking and not passed
-    ]
+    failures = list[str]()
+    for each in (name, "data_changes") if name == "data_quality" and run.published else (name,):
+        if not failures:
+            run.build([each])
+            verdicts = run.verdicts(each, only_blocking=True).items()
+            failures = [f"The check {check.name} failed. {said}" for check, (passed, said) in verdicts if not passed]
     report = ValidationReport(run.cache.output(name).metadata, failures)
     try:
         if name == "data_quality":

@@ -1,7 +1,7 @@
 """The SQL models, whose `ref()`s are their lineage, and the other tables that are made before any training."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import date
 from functools import partial
 
@@ -11,10 +11,12 @@ from ubp_platform.config import Config
 from ubp_platform.defs.asset import Assets, Step, asset
 from ubp_platform.defs.data_checks import CHECKS
 from ubp_platform.files import digest, write_json
+from ubp_platform.sources.aliases import PUBLISHED_IDS
 from ubp_platform.sources.events import find_timeline, timeline_table
 from ubp_platform.sources.quality import ACCOUNTED_TABLES, summarise
 from ubp_platform.store.cache import CONTENT, NOTES, AssetOutput, Metadata
 from ubp_platform.store.version import Version
+from ubp_platform.store.version_data import kept_tables
 from ubp_platform.warehouse import carried
 from ubp_platform.warehouse.models import SqlModel
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of
@@ -40,7 +42,11 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> Assets:
         for name, model in sql.items()
         if name not in staged
     }
-    return tables | {"timeline": timeline, "data_quality": data_quality}
+    accounted = [name for name in ("netted_orders", "shared_ids") if name in sql]
+    tables["data_quality"] = replace(data_quality, reads=(*data_quality.reads, *accounted))
+    return (
+        tables | {"timeline": timeline} | ({"published_ids": published_ids} if settings.source.links_customers else {})
+    )
 
 
 def _table(step: Step) -> None:
@@ -77,6 +83,20 @@ def _carried_counts(step: Step, events: AssetOutput, previous: AssetOutput) -> M
     write = partial(carried.write_counts, keys.keys() - kept, kept, previous.folder, step.out)
     step.cluster.write_shards("event_counts", step.warehouse, write)
     return {"days_carried_over": len(kept), NOTES: keys}
+
+
+@asset("warehouse")
+def published_ids(step: Step, baseline: Version | None) -> None:
+    """Each id of the last published version, with the one that its customer was published under."""
+    tables = kept_tables(baseline) if baseline else {}
+    parts = [PUBLISHED_IDS.to_frame().lazy()] + [
+        pl.scan_parquet(files_of(tables[name]), glob=False)
+        .select(pl.col(alias).alias("alias"), "client_id")
+        .cast(pl.String)
+        for name, alias in {"clients": "client_id", "client_aliases": "alias"}.items()
+        if name in tables
+    ]
+    pl.concat(parts).sink_parquet(step.out / TABLE_FILE)
 
 
 @asset("warehouse", reads=("daily_counts", "stg_events"), settings=("time", "source.read_targets"))

@@ -23,7 +23,7 @@ from ubp_platform.schema import ORDER_EVENTS
 
 DECAYS = ((10, 50), (112, np.inf))  # of the recent bag and the lifelong one: half-life and reach, in days
 FAINT = 0.05  # the squared length below which a bag fades away, and is no longer scaled up to length 1
-TARGETS, BROWSING_TARGET = {"purchase": 1, "return": 0}, 0.3  # how much an event in the horizon counts
+TARGETS, BROWSING_TARGET = {"purchase": 1, "return": 0, "adjustment": 0}, 0.3  # how much an event in the horizon counts
 
 
 def id_fields(data: Dataset, settings: SequenceModel) -> np.ndarray:

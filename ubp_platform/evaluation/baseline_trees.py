@@ -29,10 +29,10 @@ def baseline_scores(
 ) -> np.ndarray | None:
     """Customers by labels: scores that rank who will buy each. With no labels, one column that ranks who will churn.
 
-    `log` has `client_id`, `day`, `event_type` and `label`: each event's product, category or price bucket. The trees
-    learn from all of its customers. There are no scores if it has no finished window to learn from.
+    `log` has `client_id`, `day`, `known_on`, `event_type` and `label`: each event's product, category or price bucket.
+    The trees learn from all of its customers. There are no scores if it has no finished window to learn from.
     """
-    pairs = _Pairs.of(log.filter(pl.col("day") < as_of), clients, labels)
+    pairs = _Pairs.of(log.filter(pl.col("known_on") < as_of), clients, labels)
     rng, features, targets = np.random.default_rng(seed), [], []
     for back in range(DATES):
         cutoff = as_of - timedelta(horizon_days + back * DAYS_APART)
@@ -70,8 +70,8 @@ class _Pairs:
         asked = log["label"].clear() if labels is None else labels
         rows, columns = numbered("client_id", clients, "row"), numbered("label", asked, "column")
         log = log.join(rows, "client_id").join(columns, "label", nulls_equal=True)
-        log = log.group_by("row", "day", "column", "event_type").len().sort(pl.all())
-        days = log.group_by("row", "day", "event_type", maintain_order=True).agg(pl.col("len").sum())
+        log = log.group_by("row", "day", "column", "event_type", "known_on").len().sort(pl.all())
+        days = log.group_by("row", "day", "event_type", "known_on", maintain_order=True).agg(pl.col("len").sum())
         return cls(log, days, (len(rows), len(columns)), len(asked))
 
     def outcomes(self, cutoff: date, horizon_days: int) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +109,7 @@ class _Pairs:
         return np.column_stack([named, *self._similarities(cutoff, rows, columns)])
 
     def _similarities(self, cutoff: date, rows: np.ndarray, columns: np.ndarray) -> list[np.ndarray]:
-        similar, past = [], self.log.filter(pl.col("day") < cutoff)
+        similar, past = [], self.log.filter(pl.col("known_on") < cutoff)
         for half_life_days in (14, 120):
             counts = self._matrix(past, half_life_days, cutoff).log1p()
             unit = normalize(counts, axis=0)
@@ -134,4 +134,4 @@ def _rhythm(prefix: str) -> list[pl.Expr]:
 
 
 def _before(log: pl.DataFrame, cutoff: date) -> pl.DataFrame:
-    return log.filter(pl.col("day") < cutoff).with_columns(age=(cutoff - pl.col("day")).dt.total_days())
+    return log.filter(pl.col("known_on") < cutoff).with_columns(age=(cutoff - pl.col("day")).dt.total_days())

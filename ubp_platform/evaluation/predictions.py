@@ -97,7 +97,9 @@ class Outcomes:
         label = pl.col(_LABEL_COLUMNS.get(self.task, "product_id")).cast(pl.String)
         labels = self.events.scan("catalogue").select("product_id", label=label)
         events = self.events.scan("events").join(labels, "product_id", "left")
-        return events.select("client_id", "event_type", "label", day=pl.col("occurred_at").dt.date())
+        known_at = pl.max_horizontal(pl.col("^(occurred|known)_at$"))
+        days = {"day": pl.col("occurred_at").dt.date(), "known_on": known_at.dt.date()}
+        return events.select("client_id", "event_type", "label", **days)
 
     def _log(self) -> pl.DataFrame:
         """The baseline learns from the scored customers, and from as many more as fit."""

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ubp_platform.features.linear import ratio, unit_rows, weighted_sums
 from ubp_platform.history.events import ranges
-from ubp_platform.history.visits import KINDS, PURCHASE, RETURN, Visits
+from ubp_platform.history.visits import ADJUSTMENT, KINDS, PAID, PURCHASE, RETURN, Visits
 
 HALF_LIVES_DAYS = (3, 10, 30, 100)
 LONG_DAYS, SHORT_DAYS = 112, 10  # the half-lives of a customer's two item profiles
@@ -29,12 +29,12 @@ class Catalogue:
 
     @property
     def kinds_with_items(self) -> list[int]:
-        return [kind for kind in self.kinds if kind != RETURN]
+        return [kind for kind in self.kinds if kind not in (RETURN, ADJUSTMENT)]
 
 
 class Past:
     def __init__(self, visits: Visits, cutoff: int, horizon_days: int, catalogue: Catalogue) -> None:
-        self.visits = visits.where(visits.day < cutoff)
+        self.visits = visits.where(visits.known_day < cutoff)
         self.age = (cutoff - self.visits.day).astype(np.float32)
         self.cutoff, self.horizon_days, self.catalogue = cutoff, horizon_days, catalogue
         self.is_known = np.bincount(self.visits.client, minlength=visits.clients) > 0
@@ -96,7 +96,7 @@ class Past:
         features["last_events"] = total(events * (place == 1))
         features["days_since_third_last"] = np.where(counts > 2, total(age * (place == 3)), NEVER)
         features |= {f"size_decayed_{days}d": total(np.sqrt(events) * np.exp2(-age / days)) for days in (10, 60)}
-        paid = visits.amount * np.isin(visits.kind, (PURCHASE, RETURN))
+        paid = visits.amount * np.isin(visits.kind, PAID)
 
         def net_amount(weights: np.ndarray | float) -> np.ndarray:
             return np.bincount(visits.client, paid * weights, visits.clients).clip(0)

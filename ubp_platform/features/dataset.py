@@ -82,10 +82,22 @@ class Dataset:
         """A feature model's columns, without its keys, in the order of `snapshots`."""
 
         def run() -> pl.DataFrame:
-            rows = self.warehouse.query(model, snapshots.select(*KEYS, "client_index").unique())
+            rows = self._query(model, snapshots.select(*KEYS, "client_index").unique())
             return aligned(rows, snapshots, model)
 
         return self.cached_table(model, snapshots, run)
+
+    def _query(self, model: str, snapshots: pl.DataFrame) -> pl.DataFrame:
+        """A snapshot from before one of its customer's links is worked out without the events that the link brings."""
+        if "client_aliases" not in self.warehouse.models:
+            return self.warehouse.query(model, snapshots)
+        is_early = self.history.of(snapshots).awaits_link
+        early = snapshots.filter(is_early).with_columns(turn=pl.col("cutoff").rank("dense").over("client_id"))
+        parts = [
+            self.warehouse.as_then_known(model).query(model, turn)
+            for turn in early.partition_by("turn", include_key=False)
+        ]
+        return pl.concat([self.warehouse.query(model, snapshots.filter(~is_early)), *parts], how="vertical_relaxed")
 
     def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """For what depends on the items alone. With a million of them, it would cost seconds for every shard."""
@@ -112,7 +124,7 @@ class Dataset:
 
 def write_history(warehouse: Warehouse, folder: Path) -> None:
     event_types = warehouse.read("event_counts")["event_type"].unique().sort().to_list()
-    History.write((warehouse.read("sequences", shard) for shard in warehouse.shards), event_types, folder)
+    History.write([warehouse.scan("sequences", shard) for shard in warehouse.shards], event_types, folder)
 
 
 def aligned(rows: pl.DataFrame, snapshots: pl.DataFrame, name: str) -> pl.DataFrame:

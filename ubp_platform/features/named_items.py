@@ -7,12 +7,14 @@ import polars as pl
 
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.sources.aliases import current_products
 from ubp_platform.sources.ids import respell
 
 
 def named_items(data: Dataset, products: list[str], categories: list[str]) -> np.ndarray:
     """For each item, whether it is one of the products or in one of the categories, all of which must exist."""
     items, products = data.items, respell(products, data.warehouse.config.source.product_ids)
+    products = current_products(data.warehouse.read("products"), pl.Series(products, dtype=pl.String)).to_list()
     for kind, wanted in (("product", products), ("category", categories)):
         if unknown := set(wanted) - set(items[kind].filter(items[kind].is_in(wanted))):
             raise not_found(kind, sorted(unknown), items[kind])

@@ -39,7 +39,7 @@ class Purchases:
         self.is_purchase = np.equal(data.history.event_types, "purchase")
         past = data.history.of(snapshots)
         self.cutoff, self.start, self.now = past.cutoff, past.start, past.end
-        self.end = past.following(data.config.time.horizon_days).end
+        self.next = past.following(data.config.time.horizon_days)
 
     def first(self, row: int) -> Bought:
         return self._between(self.start[row], min(self.now[row], self.start[row] + MAX_EVENTS))
@@ -48,10 +48,13 @@ class Purchases:
         return self._between(self.start[row], self.now[row])
 
     def future(self, row: int) -> Bought:
-        return self._between(self.now[row], self.end[row])
+        return self._between(self.next.start[row], self.next.end[row])
 
     def past_and_future(self, row: int) -> Bought:
-        return self._between(self.start[row], self.end[row])
+        future = self.future(row)
+        room = max(0, MAX_EVENTS - (self.next.end[row] - self.next.start[row]))
+        past = self._between(max(self.start[row], self.now[row] - room), self.now[row])
+        return Bought(np.r_[past.items, future.items], np.r_[past.seconds, future.seconds])
 
     def _between(self, start: int, end: int) -> Bought:
         events = np.arange(max(start, end - MAX_EVENTS), end)

@@ -7,9 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from ubp_platform.config import Config
+from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import ItemVectors
 from ubp_platform.files import read_json, write_json
+from ubp_platform.schema import CORRECTIONS
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import SqlModel, cleaning, feature_models
 
@@ -41,10 +43,18 @@ class Vocabulary:
     def dataset(self, events: Warehouse, settings: Config) -> Dataset:
         """Uses today's cleaning SQL, and the feature SQL from training time."""
         features = {name: self.sql[name] for name in self.sql.keys() - cleaning(events.models)}
-        if "return" in events.read("event_counts")["event_type"] and "return" not in self.item_vectors.event_types:
+        if "client_aliases" in events.models and "known_on" not in features["sequences"].sql:
+            raise UbpError(
+                "The customers' ids are now linked, and this model would see each link before it was learned. "
+                "`ubp run` trains one that does not. If sequences.sql is your own, give it the column known_on."
+            )
+        unmet = set(CORRECTIONS).intersection(events.read("event_counts")["event_type"]) - {
+            *self.item_vectors.event_types
+        }
+        if unmet:
             # Networks that never met a return would take one for a sign of interest.
             sequences = features["sequences"]
-            sql = f"from (\n{sequences.sql}\n) where event_type != 'return' order by all"
+            sql = f"from (\n{sequences.sql}\n) where event_type not in {sorted(unmet)} order by all"
             features["sequences"] = replace(sequences, sql=sql)
         data = Dataset(events.replacing(self.tables, features), settings)
         data.item_vectors, data.candidates = self.item_vectors, self.candidates

@@ -1,8 +1,9 @@
 """Every customer's events as sorted, memory-mapped arrays. `History.before` is the one way to slice them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,18 @@ from scipy import sparse
 from ubp_platform.errors import UbpError
 from ubp_platform.files import read_json, write_json
 from ubp_platform.history.timeline import EPOCH, SECONDS_PER_DAY
+from ubp_platform.schema import CORRECTIONS, MAX_CLIENTS
 
 # A key holds the customer in its high bits and the second, shifted to be positive, in its low ones.
 _TIME_BITS = 34
 _TIME_SHIFT = 1 << 32
-_ARRAYS = {"key": "<i8", "kind": "<i4", "item": "<i4", "amount": "<f4", "basket_start": "<i8"}
+_ARRAYS = {"key": "<u8", "kind": "<i4", "item": "<i4", "amount": "<f4", "basket_start": "<i8"}
+_OF_LINKS = {"known_on": "<i4", "link_key": "<u8", "link_copy": "<i8"}  # only where some event was linked late
 _EVENTS_PER_CHUNK, _ROWS_PER_CHUNK = 4_000_000, 16_000
 
 
 def _key(clients: np.ndarray, seconds: np.ndarray | int) -> np.ndarray:
-    return (clients.astype(np.int64) << _TIME_BITS) + seconds + _TIME_SHIFT
+    return (clients.astype(np.uint64) << _TIME_BITS) + np.asarray(seconds + _TIME_SHIFT, np.uint64)
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -31,29 +34,38 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class History:
+    """An event may be tied to its customer only later, as by a log-in. So that a cut-off before that does not see it,
+    the customers' own events are followed by a *copy* for each such link: the customer as they were known until then.
+    """
+
     key: np.ndarray
     kind: np.ndarray
     item: np.ndarray
     amount: np.ndarray  # of money; 0 where it is not known
     basket_start: np.ndarray  # the first event of each order, or of each moment; then the number of events
     event_types: list[str]
+    known_on: np.ndarray | None = None  # the day of each event's link, or 0
+    link_key: np.ndarray | None = None  # of each link's customer and day, in order
+    link_copy: np.ndarray | None = None  # what stands for the customer in the keys of its copy
 
     @staticmethod
-    def write(shards: Iterable[pl.DataFrame], event_types: list[str], folder: Path) -> None:
+    def write(shards: list[pl.LazyFrame], event_types: list[str], folder: Path) -> None:
         """Each shard of the table `sequences` is appended in turn, which keeps the keys in order."""
-        written = 0
+        written, links = 0, _late_links(shards)
 
         def append(name: str, values: np.ndarray) -> None:
             with (folder / f"{name}.bin").open("ab") as file:
-                file.write(values.astype(_ARRAYS[name]).data)
+                file.write(values.astype((_ARRAYS | _OF_LINKS)[name]).data)
 
-        for rows in filter(len, shards):
+        for rows in filter(len, chain(map(pl.LazyFrame.collect, shards), _copies(shards, links))):
             key = _key(rows["client_index"].to_numpy(), rows["second"].to_numpy())
             kind = rows["event_type"].cast(pl.Enum(event_types)).to_physical().to_numpy()
             append("key", key)
             append("kind", kind)
             append("item", rows["item_index"].to_numpy())
             append("amount", rows["amount"].to_numpy())
+            if len(links):
+                append("known_on", rows["known_on"].fill_null(0).to_numpy())
             basket = [key, kind, *([rows["basket"].to_numpy()] if "basket" in rows.columns else [])]
             opens = np.any([part[1:] != part[:-1] for part in basket], 0)
             append("basket_start", written + np.flatnonzero(np.r_[True, opens]))
@@ -61,19 +73,38 @@ class History:
         if not written:
             raise UbpError("None of the customers to embed has an event. Do their ids match those in the log?")
         append("basket_start", np.array([written]))
+        if len(links := links.sort("client_index", "until")):
+            append("link_key", _key(links["client_index"].to_numpy(), links["until"].to_numpy() * SECONDS_PER_DAY))
+            append("link_copy", links["copy"].to_numpy())
         write_json(folder / "event_types.json", event_types)
 
     @classmethod
     def open(cls, folder: Path) -> "History":
-        arrays = {name: np.asarray(np.memmap(folder / f"{name}.bin", kind, "r")) for name, kind in _ARRAYS.items()}
+        kinds = _ARRAYS | (_OF_LINKS if (folder / "link_key.bin").exists() else {})
+        arrays = {name: np.asarray(np.memmap(folder / f"{name}.bin", kind, "r")) for name, kind in kinds.items()}
         return cls(event_types=read_json(folder / "event_types.json"), **arrays)
+
+    @property
+    def size(self) -> int:
+        """The number of events, without the copies."""
+        return int(self.position(np.array([MAX_CLIENTS]), -_TIME_SHIFT)[0])
 
     def before(self, customers: np.ndarray | pl.Series, cutoff: date | pl.Series) -> "Spans":
         """All that these customers, given by their `client_index`, did before one cut-off or before one each."""
         indexes = np.asarray(customers)
         days = (cutoff - EPOCH).days if isinstance(cutoff, date) else cutoff.cast(pl.Int64).to_numpy()
         seconds = np.zeros(len(indexes), np.int64) + days * SECONDS_PER_DAY
-        return Spans(self, indexes, seconds, self.position(indexes, -_TIME_SHIFT), self.position(indexes, seconds))
+        known = self.as_known(indexes, seconds)
+        return Spans(self, indexes, seconds, self.position(known, -_TIME_SHIFT), self.position(known, seconds))
+
+    def as_known(self, customers: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """The copy of each customer's next link, if they have one to come."""
+        if self.link_key is None or self.link_copy is None:
+            return customers
+        keys = _key(customers, seconds)
+        link = np.searchsorted(self.link_key, keys).clip(max=len(self.link_key) - 1)
+        is_to_come = (self.link_key[link] >= keys) & (self.link_key[link] >> _TIME_BITS == keys >> _TIME_BITS)
+        return np.where(is_to_come, self.link_copy[link], customers)
 
     def of(self, snapshots: pl.DataFrame) -> "Spans":
         return self.before(snapshots["client_index"], snapshots["cutoff"])
@@ -91,10 +122,32 @@ class History:
         return found
 
     def second(self, places: np.ndarray) -> np.ndarray:
-        return (self.key[places] & ((1 << _TIME_BITS) - 1)) - _TIME_SHIFT
+        return (self.key[places] & ((1 << _TIME_BITS) - 1)).view(np.int64) - _TIME_SHIFT
 
     def is_type(self, places: np.ndarray | slice, types: Sequence[str]) -> np.ndarray:
         return np.isin(self.event_types, types)[self.kind[places]]
+
+
+def _late_links(shards: list[pl.LazyFrame]) -> pl.DataFrame:
+    """`client_index` and the day `until`. Copies are numbered by shard and `turn`, as they are then written."""
+    links = [pl.DataFrame(schema={"client_index": pl.Int32, "until": pl.Int64, "shard": pl.Int32})]
+    for number, rows in enumerate(shards):
+        if "known_on" in rows.collect_schema():
+            found = rows.select("client_index", until=pl.col("known_on").cast(pl.Int64), shard=number)
+            links.append(found.drop_nulls().unique().collect())
+    turns = pl.concat(links).with_columns(turn=pl.col("until").rank("dense").over("client_index"))
+    return turns.sort("shard", "turn", "client_index").with_columns(copy=pl.int_range(pl.len()) + MAX_CLIENTS)
+
+
+def _copies(shards: list[pl.LazyFrame], links: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """A turn has one link of each customer, so no part is larger than its shard."""
+    for (shard,), of_shard in links.group_by("shard", maintain_order=True):
+        rows, until = shards[shard].collect(), pl.col("until")
+        for turn in of_shard.partition_by("turn"):
+            known = rows.join(turn, "client_index", maintain_order="left").filter(
+                pl.col("second") < until * SECONDS_PER_DAY, pl.col("known_on").fill_null(0) < until
+            )
+            yield known.with_columns(client_index="copy")
 
 
 @dataclass(frozen=True)
@@ -114,10 +167,15 @@ class Spans:
     def lengths(self) -> np.ndarray:
         return np.asarray(self.end - self.start)
 
+    @property
+    def awaits_link(self) -> np.ndarray:
+        """Whether each row's customer has a link that is learned only from its cut-off on."""
+        return np.asarray(self.history.as_known(self.customer, self.cutoff) != self.customer)
+
     def following(self, days: int) -> "Spans":
         """The same customers' events in so many days from their cut-offs."""
-        end = self.history.position(self.customer, self.cutoff + days * SECONDS_PER_DAY)
-        return replace(self, start=self.end, end=end)
+        start, end = (self.history.position(self.customer, self.cutoff + each * SECONDS_PER_DAY) for each in (0, days))
+        return replace(self, start=start, end=end)
 
     def events(self, types: Sequence[str] | None = None) -> "Events":
         every = Events(self, np.arange(len(self.start)).repeat(self.lengths), ranges(self.start, self.lengths))
@@ -128,7 +186,7 @@ class Spans:
 
         Without an `event_type`, every sign of interest counts, which a return is not.
         """
-        types = [event_type] if event_type else [name for name in self.history.event_types if name != "return"]
+        types = [event_type] if event_type else [name for name in self.history.event_types if name not in CORRECTIONS]
         events = self.events(types)
         return events.by_item(np.exp2(-events.age_seconds / (half_life_days * SECONDS_PER_DAY)), items)
 
@@ -157,6 +215,12 @@ class Events:
     def date(self) -> np.ndarray:
         """In days since 1970."""
         return self.spans.history.second(self.place) // SECONDS_PER_DAY
+
+    @property
+    def known_on(self) -> np.ndarray:
+        """The date from whose end each is known to be its customer's."""
+        linked = self.spans.history.known_on
+        return self.date if linked is None else np.maximum(self.date, linked[self.place])
 
     @property
     def age_seconds(self) -> np.ndarray:

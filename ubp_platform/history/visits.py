@@ -8,8 +8,9 @@ from scipy import sparse
 from ubp_platform.history.calendar import Calendar
 from ubp_platform.history.events import History
 
-KINDS = ("purchase", "cart", "browse", "return")  # browsing is every other type of event
-PURCHASE, CART, BROWSE, RETURN = range(len(KINDS))
+KINDS = ("purchase", "cart", "browse", "return", "adjustment")  # browsing is every other type of event
+PURCHASE, CART, BROWSE, RETURN, ADJUSTMENT = range(len(KINDS))
+PAID = (PURCHASE, RETURN, ADJUSTMENT)  # the kinds whose amounts add up to what a customer has paid
 MIN_CYCLE_GAPS, MIN_CYCLE_SHARE = 50, 0.6
 
 
@@ -27,6 +28,7 @@ class Visits:
     kind: np.ndarray
     events: np.ndarray
     amount: np.ndarray
+    known_day: np.ndarray  # on which it was tied to its customer: its own, unless a later link did that
     items: sparse.csr_array  # visits by items, 1 where the visit has the item. A return has none: it shows no interest
 
     @classmethod
@@ -34,19 +36,21 @@ class Visits:
         events = history.before(clients, calendar.date(calendar.today)).events()
         days = calendar.days(events.date) + 1  # -1 is before the calendar's first day
         kinds = np.array(list(map(kind_of, history.event_types)))[events.kind]
-        shape = (max(1, len(clients)), calendar.today + 1, len(KINDS))
-        keys, visit = np.unique(np.ravel_multi_index((events.row, days, kinds), shape), return_inverse=True)
-        client, day, kind = np.unravel_index(keys, shape)
+        known = days if history.known_on is None else calendar.days(events.known_on) + 1
+        shape = (max(1, len(clients)), calendar.today + 1, len(KINDS), calendar.today + 1)
+        keys, visit = np.unique(np.ravel_multi_index((events.row, days, kinds, known), shape), return_inverse=True)
+        client, day, kind, known_day = np.unravel_index(keys, shape)
         held = kinds != RETURN
         cells = visit[held].astype(np.int32), events.item[held]
         contents = sparse.csr_array((np.ones(held.sum(), np.float32), cells), (len(keys), items)).sign()
         amount = np.bincount(visit, events.amount).astype(np.float32)
-        return cls(len(clients), client, day - 1, kind, np.bincount(visit).astype(np.float32), amount, contents)
+        counts = np.bincount(visit).astype(np.float32)
+        return cls(len(clients), client, day - 1, kind, counts, amount, known_day - 1, contents)
 
     def where(self, chosen: np.ndarray) -> "Visits":
         if len(rows := np.flatnonzero(chosen)) == len(chosen):
             return self
-        columns = (self.client, self.day, self.kind, self.events, self.amount, self.items)
+        columns = (self.client, self.day, self.kind, self.events, self.amount, self.known_day, self.items)
         return Visits(self.clients, *(column[rows] for column in columns))
 
     def by_client(self, weights: np.ndarray) -> sparse.csr_array:

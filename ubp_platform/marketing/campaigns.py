@@ -13,6 +13,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.files import digest, replacing, write_json
 from ubp_platform.history.timeline import DAY, window_end
 from ubp_platform.schema import ORDER_EVENTS
+from ubp_platform.sources.aliases import published_customers
 from ubp_platform.sources.quality import missing_days
 from ubp_platform.store.campaign_files import FACTS_FILE, MEMBERS_FILE, read_facts, read_members
 from ubp_platform.warehouse.engine import Warehouse
@@ -113,6 +114,7 @@ def report(workspace: Workspace, name: str, events: Warehouse, as_of: date) -> d
     totals = lines.group_by(pl.col("client_id").cast(pl.String)).agg(
         spend=pl.col("amount").cast(pl.Float64).sum(), bought=(pl.col("event_type") == "purchase").any()
     )
+    members = members.with_columns(published_customers(events, members["client_id"]))
     rows = members.join(totals.collect(), "client_id", "left", maintain_order="left")
     is_mailed, spend = (rows["group"] == "mailed").to_numpy(), rows["spend"].fill_null(0).to_numpy()
     has_amounts = spend.any() and not events.config.source.challenge

@@ -33,6 +33,7 @@ from ubp_platform.tasks.recommend import Recommend
 from ubp_platform.tasks.recommendation_scores import Recommendations
 from ubp_platform.tasks.shop import Shop
 from ubp_platform.tasks.value import Value
+from ubp_platform.warehouse.engine import Warehouse
 
 
 @dataclass(frozen=True)
@@ -153,12 +154,13 @@ class Answers:
         return ranked.select("client_id", "rank", "product_id", "name", "score").sort("client_id", "rank")
 
     def offered(self, in_stock: list[str] | None, exclude: list[str]) -> np.ndarray:
-        """For each item. With no list of the stock, a product is offered if it has sold."""
+        """For each item. With no list of the stock, a product is offered if it has sold. A free gift never is."""
         data, shop = self.version.data, self.version.shop
         if not data.is_product.any():
             raise UbpError("There is nothing to recommend, since the log names no product.")
         stocked, excluded = (
-            data.items["product"].is_in(ids or []).fill_null(False).to_numpy() for ids in (in_stock, exclude)
+            data.items["product"].is_in(ids or []).fill_null(False).to_numpy()
+            for ids in (in_stock, [*exclude, *_free_gifts(data.warehouse)])
         )
         offered = (shop.visits.bought(-1, shop.today).sum(0) > 0 if in_stock is None else stocked) & ~excluded
         if not (offered & data.is_product).any():
@@ -189,3 +191,14 @@ class Answers:
 
 def _rankers(model: Model) -> dict[str, Ranker]:
     return {block.section: block for block in model.blocks.values() if isinstance(block, Ranker)}
+
+
+def _free_gifts(events: Warehouse) -> list[str]:
+    """The products that have never cost anything, where others do."""
+    prices = events.read("products")["product_id", "price"]
+    unpriced = prices.filter(pl.col("price").fill_null(0) == 0)["product_id"]
+    if len(unpriced) in (0, len(prices)):
+        return []
+    lines = events.scan("events").filter(pl.col("product_id").is_in(unpriced.implode()), event_type="purchase")
+    free = lines.group_by("product_id").agg(pl.max("amount")).filter(amount=0).collect()
+    return free["product_id"].cast(pl.String).to_list()

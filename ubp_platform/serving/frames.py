@@ -1,6 +1,7 @@
 """Vectors for a frame of events in the export's own columns, with no workspace."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -11,12 +12,13 @@ import polars as pl
 from ubp_platform.config.operations import Compute
 from ubp_platform.config.source import EventTable, Source
 from ubp_platform.errors import UbpError
-from ubp_platform.files import read_json
+from ubp_platform.files import digest, read_json
 from ubp_platform.history.timeline import DAY, Timeline, present_day, today
 from ubp_platform.legacy.migration import upgraded_copy
 from ubp_platform.model import Model
 from ubp_platform.opening import open_model
 from ubp_platform.schema import CHALLENGE_TABLES, MALFORMED_REASONS
+from ubp_platform.sources.aliases import ALIAS_COLUMNS, PUBLISHED_IDS, current_products, product_aliases
 from ubp_platform.sources.events import timeline_table
 from ubp_platform.sources.layouts import challenge_table, id_type, layout
 from ubp_platform.sources.mapping import source_sql
@@ -40,6 +42,7 @@ class FrameEmbedder:
     products: pl.DataFrame | None  # the catalogue that the batch had, if the model kept it
     first_day: date  # of the log: anything earlier is a stray date
     manifest: dict[str, Any]
+    published_ids: Callable[[pl.Series], pl.Series] = pl.Series.clone  # only a workspace knows the customers' other ids
 
     def __post_init__(self) -> None:
         source = Source.model_validate(self.manifest["settings"]["source"])
@@ -54,7 +57,12 @@ class FrameEmbedder:
             "stg_requested_clients": pl.DataFrame(schema={"client_id": ids}),
             "stg_products": pl.DataFrame(schema=columns),
             "sharding": pl.DataFrame({"shards": [1]}),
+            "published_ids": PUBLISHED_IDS.to_frame(),
+            "stg_client_aliases": pl.DataFrame(schema={"client_id": ids, **ALIAS_COLUMNS}),
+            "stg_product_aliases": pl.DataFrame(schema={"product_id": ids, **ALIAS_COLUMNS}),
         }
+        if self.products is not None and source.links_products:
+            self._constant["product_aliases"] = product_aliases(self.products)
         self._for_few_rows = self._session(is_for_few_rows=True)
 
     @classmethod
@@ -82,16 +90,30 @@ class FrameEmbedder:
             )
             events.fill("stg_events", self._staging_sql(session, rows))
             staged = events.read("stg_events")
+            if self.settings.source.links_customers:
+                self._link(events, staged)
             events.add("timeline", timeline_table(self._timeline(staged, as_of)))
             if self.products is not None:
                 # A vector reads only its own customer's products, so the rest of the catalogue can stay out.
                 ids = staged.filter(pl.col("reject_reason").is_null())["product_id"].drop_nulls().unique()
+                ids = current_products(self.products, ids).unique()
                 known = self.products.filter(pl.col("product_id").is_in(ids.implode()))
                 if len(known) < len(ids):
-                    known = known.vstack(events.read(FRAMES_PRODUCTS).join(known, "product_id", "anti"))
+                    new = events.read(FRAMES_PRODUCTS).join(known, "product_id", "anti")
+                    known = known.vstack(new.select(known.columns))
                 events.add("products", known)
             vectors = self.model.embed(events, events.timeline.as_of)
+        vectors = vectors.with_columns(self.published_ids(vectors["client_id"]))
         return vectors.select("client_id", as_published(pl.col("embedding"))).sort("client_id")
+
+    def _link(self, events: InMemoryWarehouse, staged: pl.DataFrame) -> None:
+        """With what the batch knew: the ids that are shared, and those that are one customer's."""
+        ids = staged.select(pl.concat_list("client_ids", "device_id").explode().drop_nulls().unique()).to_series()
+        shared = [each for each in ids if digest(each) in self.manifest["shared_ids"]]
+        events.add("shared_ids", pl.DataFrame({"id": shared}, {"id": pl.String}))
+        known = pl.col("client_id").replace(ids, self.published_ids(ids))
+        linked = pl.when(known != pl.col("client_id")).then(pl.concat_list("client_ids", known)).otherwise("client_ids")
+        events.add("stg_events", staged.with_columns(client_ids=linked))
 
     def _session(self, is_for_few_rows: bool) -> Session:
         session = Session(self.settings.source.timezone, is_for_few_rows)
@@ -138,7 +160,7 @@ def _parts(rows: pl.DataFrame, source: Source) -> list[tuple[EventTable, pl.Data
     named = {
         table.label if isinstance(table.path, str) and table.table else Path(table.path).stem: table for table in tables
     }
-    if len({table.model_copy(update={"path": ""}) for table in tables}) == 1:
+    if len({table.model_dump_json(exclude={"path"}) for table in tables}) == 1:
         return [(tables[0], rows)]
     if TABLE_COLUMN in rows.columns and set(rows[TABLE_COLUMN]) <= set(named):
         return [

@@ -7,21 +7,25 @@ from ubp_platform.schema import EVENT_NAMES
 from ubp_platform.sources.nested import EACH, steps_of
 from ubp_platform.sources.readers.sheet import plain_name
 
-_KEY = "(id|no|nr|num|number|nummer|key|code|ref|uuid|guid|uniqueid|hash)"
-_CLIENT = "(customer|cust|cliente?|user|visitor|household|member|shopper|buyer|consumer|account|kunden?|loyalty(card)?)"
-_PRODUCT = "(product|prod|producto|produit|item|stock|article|artikel|articulo|goods|material)"
+_KEY = "(id|no|nr|num|number|nummer|key|code|ref|uuid|guid|uniqueid|hash|reference|番号|コード|编号|号)"
+_CLIENT = (
+    "(customer|cust|cliente?|user|visitor|household|member|shopper|buyer|consumer|account|kunden?|klant|loyalty(card)?"
+    "|顧客|会員|客户|会员)"
+)
+_PRODUCT = "(product|prod|producto|produit|item|stock|article|artikel|articulo|goods|material|prodotto|商品(管理)?)"
 _ORDER = (
     "((sales|purchase)?order|invoice|transaction|txn|receipt|basket|purchase|sale|ticket|bill|document"
-    "|bestell(ung)?|beleg|commande|pedido)"
+    "|bestell(ung)?|beleg|commande|pedido|ordine|注文|受注|订单)"
 )
 _LINE = "(line|lineitem|item|product|order|unit)?"
-_MONEY = "(usd|eur|gbp|ht|ttc)?"
+_MONEY = "(usd|eur|gbp|ht|ttc|(in)?(cents|pence|minor(units)?))?"
 _SUM = "(total|amount|revenue|sales|value|spend|betrag|umsatz|montant|importe)(amount|value|price)?"
 _ACT = (
     "(event|order(ed)?|invoice|transaction|trans|txn|t|purchased?|orderpurchase|sales?|occurred|visit|bestell|placed)"
 )
 WHEN = "(timestamp|datetime|date|time|ts|at|on|day|dat|dt|datum|fecha)(utc|gmt|ms|local)?"
 EMAIL = r"\w*email(address)?(billing)?"
+DEVICE = r"anonymous(user)?id|domainuserid|userpseudoid|(cookie|device|browser|(full)?visitor|ga(client)?)id|cookie"
 ANY = r"\w*"  # with this, the values alone decide
 
 # For each role, patterns of a column's plain name, from the surest to the least sure.
@@ -40,7 +44,9 @@ PATTERNS = {
         f"{_CLIENT}(username)?|uid|cid|distinctid",
         rf"\w*{_CLIENT}(?!\w*(group|type|address|session))\w*id|anonymousid",
         EMAIL,
+        DEVICE,
     ],
+    "other_product_ids": [r"(old|previous|former|legacy|replace[sd])(sku|(product|item)(id|code))"],
     "product_id": [
         f"{_PRODUCT}{_KEY}|{_KEY}{_PRODUCT}",
         r"\w*sku\w*|asin|upc|ean|gtin|barcode|variantid",
@@ -48,11 +54,12 @@ PATTERNS = {
     ],
     "event": [r"event(type|name)?|action(type)?|behaviou?r(type)?|(activity|interaction|transaction)(type)?", ANY],
     "status": [
-        r"(?!\w*(tax|marit|stock|marketing))\w*(status|statut|estado)(name|code)?|(order|payment|current)?state"
+        r"(?!\w*(tax|marit|stock|marketing))\w*(status|statut|estado|stato|ステータス|状態|状况|状态|상태|статус|durumu?)"
+        r"(name|code|id)?|(id)?(order|payment|current)?state(id)?"
     ],
     "cancelled": [
         r"(is|order)?(cancell?ed|voided|void|storniert)(at|on|date)?|cancel(lation)?date|datecancell?ed",
-        "(is|was)(returned|refunded)",
+        "(is|was)(returned|refunded)|(is)?(test|deleted)(order|at)?",
     ],
     "is_return": ["is(return|refund|credit(note)?)|(return|refund)flag"],
     "category": [
@@ -62,7 +69,7 @@ PATTERNS = {
     ],
     "name": [
         f"({_PRODUCT}|lineitem|orderitem)(name|title|desc|description)|desc|description|bezeichnung|désignation",
-        f"title|name|{_PRODUCT}",
+        f"title|name|label|{_PRODUCT}",
     ],
     "price": [
         f"{_LINE}(unit)?(price|preis|precio|prix)(each|perunit|unitaire|unitario)?{_MONEY}|einzelpreis",
@@ -76,10 +83,30 @@ PATTERNS = {
         "(order|grand|sub)total(amount)?|order(amount|value)",
     ],
     "quantity": [f"{_LINE}(quantity|qty|units|menge|anzahl|cantidad|quantité)(ordered|sold|purchased)?"],
-    "currency": [r"(order|transaction|price)?(currency|währung|devise|moneda)(code|iso)?|ccy"],
+    "currency": [
+        r"(id|order|transaction|price)?(currency|währung|devise|moneda|valuta|通貨)(code|iso|id|name|no|num(ber|eric)?)?|ccy"
+    ],
     "url": [r"(page)?(url|path|location)|page(id)?|currenturl"],
     "query": [r"search(query|term|keywords?|phrase)?|query", "term|keywords?|phrase"],
 }
+# Words in the name of a column of money. The first kind that fits is its own.
+_MONEY_WORDS = {
+    "other": r"cost|cogs|margin|profit|compare|\b(list|msrp|rrp|original|regular|retail|base|wholesale|invoiced|due)\b"
+    r"|balance|outstanding|tendered|commission|payout|lifetime|spent|cancell?ed"
+    r"|(tax|vat|exchange|conversion|currency) (rate|perc)",
+    "refund": r"refund|\breturn|credited|reimburs|chargeback|erstatt|rembours|reembols|rimbors|返金|退款",
+    "discount": r"\bdisc(ount|\b)|coupon|promo|rebate|voucher|markdown|reduction|\boff\b|rabatt|nachlass"
+    r"|remise|réduction|descuento|desconto|sconto|korting|割引|値引|クーポン|折扣|优惠",
+    "charge": r"shipping|postage|delivery|freight|handling|wrapping|surcharge|\b(tax|vat|gst|fee|tip|dut(y|ie))(e?s)?\b"
+    r"|gratuity|versand|mwst|steuer|\b(tva|iva|btw)\b|livraison|envío|送料|消費税|手数料|运费",
+    "total": r"total|amount|paid|revenue|value|\b(sum|net|gross|amt|sales)\b|price"
+    r"|betrag|summe|montant|importe|合計|金額|金额",
+}
+_NOT_MONEY = (
+    r"\b(ids?|codes?|no|number|count|date|at|type|reason|status|currency|method|name|title|address\d?|street|city|zip"
+    r"|postcode|province|state|country|company|phone|note|class|exempt|included|days|weight|provider|service)\s*$"
+    r"|\b(requires|is|has)\b"
+)
 _DOCUMENTS = {
     "purchase": "invoice|(sales)?receipt|rechnung|facture|factura|verkauf|vente|venta",
     "return": "credit(note|memo)?|refundreceipt|gutschrift|retoure|storno|avoir|abono",
@@ -114,7 +141,22 @@ def is_named(name: str, pattern: str) -> bool:
 
 def has_a_role(name: str) -> bool:
     patterns = (each for role in PATTERNS for each in PATTERNS[role][: 2 if role == "timestamp" else None])
-    return any(is_named(name, pattern) for pattern in patterns if pattern != ANY)
+    return any(is_named(name, pattern) for pattern in patterns if pattern != ANY) or bool(money_in_name(name))
+
+
+def words_of(name: str) -> str:
+    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).casefold().split())
+
+
+def money_in_name(name: str) -> str | None:
+    """`other` is money that is no revenue, such as a cost, or a part of something that is none."""
+    words = re.sub(r"\b(tax (in|ex)cl\w*|(in|ex)cl?\w* (tax|vat)|(with|without|before|after) \w+)", "", words_of(name))
+    kinds = [kind for kind, pattern in _MONEY_WORDS.items() if re.search(pattern, words)]
+    if not kinds or re.search(_NOT_MONEY, words):
+        return None
+    if "charge" in kinds and kinds[0] != "charge":
+        return "charge" if kinds[0] == "other" and "rate" not in words else "other"  # as are shipping costs
+    return kinds[0]
 
 
 def known_event(name: str) -> str | None:
@@ -138,6 +180,8 @@ def event_in_file_name(stem: str) -> str | None:
     words = (letters.replace(" ", ""), *letters.split())
     forms = (form for word in words for form in (word, word.removesuffix("s"), word.removesuffix("es")))
     found = [EVENT_NAMES[form] for form in forms if form in EVENT_NAMES]
+    if re.search(r"\bcredit ?(note|memo)", letters):
+        return "return"
     return "return" if "return" in found else next(iter(found), None)
 
 
@@ -146,8 +190,10 @@ def _rank(role: str, name: str) -> int | None:
 
 
 def _aliases(name: str) -> list[str]:
-    """`Email (Billing)` is also `email`. `items[].id` is `itemid`, and `properties.time` is `time`."""
+    """`Email (Billing)` is also `email`. `items[].id` is `itemid`, and `Order Lines/Quantity` is `quantity`."""
     aliases, steps = [plain_name(name), plain_name(re.sub(r"\(.*?\)", "", name))], steps_of(name)
+    if len(parts := [plain_name(part) for part in re.split("[/>:]", name)]) > 1:
+        aliases += [parts[-1], parts[-2] + parts[-1]]
     if len(steps) > 1:
         *parents, field = (plain_name(step) for step in steps if step != EACH)
         if steps[-2] == EACH:

@@ -12,23 +12,27 @@ from typing import Any
 import duckdb
 
 from ubp_platform.config.source import IdRules, Source
-from ubp_platform.sources.ids import respelt
+from ubp_platform.sources.ids import NOBODY, NOBODY_NUMBER, respelt
 from ubp_platform.warehouse.engine import Warehouse, scan
 from ubp_platform.warehouse.tables import files_of
 
-NOBODY = (
-    r"#?n/?a|null|none|nil|nan|<na>|\\n|undefined|unknown|anon(ymous)?|guest|gast|\(not set\)|[-?.]+"
-    r"|(guest|cash|walk.?in)( (customer|checkout|user|sale))?|no (customer|email)"
-    r"|(no.?e?mail|no.?reply|none|guest|anonymous|unknown)@.*"
-)
-NOBODY_NUMBER = r"(0+|-\d+|9{3,})(\.0+)?|0[-0]+"  # a real customer may have one of these
 _CHARGE = "postage|shipping|delivery|carriage|freight|handling|versand(kosten)?|porto"
-_NOT_PRODUCT = (
+NOT_PRODUCT = (
     rf"((standard|express|next day|flat rate|free|dotcom|international) )?({_CHARGE})( (and|&) (handling|packing))?"
-    r"( (fee|charge|cost)s?)?|(\w+ ){0,2}(fee|surcharge|commission|discount)s?|(bank|service|packing) charges?"
-    r"|(\w+ ){0,2}(postage|shipping|delivery)( ?[-(:].*)?"
-    r"|p ?& ?p|manual|adjust(ment| bad debt)?|samples|coupon|rabatt|tip|gratuity|rounding|(sales )?tax|vat"
+    r"( (fee|charge|cost)s?)?|(\w+ ){0,2}(fee|surcharge|commission)s?|(bank|service|packing) charges?"
+    r"|(\w+ ){0,2}(postage|shipping|delivery)( ?[-(:].*)?|p ?& ?p|samples|tip|gratuity|(sales )?tax|vat"
 )
+DISCOUNT = (
+    r"(\S+ ){0,2}(discounts?|coupon|promo(tion)?|rabatt|remise|descuento|korting)( code)?( ?[-(:].*| [A-Z]*\d\S*)?"
+)
+_GIFT_CARD = "gift[ _-]?(card|certificate|voucher)|geschenk(gutschein|karte)|carte cadeau|tarjeta regalo|ギフトカード"
+GIFT_CARD = rf".*({_GIFT_CARD})s?(\W.*\d.*|\W*| ?[-(].*)"  # and not a holder for one
+_ADJUSTMENT = r"manual|rounding|goodwill|(\w+ )?(adjust(ment)?|correction|refund|credit)( bad debt| note| memo)?"
+_OTHER_LINES = {
+    "not_products": "no products",
+    "discounts": "discounts, though their amounts are positive",
+    "adjustments": "coupons or corrections, which change what a customer has paid and are no products",
+}
 # An id with this share of the orders, this many times the median customer's, and this many, is hardly one customer.
 MAX_SHARE, MAX_FACTOR, MIN_ORDERS = 0.03, 10, 20
 _TABLES = ("events", "client_totals", "stg_clients", "stg_products")
@@ -47,13 +51,13 @@ class DataWarning:
 def doubts(warehouse: Warehouse) -> list[DataWarning]:
     source = warehouse.config.source
     with warehouse.connect() as connection:
-        for name in _TABLES:
+        for name in (*_TABLES, *["shared_ids"] * source.links_customers):
             connection.sql(f"create view {name} as {scan(files_of(warehouse.locate(name)))}")
         if not source.events:
             return list(_dominant(connection, []))
         connection.sql("""
             create table lines as
-            select product_id, name, count(*) as lines from events
+            select product_id, name, count(*) as lines, count_if(event_type = 'purchase') as purchases from events
             where event_type in ('purchase', 'return') group by all;
             create view client_ids as select client_id as id from client_totals union select client_id from stg_clients;
             create table product_ids as
@@ -69,8 +73,8 @@ def doubts(warehouse: Warehouse) -> list[DataWarning]:
             *_spellings(connection, "client_ids", source.client_ids),
             *(products or _unlisted(connection)),
             *_blank_products(connection, source),
-            *_unpriced(connection),
-            *_not_products(connection, source),
+            *_other_lines(connection, source),
+            *(_shared_ids(connection) if source.links_customers else ()),
             *_empty_columns(connection, source),
         ]
 
@@ -179,30 +183,50 @@ def _blank_products(connection: Connection, source: Source) -> Iterator[DataWarn
         yield _doubt(why, "name_stands_in", True, False)
 
 
-def _unpriced(connection: Connection) -> Iterator[DataWarning]:
-    [(lines, priced)] = connection.sql(
-        "select count(*), count(amount) from events where event_type = 'purchase'"
-    ).fetchall()
-    if 0 < priced < 0.95 * lines:
-        yield DataWarning(
-            f"{lines - priced:,} of the {lines:,} purchases have no price or amount. Has each table one set?"
-        )
-
-
-def _not_products(connection: Connection, source: Source) -> Iterator[DataWarning]:
+def _other_lines(connection: Connection, source: Source) -> Iterator[DataWarning]:
     """By a product's usual name, since a stock keeper's remark may stand on one of its lines."""
-    if source.not_products is not None:
-        return
     described = connection.sql("""
-        select coalesce(product_id, lines.name) as id,
-            coalesce(arg_max(lines.name, lines), min(listed.name), id) as name
-        from lines left join stg_products as listed using (product_id)
+        with bought as (select distinct client_id, order_id, occurred_at from events where event_type = 'purchase'),
+        beside as (
+            select coalesce(product_id, name) as id, count(*) as lines
+            from (from events where event_type = 'return') as line
+            semi join bought on bought.client_id = line.client_id and bought.occurred_at = line.occurred_at
+                and bought.order_id is not distinct from line.order_id
+            group by id
+        )
+        select id,
+            coalesce(arg_max(lines.name, lines.lines), min(listed.name), id) as name,
+            sum(purchases) = sum(lines.lines) as is_never_negative,
+            sum(purchases) = 0 and any_value(beside.lines) >= greatest(2, 0.9 * sum(lines.lines)) as is_coupon
+        from (select *, coalesce(product_id, name) as id from lines) as lines
+        left join (select product_id, min(name) as name from stg_products group by all) as listed using (product_id)
+        left join beside using (id)
         where id is not null group by id order by id
     """)
-    pattern = re.compile(_NOT_PRODUCT, re.IGNORECASE)
-    if found := {id: name for id, name in described.fetchall() if pattern.fullmatch(name)}:
-        names = ", ".join(list(dict.fromkeys(found.values()))[:20])
-        yield _doubt(f"Some lines seem to be no products: {names}.", "not_products", list(found), [])
+    found: dict[str, dict[str, str]] = {setting: {} for setting in _OTHER_LINES}
+    for product, name, is_never_negative, is_coupon in described.fetchall():
+        if re.fullmatch(NOT_PRODUCT, name, re.IGNORECASE):
+            found["not_products"][product] = name
+        elif re.fullmatch(DISCOUNT, name, re.IGNORECASE):
+            found["discounts" if is_never_negative else "adjustments"][product] = name
+        elif is_coupon or re.fullmatch(_ADJUSTMENT, name, re.IGNORECASE):
+            found["adjustments"][product] = name
+    for setting, lines in found.items():
+        # A shop goes on making coupons, so a list of them is never complete.
+        if lines and (listed := getattr(source, setting)) != [] and (listed is None or setting != "not_products"):
+            names = ", ".join(list(dict.fromkeys(lines.values()))[:20])
+            yield _doubt(
+                f"Some lines seem to be {_OTHER_LINES[setting]}: {names}.", setting, [*(listed or []), *lines], []
+            )
+
+
+def _shared_ids(connection: Connection) -> Iterator[DataWarning]:
+    if shared := connection.sql("select id, ties from shared_ids limit 5").fetchall():
+        listed = ", ".join(f"{each!r} (with {ties:,} others)" for each, ties in shared)
+        yield DataWarning(
+            f"These ids seem to be shared by many customers, and merge nobody: {listed}. If so, add them to "
+            "source.anonymous_ids. If one is a single customer's, set source.max_linked_ids above its count."
+        )
 
 
 def _empty_columns(connection: Connection, source: Source) -> Iterator[DataWarning]:

@@ -11,6 +11,7 @@ from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.history.timeline import DAY, Timeline, span_without_strays, today
 from ubp_platform.sources import staging
+from ubp_platform.sources.aliases import PUBLISHED_IDS
 from ubp_platform.sources.quality import examples_of
 from ubp_platform.sources.unfinished import first_unfinished_day
 from ubp_platform.warehouse.engine import Warehouse
@@ -19,6 +20,7 @@ from ubp_platform.warehouse.models import load_models
 
 def read_events(config: Config, scratch: Path) -> Warehouse:
     events = Warehouse(config, load_models(config), {}, scratch)
+    events.add("published_ids", PUBLISHED_IDS.to_frame())
     for name, stage in staging.stages(config.source).items():
         events.derive(name, partial(stage.write, events, []))
     events.add("timeline", timeline_table(find_timeline(events)))

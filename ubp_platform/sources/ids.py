@@ -5,7 +5,16 @@ from collections.abc import Iterable
 import polars as pl
 
 from ubp_platform.config.source import IdRules
+from ubp_platform.sources.readers.sheet import plain_name
 from ubp_platform.warehouse.engine import connect
+from ubp_platform.warehouse.models import literal
+
+NOBODY = (
+    r"#?n/?a|null|none|nil|nan|<na>|\\n|undefined|unknown|anon(ymous)?|guest|gast|\(not set\)|[-?.]+"
+    r"|(guest|cash|walk.?in)( (customer|checkout|user|sale))?|no (customer|email)"
+    r"|(no.?e?mail|no.?reply|none|guest|anonymous|unknown)@.*"
+)
+NOBODY_NUMBER = r"(0+|-\d+|9{3,})(\.0+)?|0[-0]+"  # a real customer may have one of these
 
 
 def respelt(text: str, rules: IdRules) -> str:
@@ -40,3 +49,15 @@ def mention_pattern(ids: Iterable[str]) -> str:
     """Finds any of the ids as a word, in any letter case, zero padding or sign. It suits Python, Polars and SQL."""
     words = pl.Series(list(ids), dtype=pl.String).str.replace(r"^\+?0*(\d+)$", "${1}").str.escape_regex()
     return f"(?i)(^|[^a-z0-9])0*({'|'.join(words)})($|[^a-z0-9])"
+
+
+def further_id(text: str, column: str, rules: IdRules) -> str:
+    """The SQL of an e-mail address, a cookie or the like. A bare number gets its column's name before it, or it would
+    be taken for the customer who happens to have that number."""
+    text = respelt(text, rules)
+    return f"""case
+        when regexp_full_match(lower({text}), {literal(f"{NOBODY}|{NOBODY_NUMBER}")}) then null
+        when contains({text}, '@') then lower({text})
+        when regexp_full_match({text}, '\\d+') then {literal(plain_name(column.rpartition(".")[2]) + ":")} || {text}
+        else {text}
+    end"""

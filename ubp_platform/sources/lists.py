@@ -117,7 +117,7 @@ def _dated_rows(table: Table, source: Source, label: str | None) -> pl.DataFrame
         {% from 'macros/parsing.sql' import local_time, number %}
         select source_row, client_id, ({{ local_time('source.timestamp', 'source.date_order') }})::date as as_of,
             amount as label, ({{ number('source.amount', 'source.decimal') }})::double as number
-        from source order by source_row
+        from source where left_out is null order by source_row
     """)
     parts, needed = [], ["client_id", "as_of", *filter(None, [label])]
     for piece in pieces_of(table):

@@ -1,28 +1,32 @@
 """Presenting a sheet under our column names, as the relation `source` that the staging models read."""
 
-import duckdb
+from collections.abc import Iterable
 
-from ubp_platform.config.source import EventTable, Source, Table
+from ubp_platform.config.source import EventTable, IdRules, Source, Table
 from ubp_platform.sources import notation, orders, zones
-from ubp_platform.sources.ids import respelt
+from ubp_platform.sources.ids import further_id, respell, respelt
 from ubp_platform.sources.joins import UNMATCHED, Lookup, joined
 from ubp_platform.sources.layouts import id_type
+from ubp_platform.sources.money import money_columns
 from ubp_platform.sources.nested import with_fields
 from ubp_platform.sources.readers.sheet import Sheet
+from ubp_platform.sources.row_filter import LEFT_OUT, columns_read, with_reasons
 from ubp_platform.warehouse.models import identifier, literal
 
 ID_ROLES = ("client_id", "product_id", "url")
 NUMBER_ROLES = ("price", "amount", "quantity")
-TEXT_ROLES = ("timestamp", "event", "order_id", "category", "name", "currency", "query")
+TEXT_ROLES = ("timestamp", "device_id", "order_id", "category", "name", "currency", "query")
 NULL = "null::varchar"
 
 
-def create_source(
-    sheet: Sheet, table: Table, source: Source, lookups: list[Lookup] | None = None, other_columns: bool = False
-) -> list[str]:
-    sql, others = source_sql(sheet, table, source, lookups, other_columns)
-    sheet.connection.sql(f"create temp view source as {sql}")
-    return others
+def create_source(sheet: Sheet, table: Table, source: Source, lookups: list[Lookup] | None = None) -> None:
+    sheet.connection.sql(f"create temp view source as {source_sql(sheet, table, source, lookups)[0]}")
+
+
+def columns_wanted(table: Table) -> list[str]:
+    """Every column that the settings name."""
+    joins = table.join if isinstance(table, EventTable) else ()
+    return [*table.columns().values(), *(join.on for join in joins), *columns_read(table)]
 
 
 def source_sql(
@@ -32,70 +36,86 @@ def source_sql(
 
     With `other_columns`, the unmapped columns come along as text, and their names are returned.
     """
-    own_cells = list(sheet.types)
+    own = dict(zip(sheet.types, sheet.names, strict=True))
     if sheet.names:
-        wanted = [*table.columns().values(), *(lookup.join.on for lookup in lookups or [])]
-        sheet = joined(with_fields(sheet, wanted), lookups or [])
-    types, texts = sheet.types, sheet.texts
+        sheet = with_reasons(joined(with_fields(sheet, columns_wanted(table)), lookups or []), table)
     cells = {role: sheet.cell(column, role) for role, column in table.columns().items() if sheet.names}
-    others = {
-        name: cell
-        for name, cell in zip(sheet.names, own_cells, strict=False)
-        if other_columns and name and cell not in cells.values()
-    }
-    ids_as, text = id_type(source), {role: texts[cell] for role, cell in cells.items()}
-    text |= {
-        role: cells[role] for role in ID_ROLES if role in cells and types[cells[role]].lower() == ids_as == "bigint"
-    }
+    others = {name: cell for cell, name in own.items() if other_columns and name and cell not in cells.values()}
+    ids_as, text = id_type(source), {role: sheet.texts[cell] for role, cell in cells.items()}
+    if ids_as == "bigint":
+        text |= {role: cell for role, cell in cells.items() if role in ID_ROLES and sheet.types[cell] == "BIGINT"}
+    numbers = [cell for role, cell in cells.items() if role.startswith((*NUMBER_ROLES, "money_"))]
+    times = [cells["timestamp"]] if "timestamp" in cells else []
+    decimal, date_order = notation.of_sheet(sheet, table, [*numbers, *others.values()], times)
 
-    def written(roles: tuple[str, ...], *more: str, unless: str = "false") -> duckdb.DuckDBPyRelation | None:
-        chosen = [cell for cell in (*map(cells.get, roles), *more) if cell and types[cell] == "VARCHAR"]
-        selects = [f"select distinct {cell} as value from {sheet.view} where not ({unless})" for cell in chosen]
-        return notation.tidied(sheet.connection.sql(" union all ".join(selects))) if chosen else None
-
-    decimal: str | None = table.decimal
-    date_order: str | None = table.date_order
-    if not decimal and (numbers := written(NUMBER_ROLES, *others.values())) is not None:
-        decimal = notation.decimal_mark(numbers, sheet.where, default="." if sheet.has_real_numbers else None)
-    if not date_order and (times := written(("timestamp",), unless=notation.BEGINS_WITH_YEAR)) is not None:
-        date_order = notation.date_order(times, sheet.where)
-    unmatched = [cell for name, cell in zip(sheet.names, types, strict=True) if name.startswith(UNMATCHED)]
     roles = (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day", *table.columns())
     columns = {role: text.get(role, NULL) for role in roles}
-    columns["unmatched"] = f"coalesce({', '.join([*unmatched, NULL])})"
-    columns |= {identifier(f"other:{name}"): texts[cell] for name, cell in others.items()}
-    if isinstance(table, EventTable) and not table.event:
-        columns["event"] = literal(table.event_type)
-    filled = [
-        f"{cell if types[cell] == 'BIGINT' else texts[cell]} is not null" for cell in (*cells.values(), *own_cells)
-    ]
-    rows = f"""
-        select source_row, broken_line, {", ".join(f"{sql} as {name}" for name, sql in columns.items())}
-        from {sheet.view}
-        where case {" ".join(f"when {test} then true" for test in [*filled, "broken_line is not null"])} end
-    """
+    columns |= {"unmatched": _first_named(sheet, UNMATCHED), "left_out": _first_named(sheet, LEFT_OUT)}
+    columns |= {identifier(f"other:{name}"): sheet.texts[cell] for name, cell in others.items()}
+    rows = _filled_rows(sheet, columns, [*cells.values(), *own])
     rows = f"select * exclude (time_of_day) replace ({_timestamp(text)} as timestamp) from ({rows})"
+
+    ids = {"client_id": source.client_ids, "product_id": source.product_ids, "url": IdRules()}
+    final = {role: f"{respelt(role, rules)}::{ids_as}" for role, rules in ids.items()}
+    final |= {role: notation.with_plain_digits(role) for role in NUMBER_ROLES}
+    final["timestamp"] = f"if(timestamp like '20__-__-__ __:__:__', timestamp, {_plain_time(source)})"
+    added = {"source_file": sheet.where.rpartition("/")[2], "decimal": decimal, "date_order": date_order}
+    added |= {f"{role}_column": table.columns().get(role) for role in NUMBER_ROLES}
+    more = {name: literal(value) for name, value in added.items()}
     if isinstance(table, EventTable):
         if "order_id" in text and (gaps := orders.gaps_in(sheet, text)):
             rows = orders.with_order_fields(rows, gaps)
         rows = _with_names_for_blank_products(rows) if source.name_stands_in and "name" in text else rows
-    ids = {
-        "client_id": respelt("client_id", source.client_ids),
-        "product_id": respelt("product_id", source.product_ids),
-    }
-    final = {role: f"{ids.get(role, role)}::{ids_as}" for role in ID_ROLES}
-    final |= {role: notation.with_plain_digits(role) for role in NUMBER_ROLES}
-    final["event"] = f"if({orders.is_set('is_return')}, 'return', event)" if "is_return" in text else "event"
-    final["timestamp"] = f"if(timestamp like '20__-__-__ __:__:__', timestamp, {_plain_time(source)})"
-    sql = f"""
-        select * replace ({", ".join(f"{sql} as {role}" for role, sql in final.items())}),
-            {orders.cancelled_as(sheet, text, table, source)} as cancelled_as,
-            {literal(sheet.where.rpartition("/")[2])} as source_file,
-            {literal(decimal or ".")} as decimal, {literal(date_order)} as date_order,
-            {", ".join(f"{literal(table.columns().get(role))} as {role}_column" for role in NUMBER_ROLES)}
-        from ({rows})
+        more |= {"event": _event(table)} | orders.status_columns(sheet, text, table, source)
+        more |= money_columns(sheet, text, table, source, decimal)
+    rows = f"select * replace ({_aliased(final)}), {_aliased(more)} from ({rows})"
+    return _with_further_ids(rows, table, source) if isinstance(table, EventTable) else rows, list(others)
+
+
+def _with_further_ids(rows: str, table: EventTable, source: Source) -> str:
+    """`client_ids` and `product_ids` list a row's ids. Where it lacks its own, it stands under the first of them."""
+
+    def further(prefix: str, rules: IdRules) -> list[str]:
+        return [further_id(role, column, rules) for role, column in table.columns().items() if role.startswith(prefix)]
+
+    def listed(ids: list[str], but: Iterable[str] = ()) -> str:
+        others = f"[{', '.join(map(literal, but))}]::varchar[]"
+        return f"list_filter([{', '.join(ids)}]::varchar[], lambda id: id is not null and id not in {others})"
+
+    if source.links_customers:
+        anonymous = respell(source.anonymous_ids or [], source.client_ids)
+        ids = listed(["client_id", *further("other_client_ids", source.client_ids)], anonymous)
+        device = listed(further("device_id", source.client_ids), anonymous)
+        rows = f"select * replace ({device}[1] as device_id), {ids} as client_ids from ({rows})"
+        rows = f"select * replace (coalesce(client_ids[1], device_id) as client_id) from ({rows})"
+    if source.has_other_product_ids:
+        ids = listed(["product_id", *further("other_product_ids", source.product_ids)])
+        rows = f"select * replace ({ids}[1] as product_id), {ids} as product_ids from ({rows})"
+    return rows
+
+
+def _aliased(columns: dict[str, str]) -> str:
+    return ", ".join(f"{sql} as {name}" for name, sql in columns.items())
+
+
+def _first_named(sheet: Sheet, prefix: str) -> str:
+    cells = [cell for name, cell in zip(sheet.names, sheet.types, strict=True) if name.startswith(prefix)]
+    return f"coalesce({', '.join([*cells, NULL])})"
+
+
+def _filled_rows(sheet: Sheet, columns: dict[str, str], cells: list[str]) -> str:
+    tests = [f"{cell if sheet.types[cell] == 'BIGINT' else sheet.texts[cell]} is not null" for cell in cells]
+    return f"""
+        select source_row, broken_line, {_aliased(columns)}
+        from {sheet.view}
+        where case {" ".join(f"when {test} then true" for test in [*tests, "broken_line is not null"])} end
     """
-    return sql, list(others)
+
+
+def _event(table: EventTable) -> str:
+    columns = [f"event_{at}" for at in range(len(table.event))]
+    event = f"coalesce({', '.join(columns)})" if columns else literal(table.event_type)
+    return f"if({orders.is_set('is_return')}, 'return', {event})" if table.is_return else event
 
 
 def _timestamp(text: dict[str, str]) -> str:

@@ -2,12 +2,13 @@
 
 import duckdb
 
+from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError
-from ubp_platform.sources.readers.sheet import as_text
+from ubp_platform.sources.readers.sheet import Sheet, as_text
 
 _PLAIN = "0123456789.,-:/"
 _FULL_WIDTH = "".join(chr(ord(character) + 0xFEE0) for character in _PLAIN)  # as East Asian keyboards type them
-BEGINS_WITH_YEAR = "value between '200' and '20:'"  # of this century, which is quickly told
+_BEGINS_WITH_YEAR = "value between '200' and '20:'"  # of this century, which is quickly told
 
 
 class AmbiguousError(UbpError):
@@ -24,6 +25,23 @@ def with_plain_digits(text: str) -> str:
 
 def tidied(values: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
     return values.select(f"{as_text('value')} as value").select(f"{with_plain_digits('value')} as value")
+
+
+def of_sheet(sheet: Sheet, table: Table, numbers: list[str], times: list[str]) -> tuple[str, str | None]:
+    """The decimal mark and the date order: as they are set, or else as these cells tell."""
+
+    def written(cells: list[str], unless: str = "false") -> duckdb.DuckDBPyRelation | None:
+        texts = [cell for cell in cells if sheet.types[cell] == "VARCHAR"]
+        selects = [f"select distinct {cell} as value from {sheet.view} where not ({unless})" for cell in texts]
+        return tidied(sheet.connection.sql(" union all ".join(selects))) if texts else None
+
+    mark: str | None = table.decimal
+    order: str | None = table.date_order
+    if not mark and (values := written(numbers)) is not None:
+        mark = decimal_mark(values, sheet.where, default="." if sheet.has_real_numbers else None)
+    if not order and (values := written(times, unless=_BEGINS_WITH_YEAR)) is not None:
+        order = date_order(values, sheet.where)
+    return mark or ".", order
 
 
 def date_order(values: duckdb.DuckDBPyRelation, where: str) -> str | None:

@@ -1,24 +1,23 @@
 """What holds for an order as a whole: its status, and the fields that an export gives on its first line only."""
 
-import re
+from collections.abc import Callable
 
 from ubp_platform.config.source import Source, Table
-from ubp_platform.sources.readers.sheet import Sheet, plain_name
+from ubp_platform.errors import UbpError
+from ubp_platform.sources.readers.sheet import Sheet
+from ubp_platform.sources.statuses import UNKNOWN, meaning_of, stops_a_refund
 from ubp_platform.warehouse.models import literal
 
-ORDER_FIELDS = ("client_id", "event", "currency")
+ORDER_FIELDS = ("client_id", "other_client_ids", "device_id", "event", "currency")
 NOT_SET = ("false", "f", "no", "n", "null", "none", "nan", "nat", "na", "n/a", "-", r"\n")
-_FELL_THROUGH = (
-    "cancel|void|fail|refund|returned|declin|denied|reject|fraud|abandon|expired|trash|draft|chargeback|incomplete"
-    "|unavailable|storn|annul|anulad|erstattet|rembours|reembols"
-)
-_STANDS_ALL_THE_SAME = "partial|partly|teil|request|delivery|window|^(no|not|non|un)(cancel|void|refund|returned)"
+MAX_VALUES = 1_000  # of a status or a currency
 
 
-def is_cancelled(status: str, source: Source) -> bool:
-    own = {plain_name(name): meaning == "cancelled" for name, meaning in source.statuses.items()}
-    plain = plain_name(status)
-    return own.get(plain, bool(re.search(_FELL_THROUGH, plain)) and not re.search(_STANDS_ALL_THE_SAME, plain))
+def distinct_values(sheet: Sheet, text: str, column: str) -> list[str]:
+    found = sheet.connection.sql(f"select distinct {text} as value from {sheet.view} where value is not null")
+    if len(values := found.limit(MAX_VALUES + 1).fetchall()) > MAX_VALUES:
+        raise UbpError(f"{sheet.where}: '{column}' has over {MAX_VALUES:,} values, so it is no status or currency.")
+    return sorted(value for (value,) in values)
 
 
 def is_set(flag: str) -> str:
@@ -26,16 +25,22 @@ def is_set(flag: str) -> str:
     return f"(lower({flag}) not in ({', '.join(map(literal, NOT_SET))}) and regexp_matches({flag}, '[^-0.,: ]'))"
 
 
-def cancelled_as(sheet: Sheet, text: dict[str, str], table: Table, source: Source) -> str:
-    """The SQL of what says that a line did not stand; null if nothing does."""
-    signs = []
-    for status in (role for role in text if role.startswith("status")):
-        found = sheet.connection.sql(f"select distinct {text[status]} from {sheet.view}").fetchall()
-        if cancelling := [literal(value) for (value,) in found if value and is_cancelled(value, source)]:
-            signs.append(f"if({status} in ({', '.join(cancelling)}), {status}, null)")
-    if "cancelled" in text:
-        signs.append(f"if({is_set('cancelled')}, {literal(table.columns()['cancelled'])}, null)")
-    return f"coalesce({', '.join([*signs, 'null::varchar'])})"
+def status_columns(sheet: Sheet, text: dict[str, str], table: Table, source: Source) -> dict[str, str]:
+    """The SQL of what says that a purchase did not stand, that a refund did not, and of a status that is not known."""
+    columns = table.columns()
+    values = {role: distinct_values(sheet, text[role], columns[role]) for role in text if role.startswith("status")}
+    flags = [f"if({is_set(role)}, {literal(columns[role])}, null)" for role in text if role.startswith("cancelled")]
+
+    def first(is_such: Callable[[str], bool], *others: str) -> str:
+        such = {role: ", ".join(map(literal, filter(is_such, found))) for role, found in values.items()}
+        signs = [f"if({role} in ({listed}), {role}, null)" for role, listed in such.items() if listed]
+        return f"coalesce({', '.join([*signs, *others, 'null::varchar'])})"
+
+    return {
+        "cancelled_as": first(lambda status: meaning_of(status, source) == "cancelled", *flags),
+        "refused_as": first(stops_a_refund),
+        "unknown_status": first(lambda status: meaning_of(status, source) == UNKNOWN),
+    }
 
 
 def gaps_in(sheet: Sheet, text: dict[str, str]) -> list[str]:
@@ -48,7 +53,7 @@ def gaps_in(sheet: Sheet, text: dict[str, str]) -> list[str]:
     for role in roles:
         filled, first = f"count({text[role]})", f"arg_min_null({text[role]}, source_row)"
         measures += [f"count({text['order_id']}) > 0 and {filled} between 1 and count(*) - 1"]
-        measures += ["false" if role in ORDER_FIELDS else f"{filled} > 0 and {first} is null"]
+        measures += ["false" if role.startswith(ORDER_FIELDS) else f"{filled} > 0 and {first} is null"]
     of_orders = f"select {', '.join(measures)} from {sheet.view} group by {text['order_id']}"
     [(lacks_times, *found)] = sheet.connection.sql(f"select bool_or(columns(*)) from ({of_orders})").fetchall()
     verdicts = zip(roles, found[::2], found[1::2], strict=True)
@@ -68,7 +73,7 @@ def with_order_fields(rows: str, names: list[str]) -> str:
         with lines as ({rows}),
         numbered as (
             select * replace (
-                if(coalesce(timestamp, client_id) is null, last(order_id ignore nulls) over so_far, order_id)
+                if(coalesce(order_id, timestamp, client_id) is null, last(order_id ignore nulls) over so_far, order_id)
                 as order_id
             )
             from lines
@@ -82,7 +87,9 @@ def with_order_fields(rows: str, names: list[str]) -> str:
             where order_id is not null
             window any_line as (partition by order_id), earlier as (partition by order_id order by source_row)
         )
-        select * replace ({fields}) from timed window whole as (partition by order_id, timestamp)
+        select * replace ({fields})
+        from timed
+        window whole as (partition by order_id, timestamp, left_out is not distinct from 'earlier_version')
         union all
         from numbered where order_id is null
     """

@@ -1,6 +1,7 @@
 """An account of every source row, and of what looks wrong with the log."""
 
 import re
+from collections import Counter
 from dataclasses import asdict
 from datetime import date
 from typing import Any
@@ -10,13 +11,23 @@ import polars as pl
 from ubp_platform.errors import UbpError
 from ubp_platform.history.timeline import MIN_HISTORY_DAYS, Timeline, days_between, utc_text
 from ubp_platform.schema import EVENT_TYPES, MALFORMED_REASONS, MAX_ID_LENGTH, MIN_BUYERS, ORDER_EVENTS
+from ubp_platform.sources.accounts import account_of_money
 from ubp_platform.sources.data_warnings import doubts
 from ubp_platform.sources.zones import ABBREVIATION
 from ubp_platform.warehouse.engine import Warehouse
 
 EXAMPLES = 5
+HOLIDAYS = (
+    (12, 24),
+    (12, 25),
+    (12, 26),
+    (12, 31),
+    (1, 1),
+)  # on which a shop is taken to be shut, until it opens on one
+RARELY_OPEN = 0.25  # a weekday with so few of the usual days is a day off, with a special opening now and then
 ACCOUNTED_TABLES = (
     "row_counts",
+    "money_counts",
     "event_counts",
     "rejects",
     "events",
@@ -24,7 +35,6 @@ ACCOUNTED_TABLES = (
     "client_totals",
     "clients",
     "client_outliers",
-    "stg_events",
     "stg_products",
     "stg_clients",
 )
@@ -68,7 +78,8 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
         "duplicates_kept": warehouse.read("event_counts")["repeats"].sum(),
         "waiting": dict(sorted(waiting.rows())),
         **_customers(warehouse),
-        **_sales(warehouse),
+        "products": _products_sold(warehouse),
+        **account_of_money(warehouse),
         "requested_clients": warehouse.read("clients")["is_requested"].sum(),
         "first_day": str(first.date()),
         "last_day": str(last.date()),
@@ -121,10 +132,19 @@ def require_trainable(warehouse: Warehouse) -> None:
 
 
 def missing_days(warehouse: Warehouse, start: date, end: date) -> list[date]:
-    """The days with no event, but for the weekdays on which the shop never opens."""
+    """The days with no event, but for the weekdays and the dates on which the shop is always shut."""
     present = set(warehouse.read("event_counts")["day"])
-    open_weekdays = {day.weekday() for day in present}
-    return [day for day in days_between(start, end) if day not in present and day.weekday() in open_weekdays]
+    weekdays = Counter(day.weekday() for day in present)
+    open_dates = {(day.month, day.day) for day in present}
+    years = Counter((day.month, day.day) for day in days_between(min(present), max(present)))
+    shut_dates = {*HOLIDAYS, *(each for each, count in years.items() if count > 1)} - open_dates
+    return [
+        day
+        for day in days_between(start, end)
+        if day not in present
+        and weekdays[day.weekday()] > RARELY_OPEN * max(weekdays.values())
+        and (day.month, day.day) not in shut_dates
+    ]
 
 
 def examples_of(rejects: pl.LazyFrame) -> list[str]:
@@ -138,6 +158,20 @@ def examples_of(rejects: pl.LazyFrame) -> list[str]:
         for (reason, pattern), advice in _ADVICE.items()
         if any(re.search(pattern, value or "") for value in firsts.filter(reason=reason)["value"])
     ]
+
+
+def gap_notice(name: str, gap: dict[str, Any]) -> str:
+    lacks, setting = (
+        ("no price or amount", "blank_price = 0") if name == "price" else ("no quantity", "blank_quantity = 1")
+    )
+    return (
+        f"Purchases that have {lacks}, while others do: {gap['lines']:,}, as in {gap['example']}. Does its table name "
+        f"the right column as {name}? If they are meant so, set {setting} beside its path."
+    )
+
+
+def reconciled_notice(found: dict[str, Any]) -> str:
+    return f"{found['agree']:,} of the {found['orders']:,} orders that state a total agree with their lines."
 
 
 def waiting_notice(rows_by_day: dict[str, int]) -> str:
@@ -167,35 +201,9 @@ def _customers(warehouse: Warehouse) -> dict[str, int]:
     return counts
 
 
-def _sales(warehouse: Warehouse) -> dict[str, Any]:
-    """A line with no amount is valued at the catalogue's price. The challenge's prices are only buckets."""
-    amount, is_return = pl.col("amount"), pl.col("event_type") == "return"
-    lines = _kept(warehouse, "event_type", "product_id", "quantity", "amount")
-    lines = lines.filter(pl.col("event_type").is_in(ORDER_EVENTS))
-    units = pl.col("quantity").fill_null(pl.when(is_return).then(-1).otherwise(1))
-    sold = lines.group_by("product_id", "event_type").agg(
-        amount.sum(), priced=amount.count(), unpriced=pl.when(amount.is_null()).then(units).sum()
-    )
-    prices = warehouse.scan("stg_products").group_by("product_id").agg(pl.min("price"))
-    rows = sold.join(prices, "product_id", "left").collect(engine="streaming")
-    at_list_price = pl.col("unpriced").cast(pl.Float64) * pl.col("price").cast(pl.Float64)
-    rows = rows.with_columns(value=amount.cast(pl.Float64) + at_list_price.fill_null(0))
-    has_money = not warehouse.config.source.challenge and (rows["priced"].sum() or rows["price"].count())
-
-    staged = warehouse.scan("stg_events").filter(pl.col("event_type").is_in(ORDER_EVENTS))
-    currency = pl.col("currency") if "currency" in staged.collect_schema() else pl.lit(None, pl.String)
-    grouped = staged.group_by("reject_reason", currency=currency).agg(pl.len(), amount.sum().cast(pl.Float64))
-    fates = grouped.collect(engine="streaming").sort("len", "currency", "reject_reason", descending=True)
-    kept = fates.filter(pl.col("reject_reason").is_null())
-    left_out = fates.filter(~pl.col("reject_reason").is_in(MALFORMED_REASONS))
-    return {
-        "products": rows.filter(~is_return)["product_id"].count(),
-        "revenue": round(float(rows["value"].sum()), 2) if has_money else None,
-        "returned": round(abs(float(rows.filter(is_return)["value"].sum())), 2) if has_money else None,
-        "is_at_list_prices": bool(has_money and not rows["priced"].sum()),
-        "rejected_value": dict(sorted(left_out.group_by("reject_reason").agg(amount.sum().round(2)).rows())),
-        "currencies": dict(kept.drop_nulls("currency").select("currency", "len").rows()),
-    }
+def _products_sold(warehouse: Warehouse) -> int:
+    sold = _kept(warehouse, "event_type", "product_id").filter(event_type="purchase").select("product_id")
+    return len(sold.drop_nulls().unique().collect(engine="streaming"))
 
 
 def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any]) -> list[str]:
@@ -222,6 +230,7 @@ def _warnings(warehouse: Warehouse, timeline: Timeline, summary: dict[str, Any])
             f"Stray dates, outside {timeline.first_day} to {timeline.last_day}: {strays:,}. Those rows are rejected; "
             "the table rejects lists them."
         )
+    warnings += [gap_notice(name, gap) for name, gap in summary["gaps"].items()]
     if unmapped := [name for name in summary["events"] if name not in (*EVENT_TYPES, *ORDER_EVENTS)]:
         warnings.append(
             f"Unmapped event names: {_listed(unmapped[:20])}. The sequence models read them as types of their own; "

@@ -5,6 +5,7 @@ from datetime import date
 import polars as pl
 
 from ubp_platform.history.timeline import DAY
+from ubp_platform.sources.aliases import published_customers, under_todays_ids
 from ubp_platform.warehouse.engine import Warehouse
 
 SAMPLED_EVENTS = 200_000
@@ -70,7 +71,7 @@ def _changed_rows(old: Warehouse, new: Warehouse, start: date, end: date, max_ch
     """Of a sample of customers. Each counts once a day, so that no one large order decides."""
     sample = _sample(old)
 
-    def rows_of(events: Warehouse) -> pl.DataFrame:
+    def rows_of(events: Warehouse, sample: pl.Series) -> pl.DataFrame:
         is_sampled = pl.col("client_id").cast(pl.String).is_in(sample.implode())
         having = [shard for shard in events.shards if len(events.read("clients", shard).filter(is_sampled))]
         rows = pl.concat(events.scan("events", shard).select(_MATCHED) for shard in having or events.shards)
@@ -82,7 +83,8 @@ def _changed_rows(old: Warehouse, new: Warehouse, start: date, end: date, max_ch
         is_wanted = pl.col("client_id").is_in(sample.implode()) & pl.col("occurred_at").is_between(start, end, "left")
         return rows.filter(is_wanted).with_columns(day=pl.col("occurred_at").dt.date()).collect(engine="streaming")
 
-    before, after = rows_of(old), rows_of(new)
+    before = under_todays_ids(new, rows_of(old, sample), "product_id")
+    after = rows_of(new, published_customers(new, sample))
     for count, column in enumerate(_MATCHED, 1):
         keys = list(_MATCHED[:count])
         rows = before.join(after.select(keys).unique().with_columns(found=True), keys, "left", nulls_equal=True)

@@ -10,17 +10,26 @@ from typing import Any, NamedTuple
 import duckdb
 import polars as pl
 
-from ubp_platform.config.source import ClientTable, EventTable, FeatureTable, Source, Table
+from ubp_platform.config.source import (
+    ClientAliases,
+    ClientTable,
+    EventTable,
+    FeatureTable,
+    ProductAliases,
+    Source,
+    Table,
+)
 from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
 from ubp_platform.files import digest
 from ubp_platform.progress import log
 from ubp_platform.remote.piece import Piece
 from ubp_platform.schema import CONVERSATION_TABLES, EVENT_NAMES, MAX_ID_LENGTH
+from ubp_platform.sources.aliases import published_customers, read_aliases
 from ubp_platform.sources.ids import mention_pattern, respell, respelt
 from ubp_platform.sources.joins import Lookup, read_lookup
 from ubp_platform.sources.layouts import challenge_lists, given_candidates, id_type, layout, relevant_clients
-from ubp_platform.sources.mapping import ID_ROLES, create_source
+from ubp_platform.sources.mapping import ID_ROLES, columns_wanted, create_source, source_sql
 from ubp_platform.sources.overlaps import Part, mark_overlaps
 from ubp_platform.sources.pieces import file_stamp, is_live, pieces_of
 from ubp_platform.sources.readers import open_sheet
@@ -29,7 +38,7 @@ from ubp_platform.warehouse.engine import Warehouse, copy_to, scan
 from ubp_platform.warehouse.models import identifier, render_text
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of
 
-READERS_VERSION = "4"  # raise it when the same file would be read otherwise, so that it is cleaned again
+READERS_VERSION = "5"  # raise it when the same file would be read otherwise, so that it is cleaned again
 
 
 class Stage(NamedTuple):
@@ -50,19 +59,26 @@ def stages(source: Source) -> dict[str, Stage]:
         return Stage(description, [table], write, spelt_by(table))
 
     def spelt_by(table: ClientTable | None) -> tuple[str, ...]:
-        return ("stg_events",) if table and not source.has_only_conversations else ()
+        return ("stg_events", *linked_by) if table and not source.has_only_conversations else ()
+
+    def aliases(name: str, table: ClientAliases | ProductAliases) -> Stage:
+        write = saved(lambda warehouse, forgotten: read_aliases(warehouse, table, forgotten))
+        return Stage(f"The table of source.{name}.", [table], write)
+
+    linked_by = ("client_aliases",) if source.links_customers else ()
+    tables = {"client_aliases": source.client_aliases, "product_aliases": source.product_aliases}
 
     conversations = {
         f"stg_{name}": Stage(
             f"Each row of source.{name}: typed, and with the reason if it is rejected.",
             [table],
             partial(stage_whole, f"stg_{name}", table),
-            ("stg_conversations",) if name == "feedback" else (),
+            {"feedback": ("stg_conversations",), "conversations": linked_by}.get(name, ()),
         )
         for name, table in source.conversation_tables.items()
     }
     return (
-        conversations
+        {f"stg_{name}": aliases(name, table) for name, table in tables.items() if table}
         | {
             "stg_events": Stage(
                 "Each row of the source files: typed, and with the reason if it is no event.", [], stage_events
@@ -85,6 +101,7 @@ def stages(source: Source) -> dict[str, Stage]:
             f"stg_{name}": about_clients(f"The file of source.features.{name}.", table)
             for name, table in source.features.items()
         }
+        | conversations
     )
 
 
@@ -108,8 +125,17 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
             "`ubp run --select ecr_model`."
         )
     previous = warehouse.tables.get("stg_events")
-    tables = {"events", "products", "clients", "embed", "features", *CONVERSATION_TABLES}
-    rules = source.model_dump(exclude={*tables, "max_malformed_share"})
+    tables = {
+        "events",
+        "products",
+        "clients",
+        "embed",
+        "features",
+        "client_aliases",
+        "product_aliases",
+        *CONVERSATION_TABLES,
+    }
+    rules = source.model_dump(exclude={*tables, "max_malformed_share", "max_unreconciled_share"})
     counts = {"files_cleaned": 0, "files_unchanged": 0, "rows_cleaned": 0}
     parts, unchanged = [], set()
     for number, table in enumerate(layout(source).events):
@@ -127,7 +153,10 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
                     counts["files_unchanged"] += 1
                     continue
                 lookups = lookups or _lookups(warehouse, table, scratch)
-                with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
+                with (
+                    warehouse.connect() as connection,
+                    open_sheet(connection, piece, table, columns_wanted(table)) as sheet,
+                ):
                     create_source(sheet, table, source, lookups)
                     create_lists(connection, source, forgotten)
                     copy_to(connection, sql, part)
@@ -173,7 +202,10 @@ def stage_whole(name: str, table: Table, warehouse: Warehouse, forgotten: list[s
     with temporary_folder() as scratch:
         parts = []
         for number, piece in enumerate(pieces_of(table)):
-            with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
+            with (
+                warehouse.connect() as connection,
+                open_sheet(connection, piece, table, columns_wanted(table)) as sheet,
+            ):
                 create_source(sheet, table, source)
                 parts.append(scratch / f"{number}.parquet")
                 copy_to(connection, "from source", parts[-1])
@@ -185,6 +217,10 @@ def stage_whole(name: str, table: Table, warehouse: Warehouse, forgotten: list[s
                 **{ref: files_of(warehouse.locate(ref)) for ref in model.refs},
             }.items():
                 connection.sql(f"create temp view {identifier(view)} as {scan(files)}")
+            if source.links_customers and name == "conversations":
+                rows = connection.sql("from source").pl()
+                rows = rows.with_columns(published_customers(warehouse, rows["client_id"]))
+                connection.from_arrow(rows.to_arrow()).create_view("source")
             create_lists(connection, source, forgotten)
             connection.sql(f"create temp macro product_id_of(id) as {respelt('id', source.product_ids)}")
             copy_to(connection, model.sql, folder / TABLE_FILE)
@@ -217,13 +253,24 @@ def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: lis
     if not source.has_only_conversations:  # the list may be one that we wrote
         in_log = warehouse.scan("stg_events").select(pl.col("client_id").unique())
         rows = rows.with_columns(unescaped(rows["client_id"], lambda: in_log.collect().to_series()))
-    rows = rows.filter(~_is_among(left_out))
+    rows = _under_published_ids(warehouse, rows.filter(~_is_among(left_out)))
     if len(too_long := rows.filter(pl.col("client_id").cast(pl.String).str.len_chars() > MAX_ID_LENGTH)):
         raise UbpError(
             f"{table.label} has a customer id that is longer than the limit of {MAX_ID_LENGTH} characters. "
             f"It begins {too_long['client_id'][0][:40]!r}."
         )
     return rows
+
+
+def _under_published_ids(warehouse: Warehouse, rows: pl.DataFrame) -> pl.DataFrame:
+    """Where several of a customer's ids have a row, that of the published one counts."""
+    if not warehouse.config.source.links_customers:
+        return rows
+    published = published_customers(warehouse, rows["client_id"])
+    rows = rows.with_columns(published).sort(published != rows["client_id"], maintain_order=True)
+    return rows.unique(
+        [name for name in ("client_id", "known_at") if name in rows.columns], keep="first", maintain_order=True
+    )
 
 
 def _is_among(ids: list[str]) -> pl.Expr:
@@ -259,17 +306,19 @@ def _open_whole(
     warehouse: Warehouse, piece: Piece, table: Table, other_columns: bool = False
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, list[str]]]:
     """`source`, of a table whose rows have no `rejects` to go to; and the names of its other columns."""
-    with warehouse.connect() as connection, open_sheet(connection, piece, table, _named(table)) as sheet:
+    with warehouse.connect() as connection, open_sheet(connection, piece, table, columns_wanted(table)) as sheet:
         sheet.refuse_broken_lines()
-        yield connection, create_source(sheet, table, warehouse.config.source, other_columns=other_columns)
-
-
-def _named(table: Table) -> list[str]:
-    return [*table.columns().values(), *(join.on for join in getattr(table, "join", ()))]
+        sql, others = source_sql(sheet, table, warehouse.config.source, other_columns=other_columns)
+        connection.sql(f"create temp view source as from ({sql}) where left_out is null")
+        if table.leave_out:
+            counts = connection.sql(f"select left_out, count(*) from ({sql}) where left_out is not null group by all")
+            for reason, rows in counts.fetchall():
+                log.info(f"{piece.name}: {rows:,} rows are left out as {reason}.", extra={"is_news": True})
+        yield connection, others
 
 
 def _lookups(warehouse: Warehouse, table: EventTable, folder: Path) -> list[Lookup]:
-    wanted = list(dict.fromkeys(_named(table)))
+    wanted = list(dict.fromkeys(columns_wanted(table)))
     return [read_lookup(warehouse, join, wanted, folder / str(number)) for number, join in enumerate(table.join)]
 
 
@@ -277,13 +326,18 @@ def create_lists(connection: duckdb.DuckDBPyConnection, source: Source, forgotte
     """The small tables that the staging models look values up in."""
     own = {_event_key(name): EVENT_NAMES.get(_event_key(to), to.lower()) for name, to in source.event_names.items()}
     names, as_id = EVENT_NAMES | own, f"try_cast(unnest($1::varchar[]) as {id_type(source)})"
-    not_products = [*(source.not_products or []), *respell(source.not_products or [], source.product_ids)]
+    lists = {"not_product": source.not_products, "adjustment": source.adjustments, "discount": source.discounts}
+    kinds = {
+        product.lower(): kind
+        for kind, listed in lists.items()
+        for product in (*(listed or []), *respell(listed or [], source.product_ids))
+    }
     for table, columns, *values in [
         ("event_names", "unnest($1) as name, unnest($2) as event_type", list(names), list(names.values())),
         ("forgotten", f"{as_id} as client_id", respell(forgotten, source.client_ids)),
         ("forgotten_mentions", "$1::varchar as pattern", mention_pattern(forgotten) if forgotten else None),
         ("anonymous", f"{as_id} as client_id", respell(source.anonymous_ids or [], source.client_ids)),
-        ("not_products", "lower(unnest($1::varchar[])) as product", not_products),
+        ("other_lines", "unnest($1::varchar[]) as product, unnest($2::varchar[]) as kind", [*kinds], [*kinds.values()]),
     ]:
         connection.execute(f"create temp table {table} as select {columns}", values)
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from ubp_platform.config.source import IdRules
 from ubp_platform.schema import MALFORMED_REASONS
+from ubp_platform.sources.aliases import customers_aliases
 from ubp_platform.sources.ids import look_alikes, mention_pattern, respell
 from ubp_platform.store.own_texts import OwnTexts
 
@@ -18,17 +19,18 @@ _ROW_NUMBER = ("source_file", "source_row")
 
 @dataclass(frozen=True)
 class Client:
-    spellings: list[str]  # of their id. The first is the user's
+    spellings: list[str]  # of their ids. The first is the user's
     own_texts: OwnTexts = field(default_factory=OwnTexts)
 
     @classmethod
-    def named(cls, client_id: str, rules: IdRules, files: Iterable[Path]) -> "Client":
-        """A version from before a rule was set has the id as the export wrote it, perhaps in several ways."""
+    def named(cls, client_id: str, rules: IdRules, files: list[Path]) -> "Client":
+        """With all their ids. A version from before a rule was set has them as the export wrote them."""
+        own = [client_id, *_linked_ids(respell([client_id], rules)[0], files)]
         if rules == IdRules():
-            return cls([client_id])
-        ids = _ids_in(files)
-        wanted, *respelt = respell([client_id, *ids], rules)
-        return cls([client_id, *(each for each, spelling in zip(ids, respelt, strict=True) if spelling == wanted)])
+            return cls(own)
+        ids, wanted = _ids_in(files), set(respell(own, rules))
+        alike = (each for each, spelling in zip(ids, respell(ids, rules), strict=True) if spelling in wanted)
+        return cls(list(dict.fromkeys([*own, *alike])))
 
     def namesakes(self, files: Iterable[Path]) -> list[str]:
         """Other ids that may well be the same person's, such as one that differs only by letter case."""
@@ -81,6 +83,20 @@ def _ids_in(files: Iterable[Path]) -> pl.Series:
     written = pl.col("client_id").unique().drop_nulls().cast(pl.String)
     found = [_scan(file).select(written).collect().to_series() for file in filter(_has_clients, files)]
     return pl.concat([pl.Series(dtype=pl.String), *found]).unique()
+
+
+def _linked_ids(client_id: str, files: list[Path]) -> list[str]:
+    """Each version knows the links of its own time."""
+    tables = [_scan(file).select("alias", "client_id") for file in files if file.parent.name == "client_aliases"]
+    if not tables:
+        return []
+    aliases, found, more = pl.concat(tables), set[str](), {client_id}
+    more |= set(customers_aliases(aliases, pl.Series([client_id]))["client_id"])
+    while more:
+        found |= more
+        linked = aliases.filter(pl.any_horizontal(pl.all().is_in(more))).collect()
+        more = {*linked["alias"], *linked["client_id"]} - found
+    return sorted(found - {client_id})
 
 
 def _reason_column(rows: pl.LazyFrame) -> str | None:

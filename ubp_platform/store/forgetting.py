@@ -58,7 +58,8 @@ def forget(workspace: Workspace, client_id: str, settings: Config) -> tuple[Forg
     if current := current_version(workspace):
         current.verify()
     _drop_damaged_cache(Cache(workspace.build))
-    stored = [*workspace.build.glob("stg_*/*.parquet"), *_records(workspace), *_sound_files(workspace)]
+    cached = [file for tables in ("stg_*", "client_aliases") for file in workspace.build.glob(f"{tables}/*.parquet")]
+    stored = [*cached, *_records(workspace), *_sound_files(workspace)]
     client = Client.named(client_id, settings.source.client_ids, stored)
     namesakes = client.namesakes(stored)
     if client_id not in workspace.forgotten() and not any(map(client.is_in, stored)):
@@ -71,7 +72,7 @@ def forget(workspace: Workspace, client_id: str, settings: Config) -> tuple[Forg
 
 def _remove(workspace: Workspace, client: Client) -> Forgotten:
     with replacing(workspace.forgotten_file) as draft:
-        write_json(draft, sorted({*workspace.forgotten(), client.spellings[0]}))
+        write_json(draft, sorted({*workspace.forgotten(), *client.spellings}))
     in_mlflow = _models_in_mlflow(workspace)
     places = workspace.build, workspace.ledger, workspace.campaigns, *in_mlflow
     drafts = [*workspace.root.glob(".draft.*"), *(each for place in places for each in place.rglob(".*"))]
@@ -160,7 +161,7 @@ def _remove_from_cache(workspace: Workspace, client: Client) -> int:
 
 def _mark_as_cleaned(staged: Path, forgotten: list[str], client: Client) -> None:
     """The parts are now what cleaning their source files again would give, so the next run need not."""
-    before = part_suffix([each for each in forgotten if each != client.spellings[0]])
+    before = part_suffix([each for each in forgotten if each not in client.spellings])
     for part in list(staged.glob(f"*{before}")):
         part.rename(part.with_name(part.name.removesuffix(before) + part_suffix(forgotten)))
 

@@ -12,6 +12,7 @@ from ubp_platform.config.source import Source
 from ubp_platform.files import replacing
 from ubp_platform.history.timeline import DAY, window_end
 from ubp_platform.progress import log
+from ubp_platform.sources.aliases import under_todays_ids
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import sound_predecessor, source_kind
 from ubp_platform.warehouse.engine import Warehouse
@@ -89,7 +90,9 @@ def score(ledger: Ledger, events: Warehouse) -> pl.DataFrame:
 def _scored(events: Warehouse, file: Path, facts: dict[str, Any]) -> Iterator[dict[str, Any]]:
     from ubp_platform.evaluation.predictions import Outcomes  # most runs of a day have nothing to score
 
-    for (task,), rows in pl.read_parquet(file.read_bytes()).group_by("task"):
+    for (task,), entered in pl.read_parquet(file.read_bytes()).group_by("task"):
+        rows = under_todays_ids(events, entered, "label" if task == "propensity_sku" else None)
+        rows = rows.unique(["client_id", "label"], keep="first", maintain_order=True)
         if scores := Outcomes(events, rows, task, facts["as_of"], facts["horizon_days"]).scores():
             lead = {f"lead_{end}": value for end, value in (scores["lead"] or {}).items()}
             yield facts | scores | lead | {"task": task}

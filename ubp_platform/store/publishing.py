@@ -103,4 +103,6 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
         ),
         "data": {key: data[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
         "waiting": data["waiting"],
+        # A frame of events is too small to show which ids are shared. As digests, they name nobody.
+        "shared_ids": list(map(digest, events.read("shared_ids")["id"])) if "shared_ids" in events.models else [],
     }

@@ -16,7 +16,17 @@ from ubp_platform.workspace import Workspace
 
 VERSIONS_FILE = "data_versions.json"
 # With the staged side tables and the fitted ones. All else that a model reads can be derived from these.
-_KEPT = ("events", "products", "clients", "snapshots", "timeline", "sharding", "event_counts", "activity_features")
+_KEPT = (
+    "events",
+    "products",
+    "client_aliases",
+    "clients",
+    "snapshots",
+    "timeline",
+    "sharding",
+    "event_counts",
+    "activity_features",
+)
 
 
 def keep_data(version: Version, events: Warehouse, data_versions: dict[str, str]) -> None:

@@ -31,7 +31,7 @@ class Baskets:
     def between(cls, data: Dataset, start: date, end: date) -> "Baskets":
         """Of a very large log, those of the first customers."""
         history, first, last = data.history, *((day - EPOCH).days * SECONDS_PER_DAY for day in (start, end))
-        starts = history.basket_start[: np.searchsorted(history.basket_start, MAX_EVENTS, "right")]
+        starts = history.basket_start[: np.searchsorted(history.basket_start, min(MAX_EVENTS, history.size), "right")]
         items = history.item[: starts[-1]]
         rows = sparse.csr_array(
             (data.is_product[items].astype(np.float32), items.copy(), starts.copy()), (len(starts) - 1, len(data.items))

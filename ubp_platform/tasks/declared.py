@@ -37,12 +37,12 @@ class DeclaredTask(CustomTask):
         if not len(rows):
             return None
         snapshots = at.shop.data.snapshots_at(at.shop.sample.customers[rows], at.date)
-        daily = self._daily(at.shop, snapshots)
-        return TrainingSet(self._features(at, at.past, rows, daily), self._target(daily, at.day), snapshots=snapshots)
+        past, every = (self._daily(at.shop, snapshots, until) for until in (at.date, at.shop.as_of))
+        return TrainingSet(self._features(at, at.past, rows, past), self._target(every, at.day), snapshots=snapshots)
 
     def features(self, at: Cutoff, customers: pl.DataFrame, past: Past) -> tuple[np.ndarray, Features]:
         rows = self._population(at, past)
-        return rows, self._features(at, past, rows, self._daily(at.shop, customers[rows])) if len(rows) else {}
+        return rows, self._features(at, past, rows, self._daily(at.shop, customers[rows], at.date)) if len(rows) else {}
 
     def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
         """Its level is brought to that of the latest usual window."""
@@ -86,12 +86,12 @@ class DeclaredTask(CustomTask):
         age_days = dates[at.day] - dates[past.visits.day.clip(0)]
         return np.unique(past.visits.client[counted & (age_days <= (self.definition.active_within_days or np.inf))])
 
-    def _daily(self, shop: Shop, customers: pl.DataFrame) -> sparse.csr_array:
+    def _daily(self, shop: Shop, customers: pl.DataFrame, until: date) -> sparse.csr_array:
         """Customers by the shop's days: what the task measures. The amount of purchases is net of returns."""
         event_type = EVENT_NAMES.get(self.definition.event, self.definition.event)
         is_amount = self.definition.measure == "amount"
         types = ORDER_EVENTS if is_amount and event_type == "purchase" else [event_type]
-        events = shop.data.history.before(customers["client_index"], shop.as_of).events(types)
+        events = shop.data.history.before(customers["client_index"], until).events(types)
         if (counted := self._counted_items(shop.data)) is not None:
             events = events.where(counted[events.item])
         values = events.amount.astype(float) if is_amount else np.ones(len(events.row))

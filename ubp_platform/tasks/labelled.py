@@ -13,6 +13,7 @@ from ubp_platform.features.customers import Features, Past, concat
 from ubp_platform.files import digest
 from ubp_platform.history.timeline import DAY, window_end
 from ubp_platform.schema import KEYS
+from ubp_platform.sources.aliases import published_customers
 from ubp_platform.sources.lists import TRUTH, read_labels
 from ubp_platform.tasks.custom import MIN_EXAMPLES, CustomTask
 from ubp_platform.tasks.engine import TrainingSet
@@ -42,8 +43,11 @@ class LabelFile:
                 f"on {shop.as_of - DAY}. Leave those labels out, or give the task its true horizon_days."
             )
         customers = shop.data.clients.select("client_id", "client_index", written=pl.col("client_id").cast(pl.String))
-        rows = rows.with_columns(written=unescaped(rows["client_id"], lambda: customers["written"]))
+        written = unescaped(rows["client_id"], lambda: customers["written"])
+        rows = rows.with_columns(written=published_customers(shop.data.warehouse, written))
         known = rows.drop("client_id").join(customers, "written").drop("written")
+        if known.select(KEYS).is_duplicated().any():
+            raise UbpError(f"{definition.labels.path} has labels of one date for several ids of the same customer.")
         if known.is_empty():
             raise UbpError(f"None of the customer ids in {definition.labels.path} is in the data.")
         snapshots = _sampled(known, shop.seed)

@@ -144,7 +144,7 @@ def _series(shop: Shop, visits: Visits, cutoff: int, by_product: bool) -> pl.Dat
         visit, item = (each[shop.data.is_product[bought.items.indices]] for each in bought.items.nonzero())
     days = pl.DataFrame({"row": bought.client[visit], "item": item.astype(int), "day": bought.day[visit]})
     earlier = (
-        days.filter(pl.col("day") < cutoff)
+        days.filter(bought.known_day[visit] < cutoff)
         .group_by(KEYS)
         .agg(orders=pl.len().cast(pl.Int64), since=cutoff - pl.col("day").max(), gaps=pl.col("day").diff().drop_nulls())
     )

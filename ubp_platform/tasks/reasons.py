@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.features.customers import Past
-from ubp_platform.schema import ORDER_EVENTS
+from ubp_platform.schema import CORRECTIONS, ORDER_EVENTS
 from ubp_platform.tasks.predictor import DayPredictor
 
 Facts = dict[str, Any]
@@ -43,6 +43,7 @@ def _other_events(kind: str, thing: str) -> Callable[[Facts], str]:
 # The first pattern that fits a feature's name gives its theme.
 THEMES: dict[str, tuple[str, Callable[[Facts], str]]] = {
     "returns": ("return_.*", _other_events("return", "returned line")),
+    "adjustments": ("adjustment_.*", _other_events("adjustment", "adjustment")),
     "carts": ("cart_.*", _other_events("cart", "cart addition")),
     "browsing": ("browse_.*", _other_events("browse", "browsing event")),
     "recency": (".*(since_(second_|third_)?last|gap).*", _recency),
@@ -109,7 +110,7 @@ def _facts(events: pl.LazyFrame, as_of: date, horizon_days: int) -> pl.DataFrame
     kind, age, day = pl.col("event_type"), pl.col("age"), pl.col("occurred_at").dt.date()
     is_purchase, amount = kind == "purchase", pl.col("amount").cast(pl.Float64)
     orders, paid = age.filter(is_purchase).unique().sort(), kind.is_in(ORDER_EVENTS)
-    others = {"return": kind == "return", "cart": kind == "cart", "browse": ~kind.is_in([*ORDER_EVENTS, "cart"])}
+    others = {name: kind == name for name in (*CORRECTIONS, "cart")} | {"browse": ~kind.is_in([*ORDER_EVENTS, "cart"])}
     days_of_month = day.filter(is_purchase).unique().dt.day().cast(pl.Int64)
     return (
         events.with_columns(age=(pl.lit(as_of) - day).dt.total_days())

@@ -17,7 +17,7 @@ from ubp_platform.evaluation.intervals import Metric, Trial
 from ubp_platform.evaluation.metrics import VALUE_METRICS, mean_of
 from ubp_platform.features.customers import Features, Past, take_rows
 from ubp_platform.history.timeline import DAY
-from ubp_platform.history.visits import PURCHASE, RETURN, Visits
+from ubp_platform.history.visits import PAID, Visits
 from ubp_platform.schema import MIN_BUYERS, ORDER_EVENTS
 from ubp_platform.tasks.backtest import Question
 from ubp_platform.tasks.bg_nbd import BgNbd, Buyers
@@ -154,7 +154,7 @@ def _features(past: Past, classic: BgNbd, days: int) -> tuple[Features, np.ndarr
 
 
 def _spend(visits: Visits, start: int, end: int) -> np.ndarray:
-    counted = (visits.day >= start) & (visits.day < end) & np.isin(visits.kind, (PURCHASE, RETURN))
+    counted = (visits.day >= start) & (visits.day < end) & np.isin(visits.kind, PAID)
     return np.bincount(visits.client, visits.amount * counted, visits.clients).clip(0)
 
 

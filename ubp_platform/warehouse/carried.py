@@ -88,7 +88,11 @@ def _keyed_parts(warehouse: Warehouse, checksums: dict[str, str]) -> dict[str, P
     """The timeline moves every night, but all that matters to a part is how many of its rows lie beyond each end."""
     timeline, files = warehouse.timeline, files_of(warehouse.locate("stg_events"))
     start, end = timeline.first_day, min(timeline.as_of, timeline.last_day + date.resolution)
-    recipe = warehouse.models["events"].sql, len(warehouse.shards), duckdb.__version__
+    model = warehouse.models["events"]
+    across_files = [name for name in model.refs if name not in ("stg_events", "timeline")]
+    hashes = [hash_of_rows(warehouse, files_of(warehouse.locate(name))) for name in across_files]
+    linked_until = timeline.as_of if "client_aliases" in across_files else None
+    recipe = model.sql, hashes, linked_until, len(warehouse.shards), duckdb.__version__
 
     def beyond(file: Path) -> list[int]:
         time = pl.col("occurred_at")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from graphlib import TopologicalSorter
 from os.path import getsize
 from pathlib import Path
 from uuid import uuid4
@@ -18,10 +19,11 @@ from ubp_platform.config import Config
 from ubp_platform.errors import UbpError
 from ubp_platform.files import remove
 from ubp_platform.history.timeline import Timeline
-from ubp_platform.warehouse.models import SqlModel, downstream, identifier, literal
+from ubp_platform.warehouse.models import SqlModel, cleaning, downstream, identifier, literal, upstream
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of, shard_file
 
 SNAPSHOTS_PER_GB = 60_000  # that one query may take
+_KNOWN_EVENTS = "select events.* from events join snapshots using (client_id) where (known_at >= cutoff) is not true"
 
 
 def connect(zone: str = "UTC", **options: str) -> duckdb.DuckDBPyConnection:
@@ -146,6 +148,19 @@ class Warehouse:
         return pl.concat(
             self.run(name, shard, snapshots=rows.drop("shard")) for (shard,), rows in placed.group_by("shard")
         )
+
+    def as_then_known(self, name: str) -> "Warehouse":
+        """In which a model sees only the events that were tied to each customer by their one snapshot's cut-off."""
+        between = upstream({name}, self.models) & downstream({"events"}, self.models) - cleaning(self.models)
+        of_customers = {each: self.models[each] for each in between - {name} if self.models[each].shards == "each"}
+        order = TopologicalSorter({each: of_customers.keys() & model.refs for each, model in of_customers.items()})
+        steps = [f"events as ({_KNOWN_EVENTS})"]
+        steps += [f"{identifier(each)} as (\n{of_customers[each].sql}\n)" for each in order.static_order()]
+        model = self.models[name]
+        refs = {"events", "snapshots", *model.refs, *(ref for each in of_customers.values() for ref in each.refs)}
+        sql = f"with {', '.join(steps)} from (\n{model.sql}\n)"
+        narrowed = replace(model, sql=sql, refs=tuple(sorted(refs - of_customers.keys())))
+        return replace(self, models=self.models | {name: narrowed}, source=self)
 
     def write(self, name: str, folder: Path, shard: int | None = None) -> None:
         model = self.models[name]

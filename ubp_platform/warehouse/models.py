@@ -13,6 +13,7 @@ import jinja2
 
 from ubp_platform import schema
 from ubp_platform.config import Config
+from ubp_platform.currencies import code_of
 from ubp_platform.errors import UbpError
 
 BUILT_IN = Path(str(files("dbt_like_sql")))
@@ -66,7 +67,7 @@ def identifier(name: str) -> str:
 def _environment(folders: list[Path]) -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(folders)
     environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, optimized=False)
-    environment.filters["literal"] = literal
+    environment.filters |= {"literal": literal, "currency_code": code_of}
     return environment
 
 

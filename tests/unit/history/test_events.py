@@ -16,7 +16,7 @@ def test_the_past_ends_and_the_horizon_begins_at_the_cutoffs_midnight(rows, day,
     table = pl.DataFrame(sorted(rows), ["client_index", "second", "event_type"], orient="row")
     customers, cutoff = np.array([3, 0, 3, 9]), pl.col("second") // 86_400
     with temporary_folder() as folder:
-        History.write([table.with_columns(item_index=1, amount=2.0)], TYPES, folder)
+        History.write([table.with_columns(item_index=1, amount=2.0).lazy()], TYPES, folder)
         past = History.open(folder).before(customers, EPOCH + day * DAY)
     for spans, is_inside in (
         (past, cutoff < day),

@@ -1,6 +1,7 @@
 """The text of a `ubp.toml` for the user's tables."""
 
 import os
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,18 +13,35 @@ import polars as pl
 from ubp_platform.config.source import EventTable, Source, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.remote.addresses import kind_of
+from ubp_platform.schema import LINE_MONEY, ORDER_MONEY, UNANSWERED
 from ubp_platform.sources import notation, zones
-from ubp_platform.sources.column_names import WHEN, document_types, event_in_file_name, is_named, known_event
+from ubp_platform.sources.column_names import (
+    WHEN,
+    is_named,
+    known_event,
+    money_in_name,
+)
 from ubp_platform.sources.data_warnings import as_toml
-from ubp_platform.sources.init.tables import Seen, arrange
+from ubp_platform.sources.ids import NOBODY
+from ubp_platform.sources.init.discounts import Asked
+from ubp_platform.sources.init.money import is_in_minor_units, read_money
+from ubp_platform.sources.init.purchases import MoneyColumns
+from ubp_platform.sources.init.rows import discount_lines, leave_out_other_rows
+from ubp_platform.sources.init.seen import Seen, product_like
+from ubp_platform.sources.init.tables import arrange, event_type_of
 from ubp_platform.sources.mapping import NUMBER_ROLES
-from ubp_platform.sources.orders import is_cancelled
+from ubp_platform.sources.nested import EACH
 from ubp_platform.sources.quality import EXCEL_DAYS, EXCEL_DAYS_ADVICE
+from ubp_platform.sources.statuses import meaning_of, status_question
 from ubp_platform.warehouse.engine import connect
 
 _NEEDED = ("client_id", "timestamp")
+_SEVERAL = ("other_client_ids", "other_product_ids", "event", "status", "cancelled")
 _REMARKS = {
     "timezone": 'of times that name none, such as "Europe/London"',
+    "other_client_ids": "rows that share one are one customer's",
+    "device_id": "what was done on it before a log-in joins that customer's history",
+    "minor_units": "1395 is 13.95",
     "order_id": "its lines are one basket",
     "status": "cancelled, voided, failed and refunded orders are not purchases",
     "cancelled": "nor are those that have this filled in",
@@ -43,64 +61,150 @@ class Proposal:
 
     folder: Path  # where the settings will be, and what their paths are relative to
     source: list[str] = field(default_factory=list)
+    adopted: dict[str, tuple[Any, str]] = field(default_factory=dict)  # further settings of the source, each with why
     tables: list[str] = field(default_factory=list)
     questions: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     event_names: dict[str, str | None] = field(default_factory=dict)  # None for a type of its own
+    statuses: list[str] = field(default_factory=list)  # that are not known
 
     def text(self) -> str:
         lines = [
-            "# Proposed by `ubp init`. `ubp validate` shows what becomes of each row; `ubp run` builds the vectors.",
-            *("", "[source]", *self.source, *self.tables),
+            "# Proposed by `ubp init`. `ubp validate` shows what becomes of each row; `ubp run` builds the vectors."
         ]
+        lines += ["", "[source]", *self.source]
+        for setting, (value, why) in self.adopted.items():
+            lines += [_comment(why), _line(setting, value)]
+        lines += self.tables
+        if self.statuses:
+            lines += ["", '[source.statuses]  # answer "purchase" or "cancelled"']
+            lines += [f"{as_toml(status)} = {as_toml(UNANSWERED)}" for status in self.statuses]
         if self.event_names:
             lines += ["", "[source.event_names]  # a name stays a type of its own, unless you say which it is:"]
-            lines += ["# purchase, cart, remove, view, search, return or ignore"]
+            lines += ["# purchase, cart, remove, view, search, return, adjustment, discount or ignore"]
             for name, kind in sorted(self.event_names.items()):
                 lines.append(f'{as_toml(name)} = "{kind}"' if kind else f'# {as_toml(name)} = "ignore"')
         return "\n".join([*lines, ""])
 
     def adopt(self, setting: str, value: Any, why: str) -> None:
-        self.source += [f"# {' '.join(why.split())}", _line(setting, value)]
+        self.adopted[setting] = value, why
         self.remarks.append(f"{why} So {setting} is set.")
 
+    def ask_about_statuses(self, lines: dict[str, int]) -> None:
+        if new := {status: count for status, count in lines.items() if status not in self.statuses}:
+            self.statuses += new
+            self.questions.append(status_question(new))
+
     def add_events(self, seen: Seen) -> None:
-        roles = [role for role in EventTable.model_fields if role in (*_NEEDED, *seen.found)]
-        self.add_table("[[source.events]]", seen, roles)
-        if seen.has("event"):
-            names = seen.columns[seen.found["event"][0]].drop_nulls().unique()
-            self.event_names |= {name: None for name in names if not known_event(name)} | document_types(names)
+        event_type = None if seen.has("event") else event_type_of(seen)
+        if event_type in (None, "purchase"):
+            leave_out_other_rows(seen)
+        money = read_money(seen, event_type)
+        self.add_table(
+            "[[source.events]]", seen, [role for role in EventTable.model_fields if role in (*_NEEDED, *seen.found)]
+        )
+        if event_type:
+            self.tables.append(_line("event_type", event_type))
         else:
-            signs = {**dict.fromkeys(NUMBER_ROLES, "purchase"), "query": "search", "url": "view"}
-            by_columns = next((kind for role, kind in signs.items() if seen.has(role)), "purchase")
-            self.tables.append(_line("event_type", event_in_file_name(seen.table.stem) or by_columns))
-        for column in seen.found.get("status", []):
-            values = seen.columns[column].drop_nulls().unique().sort().to_list()
-            cancelled = [value for value in values if is_cancelled(value, Source())]
-            standing = ", ".join(value for value in values[:20] if value not in cancelled)
-            self.remarks.append(
-                f"By {column}, these count as purchases: {standing or 'none'}. These do not: "
-                f"{', '.join(cancelled) or 'none'}. source.statuses changes that."
-            )
+            types = seen.event_types().items()
+            self.event_names |= {name: kind for name, kind in types if not kind or kind != known_event(name)}
+        self._add_units(seen, money)
+        self._add_conditions("source.events", seen.table)
+        self._add_money(seen, money)
+        self._tell_statuses(seen)
+        self._adopt_lists(seen)
         for other, on, key in seen.joins:
             self._open("[[source.events.join]]", other.table)
             self.tables += [_line("on", on), *([_line("key", key)] if key != on else [])]
+            self._add_conditions("source.events.join", other.table)
 
     def add_table(self, heading: str, seen: Seen, roles: list[str]) -> None:
         self._open(heading, seen.table)
         self.remarks += seen.remarks
         for role in roles:
-            columns = seen.found.get(role, [])
-            if role in _NEEDED and len(columns) != 1:
+            columns = seen.found.get(role)
+            if role in _NEEDED and (columns is None or len(columns) > 1):
                 self._ask(self.tables, _question(seen, role), role, columns or ["COLUMN"])
             elif columns:
-                self.tables.append(_line(role, columns if role == "status" and len(columns) > 1 else columns[0]))
-        self._notation(seen, [role for role in roles if seen.has(role)])
-        if kind_of(seen.table.path) == "database" and "timestamp" in roles:
+                self.tables.append(_line(role, columns if role in _SEVERAL and len(columns) > 1 else columns[0]))
+        self._notation(seen, [role for role in roles if seen.found.get(role)])
+        if kind_of(seen.table.path) == "database" and "client_id" in roles and heading == "[[source.events]]":
             self.tables.append('# new_rows_by = "COLUMN"  # such as updated_at: a night then reads only what is new')
 
+    def _add_units(self, seen: Seen, money: MoneyColumns) -> None:
+        if (is_minor := is_in_minor_units(seen, money)) is None:
+            example = seen.amounts().drop_nulls().head(1).to_list() or [1395]
+            question = f"The amounts are whole numbers. Is {example[0]:.0f} in cents, and so {example[0] / 100:.2f}?"
+            self._ask_in_place(seen, "minor_units", f"{question} Answer true or false.")
+        elif is_minor:
+            self.tables.append(_line("minor_units", True))
+            self.remarks.append(f"The amounts of {seen.table.label} seem to be in cents or the like.")
+        if seen.has("price") and not seen.has("amount"):
+            units = seen.number("quantity").filter(seen.number("price").is_not_null())
+            is_optional = (
+                seen.has("quantity") and (EACH in seen.found["quantity"][0] or 1.0 not in units) and units.count()
+            )
+            if units.has_nulls() and (is_optional or "order_total" in money.values()):
+                self.tables.append(_line("blank_quantity", 1))
+        if seen.has("quantity") and not (seen.has("product_id") or seen.has("event")) and (names := product_like(seen)):
+            self._ask_in_place(
+                seen,
+                "product_id",
+                f"Which column tells the product: {' or '.join(names)}? If none does, delete the line.",
+            )
+
+    def _add_money(self, seen: Seen, money: MoneyColumns) -> None:
+        if money:
+            self.tables += ["", "[source.events.money]  # what each further column of money is"]
+        for name, meaning in money.items():
+            if isinstance(meaning, Asked):
+                self.questions.append(f"{seen.table.label}: {meaning}")
+                self.tables.append(_comment(f"{meaning} Answer {', '.join((*LINE_MONEY, *ORDER_MONEY))} or ignore."))
+            self.tables.append(f"{as_toml(name)} = {as_toml(UNANSWERED if isinstance(meaning, Asked) else meaning)}")
+        if unused := [name for name in seen.unused if money.get(name) == "ignore"]:
+            self.remarks.append(f"These look like money, and are not used: {', '.join(unused)}.")
+
+    def _add_conditions(self, heading: str, table: Table) -> None:
+        if table.leave_out:
+            self.tables += [
+                "",
+                f"[{heading}.leave_out]  # each reason, and the SQL condition of the rows that it rejects",
+            ]
+            self.tables += [f"{reason} = {_as_toml_sql(condition)}" for reason, condition in table.leave_out.items()]
+
+    def _tell_statuses(self, seen: Seen) -> None:
+        purchases = seen.rows.filter(seen.is_event("purchase")) if seen.has("event") else seen.rows
+        for column in seen.found.get("status", []):
+            lines = dict(sorted(purchases.drop_nulls(column).group_by(column).len().rows()))
+            meanings = {status: meaning_of(status, Source()) for status in lines}
+            standing, cancelled = (
+                ", ".join(each for each in lines if meanings[each] == kind) for kind in ("purchase", "cancelled")
+            )
+            if standing or cancelled:
+                self.remarks.append(
+                    f"By {column}, these count as purchases: {standing or 'none'}. These do not: "
+                    f"{cancelled or 'none'}. source.statuses changes that."
+                )
+            elif seen.has("event") or event_type_of(seen) == "purchase":
+                self.ask_about_statuses(lines)
+
+    def _adopt_lists(self, seen: Seen) -> None:
+        if discounts := discount_lines(seen):
+            self.adopt("discounts", discounts, f"Some lines are marked as discounts: {', '.join(discounts[:20])}.")
+        if seen.found.get("client_id") and (seen.has("other_client_ids") or seen.has("device_id")):
+            ids = seen.column("client_id").drop_nulls().unique().sort()
+            if len(nobody := ids.filter(ids.str.contains(f"(?i)^({NOBODY}|0+|-1)$"))):
+                why = (
+                    f"The customer id {', '.join(map(repr, nobody))} seems to mean a guest, whom their other ids tell."
+                )
+                self.adopt("anonymous_ids", nobody.to_list(), why)
+
+    def _ask_in_place(self, seen: Seen, setting: str, question: str) -> None:
+        self.questions.append(f"{seen.table.label}: {question}")
+        self.tables += [_comment(question), f"{setting} = {as_toml(UNANSWERED)}"]
+
     def choose_zone(self, events: list[Seen]) -> None:
-        times = [each.columns[each.found["timestamp"][0]] for each in events if each.has("timestamp")]
+        times = [each.column("timestamp") for each in events if each.has("timestamp")]
         written = {name for each in times for name in each.str.extract(zones.ABBREVIATION).drop_nulls().unique()}
         written -= {"UTC"} if written - {"UTC", "GMT"} else {"UTC", "GMT"}
         fitting = zones.zones_with(written)
@@ -115,7 +219,7 @@ class Proposal:
     def _open(self, heading: str, table: Table) -> None:
         is_inside = isinstance(table.path, Path) and table.path.is_relative_to(self.folder)
         settings = {"path": os.path.relpath(table.path, self.folder) if is_inside else str(table.path)}
-        settings |= table.model_dump(exclude={"path"}, exclude_defaults=True)
+        settings |= table.model_dump(exclude={"path", "leave_out"}, exclude_defaults=True)
         self.tables += ["", heading, *(_line(*setting) for setting in settings.items())]
 
     def _notation(self, seen: Seen, mapped: list[str]) -> None:
@@ -126,7 +230,7 @@ class Proposal:
             "decimal": (NUMBER_ROLES, lambda values: notation.decimal_mark(values, where, default)),
         }
         for setting, (roles, infer) in inferences.items():
-            columns = [seen.columns[seen.found[role][0]] for role in roles if role in mapped]
+            columns = [seen.column(role) for role in roles if role in mapped]
             values = pl.concat([pl.Series(dtype=pl.String), *columns]).to_frame("value")
             try:
                 with connect() as connection:
@@ -153,6 +257,17 @@ def propose(tables: list[Table], folder: Path) -> Proposal:
         proposal.add_table("[source.products]", found.products, ["product_id", "category", "name", "price"])
     if found.clients:
         proposal.add_table("[source.clients]", found.clients, ["client_id"])
+    for role, seen in found.aliases.items():
+        roles = [role, "alias", *["timestamp"] * bool(seen.found.get("timestamp"))]
+        proposal.add_table(f"[source.{role.removesuffix('_id')}_aliases]", seen, roles)
+    for seen in found.unused:
+        if seen.has("order_id") and (
+            money_in_name(seen.table.stem) in ("refund", "discount") or event_type_of(seen) == "return"
+        ):
+            raise UbpError(
+                f"{seen.table.label} would change the revenue, but none of its columns holds a time. Export it with "
+                "one, or add its amounts to the orders as a column."
+            )
     if found.unused:
         labels = ", ".join(seen.table.label for seen in found.unused)
         proposal.remarks.append(f"Not used, as neither events, orders, lines, customers nor products: {labels}.")
@@ -163,13 +278,24 @@ def _question(seen: Seen, role: str) -> str:
     where = " with ".join(each.table.label for each in (seen, *(other for other, _, _ in seen.joins)))
     if seen.has(role):
         return f"{where}: the column for {role} could be {' or '.join(map(repr, seen.found[role]))}. Set {role}."
-    columns = ", ".join(list(seen.columns)[:30])
+    columns = ", ".join(seen.rows.columns[:30])
     if role == "client_id":
         return f"{where}: the column for client_id is not plain among {columns}. Set client_id."
-    for name, values in seen.columns.items():
+    for name, values in seen.rows.to_dict().items():
         if is_named(name, rf"\w*{WHEN}") and values.count() and values.str.contains(f"^{EXCEL_DAYS}$").all():
             return f"{where}: {name} has values such as {values.drop_nulls()[0]}. {EXCEL_DAYS_ADVICE}"
     return f"{where} has no time column: none of {columns} holds dates. Each event needs one, as timestamp."
+
+
+def _comment(text: str) -> str:
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return textwrap.fill(printable, 118, initial_indent="# ", subsequent_indent="# ")
+
+
+def _as_toml_sql(condition: str) -> str:
+    """In triple quotes, it needs no backslashes."""
+    is_plain = condition.isprintable() and "'''" not in condition and not condition.endswith("'")
+    return f"'''{condition}'''" if is_plain else as_toml(condition)
 
 
 def _line(setting: str, value: Any) -> str:

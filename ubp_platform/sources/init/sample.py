@@ -26,6 +26,8 @@ from ubp_platform.warehouse.models import render_text
 SAMPLE_ROWS, MAX_PIECES = 50_000, 40
 BLOCK_ROWS = 500  # that follow each other, so that an order's lines stay together
 TIMES_TRIED = 300  # of each column
+_SIGN = r"(\p{Sc}|[A-Z]{1,2}\$|zł|Kč|kr\.?)"
+_NUMBER = rf"^[-+\x{{2212}}(]?({_SIGN}|[A-Z]{{3}} )? ?-?\.?\d[\d.,'’\s]*([eE][-+]?\d+)? ?({_SIGN}|%|[A-Z]{{3}})?[-)]?$"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,30 @@ class Sample:
     table: Table
     rows: pl.DataFrame
     has_real_numbers: bool
+    other_lists: tuple[str, ...] = ()  # the paths of refunds that are in another list than the lines
+
+    @cached_property
+    def numbers(self) -> pl.DataFrame:
+        """The columns that are mostly numbers, or empty, as numbers."""
+        names = [column.name for column in self.rows if column.str.contains(_NUMBER).sum() >= column.count() / 2]
+        cells = pl.concat([pl.Series(dtype=pl.String), *(self.rows[name].unique() for name in names)]).unique()
+        template = """
+            {% from 'macros/parsing.sql' import number %}
+            select value, ({{ number('bare', decimal | literal) }})::double
+            from (select value, {{ bare }} as bare from cells)
+        """
+        with connect() as connection:
+            connection.from_arrow(cells.drop_nulls().to_frame("value").to_arrow()).create("cells")
+            try:
+                decimal = notation.decimal_mark(notation.tidied(connection.table("cells")), "", default=".")
+            except notation.AmbiguousError:
+                decimal = "."  # the proposal asks, if it matters
+            bare = notation.with_plain_digits("rtrim(value, ' %')")
+            written, values = connection.sql(render_text(template, decimal=decimal, bare=bare)).pl()
+        read = (
+            self.rows[name].replace_strict(written, values, default=None, return_dtype=pl.Float64) for name in names
+        )
+        return pl.DataFrame(read)
 
     @cached_property
     def times(self) -> dict[str, date]:
@@ -58,11 +84,12 @@ class Sample:
 
 def sample_of(table: Table) -> Sample:
     pieces = _some_pieces(table)
-    parts, spelling, has_real_numbers = [], dict[str, str](), True
+    parts, spelling, has_real_numbers, other_lists = [], dict[str, str](), True, set[str]()
     for piece in pieces:
         with connect() as connection, open_sheet(connection, piece, table, HEADER_WORDS) as sheet:
             if any(sheet.names):
-                sheet = _flat(_thinned(sheet, SAMPLE_ROWS // len(pieces)))
+                sheet, unread = _flat(_thinned(sheet, SAMPLE_ROWS // len(pieces)))
+                other_lists |= {path.partition(EACH)[0] for path in unread if "refund" in path.lower()}
                 names = [spelling.setdefault(plain_name(name), name) for name in sheet.names]  # as the first file's
                 cells = {name: text for name, text in zip(names, sheet.texts.values(), strict=True) if name}
                 rows = connection.sql(f"select {', '.join(cells.values())} from {sheet.view} order by source_row").pl()
@@ -71,7 +98,9 @@ def sample_of(table: Table) -> Sample:
     if not any(column.count() for part in parts for column in part):
         raise UbpError(f"{table.path} has no rows.")
     rows = pl.concat(parts, how="diagonal")
-    return Sample(table, rows.filter(pl.any_horizontal(pl.all().is_not_null())), has_real_numbers)
+    return Sample(
+        table, rows.filter(pl.any_horizontal(pl.all().is_not_null())), has_real_numbers, tuple(sorted(other_lists))
+    )
 
 
 def _some_pieces(table: Table) -> list[Piece]:
@@ -92,8 +121,11 @@ def _thinned(sheet: Sheet, size: int) -> Sheet:
     return sheet.with_columns({}, "sampled")
 
 
-def _flat(sheet: Sheet) -> Sheet:
-    """With the nested fields whose names may matter, and a row for each item of the list that is most like lines."""
+def _flat(sheet: Sheet) -> tuple[Sheet, list[str]]:
+    """With the nested fields whose names may matter, and a row for each item of the list that is most like lines.
+
+    The paths through other lists are returned beside it.
+    """
     paths: dict[str, None] = {}
     for name, (cell, sql_type) in zip(sheet.names, sheet.types.items(), strict=True):
         text = f"to_json({cell})::varchar" if is_nested(sql_type) else f"{cell}::varchar"
@@ -109,4 +141,5 @@ def _flat(sheet: Sheet) -> Sheet:
         if EACH in path and named_as(role, [path])
     )
     lines = max(lists, key=lambda name: (bool(re.search("item|product", name.lower())), lists[name]), default=EACH)
-    return with_fields(sheet, [path for path in wanted if EACH not in path or path.startswith(lines)])
+    unread = [path for path in paths if EACH in path and not path.startswith(lines)]
+    return with_fields(sheet, [path for path in wanted if path not in unread]), unread

@@ -65,7 +65,8 @@ def open_sheet(
         except UnicodeError as error:
             raise UbpError(
                 f"{piece.name} is not {table.encoding} text. Name its encoding beside its path, such as "
-                'encoding = "cp1252" (Excel on Windows) or "utf-16"; for `ubp init`, use --encoding.'
+                'encoding = "cp1252" (Excel on Windows), "cp932" (in Japan) or "utf-16"; '
+                "for `ubp init`, use --encoding."
             ) from error
         except _DAMAGE as error:
             raise UbpError(
