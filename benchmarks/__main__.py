@@ -37,6 +37,7 @@ PLAN = {
     measures.audience: ["generated"],
     scale.features: ["generated"],
     scale.whole_run: ["generated"],
+    scale.linked_ids: ["generated"],
     scale.large_questions: ["generated"],
     training_speed.training_speed: ["generated", "complete_journey"],
     extra_blocks.budgets: REAL,

@@ -11,6 +11,7 @@ import polars as pl
 from benchmarks.generated import TABLES, generate
 from benchmarks.logs import Log
 from ubp_platform.files import read_json, remove
+from ubp_platform.schema import CHALLENGE_TABLES
 from ubp_platform.warehouse.engine import connect
 
 PAST_VECTORS = 50_000
@@ -115,3 +116,44 @@ def _one_pass_seconds(folder: Path) -> float:
         [[str(folder / f"{name}.parquet") for name in TABLES]],
     ).fetchall()
     return time.monotonic() - started
+
+
+def linked_ids(log: Log) -> dict[str, Any]:
+    """From the raw files to the models' history, where everyone browses under cookies and a third buy as guests."""
+    figures = {}
+    for scale in (0.1, 1):
+        shop = Log(log.folder / f"linked_{scale}")
+        if not (shop.folder / "ubp.toml").exists():
+            _with_many_ids(events_at(log, scale), shop.folder)
+        remove(shop.folder / "workspace")
+        run = shop.run("ubp", "run", "--select", "history")
+        rows = {
+            name: pl.scan_parquet(shop.folder / "workspace/build" / name / "*.parquet")
+            for name in ("clients", "client_aliases")
+        }
+        counts = {name: table.select(pl.len()).collect().item() for name, table in rows.items()}
+        figures[scale] = {"seconds": run.seconds, "gb": run.peak_gb, **counts}
+        remove(shop.folder / "workspace")
+    return figures
+
+
+def _with_many_ids(events: Path, folder: Path) -> None:
+    """Everyone has a new cookie each month, and is known only when they buy."""
+    folder.mkdir(exist_ok=True)
+    customer, time = pl.col("client_id"), pl.col("timestamp")
+    account = (
+        pl.when(customer % 3 == 0)
+        .then(pl.format("g{}-{}", customer, time.str.head(10)))
+        .otherwise(customer.cast(pl.String))
+    )
+    settings = []
+    for name, event_type in CHALLENGE_TABLES.items():
+        columns = {"device_id": pl.format("ck{}-{}", customer, time.str.slice(5, 2)), "timestamp": time}
+        if event_type == "purchase":
+            columns |= {"client_id": account, "other_client_ids": pl.format("{}@example.com", customer)}
+        role = {"view": "url", "search": "query"}.get(event_type, "product_id")
+        columns[role] = pl.col("sku" if role == "product_id" else role)
+        pl.scan_parquet(events / f"{name}.parquet").select(**columns).sink_parquet(folder / f"{name}.parquet")
+        settings += ["[[source.events]]", f'path = "{name}.parquet"', f'event_type = "{event_type}"']
+        settings += [f'{role} = "{role}"' for role in columns]
+    (folder / "ubp.toml").write_text("\n".join(settings))

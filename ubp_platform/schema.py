@@ -46,6 +46,7 @@ LINE_MONEY = (
     "refunded_quantity",
     "returned",
     "charge",
+    "included_charge",
 )
 ORDER_MONEY = (
     "order_discount",

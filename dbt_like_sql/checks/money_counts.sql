@@ -1,5 +1,4 @@
 -- One row for each source file, event type, currency and fate: the money of its orders' rows, and what they lack.
-{% if not config.source.has_only_conversations %}
 {% from 'macros/staged.sql' import staged with context %}
 {% from 'macros/verdicts.sql' import verdicts %}
 {% set source = config.source %}
@@ -36,4 +35,3 @@ select
 from valued
 group by all
 order by all
-{% endif %}

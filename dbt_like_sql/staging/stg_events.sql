@@ -96,7 +96,7 @@ judged as (
             abs(gross) - discounted, coalesce(refund, (abs(gross) - discounted) * refunded_quantity / nullif(counted_units, 0), 0)
         )) as refunded,
         coalesce(
-            try_cast(abs(gross) - discounted - refunded as decimal(18, 4)),
+            try_cast(greatest(abs(gross) - discounted - refunded - coalesce(abs(included_charge), 0), 0 * gross) as decimal(18, 4)),
             -- A refund of no product has only its own total.
             if(is_taken_off and product_id is null, try_cast(coalesce(returned, refund, order_refund, order_amount, order_total) as decimal(18, 4)), null)
         ) as total

@@ -130,6 +130,22 @@ SHAPES = {
             dict(zip(LINES.columns, ["tilaus", "asiakas", "aika", "tuote", "nimi", "määrä", "hinta"], strict=True))
         )
     },
+    "rows_that_have_a_headers_words": {
+        "a.csv": LINES.select(
+            pl.all().name.replace("_", " "), sale_kind=pl.lit("order"), kind=pl.lit("product"), of=pl.lit("item")
+        ).rename(
+            {
+                "order id": "Order name",
+                "customer id": "Buyer",
+                "sku": "Variant SKU",
+                "quantity": "Qty",
+                "price": "Sold for",
+            }
+        )
+    },
+    "a_ledgers_account": {
+        "a.csv": LINES.with_columns(account_code=200 + ROW % 3).rename({"customer_id": "customer", "order_id": "Num"})
+    },
     "headers_with_a_prefix": {"a.csv": LINES.rename({"price": "ti_price", "quantity": "ti_qty"})},
     "two_ids_of_an_order": {  # each is a number that the lines have
         "orders.csv": LINES.group_by(ORDER, maintain_order=True)

@@ -169,6 +169,35 @@ NET = {
         {"a.csv": stacked(LINES, line(FIRSTS.filter(every(4)), "X9", "Discount", 1))},
         60,
     ),
+    "a_refund_line_with_a_positive_price": (
+        {"a.csv": stacked(LINES, line(FIRSTS.filter(every(4)), "R", "Refund", 1))},
+        60,
+    ),
+    "a_refund_that_the_lines_have_already": (
+        {"a.csv": LINES.with_columns(refund=first(every(4) * 2.5), subtotal=first(ORDER_TOTAL + every(4) * 2.5))},
+        0,
+    ),
+    "prices_with_and_without_tax": (
+        {"a.csv": LINES.select(pl.exclude("price"), price_inc_tax=pl.col("price") * 1.2, price_ex_tax="price")},
+        0,
+    ),
+    "amounts_with_and_without_tax": (
+        {"a.csv": LINES.with_columns(line_total=TOTAL * 1.2, vat=TOTAL * 0.2, net_amount=TOTAL).drop("price")},
+        0,
+    ),
+    "an_amount_with_tax_and_postage": (
+        {
+            "a.csv": LINES.with_columns(
+                gross=TOTAL * 1.2 + (ROW % 3) * 2.5, tax=TOTAL * 0.2, shipping=(ROW % 3) * 2.5
+            ).drop("price")
+        },
+        0,
+    ),
+    "columns_that_only_sound_like_it": (
+        {"a.csv": LINES.with_columns(returning_customer=ROW % 2, ship_discount=1.25, storniert=pl.lit("Nein"))},
+        0,
+    ),
+    "a_carriers_line": ({"a.csv": stacked(LINES, line(FIRSTS, "V1", "DHL Paket", 5))}, 0),
     "cents": ({"a.csv": LINES.with_columns(price_cents=(pl.col("price") * 100).cast(int)).drop("price")}, 0),
     "a_payment_services_cents": (
         {"a.csv": LINES.with_columns((pl.col("price") * 100).cast(int), currency=pl.lit("eur"))},
@@ -307,6 +336,11 @@ def test_a_new_status_is_a_question_and_one_that_is_to_come_is_mapped():
     assert validated() == figures_of(LINES.filter(~every(4), ~every(5)))
     export(exported("in limbo"))
     assert "if its status is 'in limbo'" in ubp("validate", expect=1).err
+
+
+def test_a_status_is_told_by_its_values():
+    lines = LINES.with_columns(vaihe=pl.when(every(4)).then(pl.lit("Cancelled")).otherwise(pl.lit("Delivered")))
+    assert initialised({"a.csv": lines})[0] == figures_of(LINES.filter(~every(4)))
 
 
 def test_an_order_that_is_marked_as_refunded_and_has_a_refund_loses_its_worth_once():

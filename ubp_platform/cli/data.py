@@ -145,7 +145,10 @@ def _try_out(proposal: "Proposal", target: Path) -> "ValidationReport":
 
     with temporary_folder() as scratch:
         while True:
-            report = report_on("data_quality", Workspace(scratch), Project(target).settings())
+            try:
+                report = report_on("data_quality", Workspace(scratch), Project(target).settings())
+            except UbpError as error:
+                raise UbpError(f"{target} is written, but a run would stop. {error}") from error
             adopted = {setting: value for setting, (value, _) in proposal.adopted.items()}
             doubts = [
                 each

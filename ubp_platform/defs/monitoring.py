@@ -9,7 +9,7 @@ from ubp_platform.defs.data_checks import unless_accepted
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.schema import PREDICTION_TABLES
-from ubp_platform.sources.rewrites import filled_days, rewrites
+from ubp_platform.sources.rewrites import filled_days, renamed_products, rewrites
 from ubp_platform.sources.shifts import shifts
 from ubp_platform.store.cache import AssetOutput, Metadata
 from ubp_platform.store.ledger import SCORES, Ledger, score
@@ -48,12 +48,12 @@ def data_changes(step: Step, baseline: Version | None) -> Metadata:
     """How today's export differs from the one that was published."""
     if not baseline:
         return {}
-    today, found, filled = step.warehouse, Metadata(), []
+    today, found, filled, renamed = step.warehouse, Metadata(), [], []
     if tables := kept_tables(baseline):
         old = replace(today, tables=tables)
         found["same_history"] = rewrites(old, today, step.settings.checks.max_changed_share)
-        filled = filled_days(old, today)
-    return found | {"usual_values": shifts(today, baseline.as_of, filled)}
+        filled, renamed = filled_days(old, today), renamed_products(old, today)
+    return found | {"usual_values": shifts(today, baseline.as_of, filled, renamed)}
 
 
 @asset(

@@ -12,7 +12,10 @@ _CLIENT = (
     "(customer|cust|cliente?|user|visitor|household|member|shopper|buyer|consumer|account|kunden?|klant|loyalty(card)?"
     "|顧客|会員|客户|会员)"
 )
-_PRODUCT = "(product|prod|producto|produit|item|stock|article|artikel|articulo|goods|material|prodotto|商品(管理)?)"
+_PRODUCT = (
+    "(product|prod|producto|produit|prodotto|(inventory)?item|stock|article|artikel|articulo|goods|material"
+    "|商品(管理)?)"
+)
 _ORDER = (
     "((sales|purchase)?order|invoice|transaction|txn|receipt|basket|purchase|sale|ticket|bill|document"
     "|bestell(ung)?|beleg|commande|pedido|ordine|注文|受注|订单)"
@@ -37,7 +40,7 @@ PATTERNS = {
     ],
     "order_id": [
         rf"(\w{{0,8}}){_ORDER}{_KEY}|(id|n|no|num){_ORDER}|{_ORDER}|incrementid",
-        "name|id|number|ref(erence)?",
+        "name|id|num(ber)?|n[or]|ref(erence)?|ordername",
     ],
     "client_id": [
         f"{_CLIENT}{_KEY}|{_KEY}{_CLIENT}",
@@ -54,12 +57,12 @@ PATTERNS = {
     ],
     "event": [r"event(type|name)?|action(type)?|behaviou?r(type)?|(activity|interaction|transaction)(type)?", ANY],
     "status": [
-        r"(?!\w*(tax|marit|stock|marketing))\w*(status|statut|estado|stato|ステータス|状態|状况|状态|상태|статус|durumu?)"
+        r"(?!\w*(tax|marit|stock|marketing))\w*(stat(us|ut|o)?|estado|[eé]tat|situaci[oó]n|stage|ステータス|状態|状况|状态|상태|статус|durumu?)"
         r"(name|code|id)?|(id)?(order|payment|current)?state(id)?"
     ],
     "cancelled": [
         r"(is|order)?(cancell?ed|voided|void|storniert)(at|on|date)?|cancel(lation)?date|datecancell?ed",
-        "(is|was)(returned|refunded)|(is)?(test|deleted)(order|at)?",
+        "(is|was)?(returned|refunded)|(is)?(test|deleted)(order|at)?",
     ],
     "is_return": ["is(return|refund|credit(note)?)|(return|refund)flag"],
     "category": [
@@ -78,8 +81,8 @@ PATTERNS = {
     ],
     "amount": [
         f"(line|lineitem|item|product|row)(net|sub)?(total|amount|revenue)(amount|value|price)?{_MONEY}",
-        f"(net)?{_SUM}{_MONEY}",
-        f"gross{_SUM}{_MONEY}",
+        f"(product|item|line)?(net)?{_SUM}{_MONEY}",
+        f"gross({_SUM})?{_MONEY}",
         "(order|grand|sub)total(amount)?|order(amount|value)",
     ],
     "quantity": [f"{_LINE}(quantity|qty|units|menge|anzahl|cantidad|quantité)(ordered|sold|purchased)?"],
@@ -89,19 +92,22 @@ PATTERNS = {
     "url": [r"(page)?(url|path|location)|page(id)?|currenturl"],
     "query": [r"search(query|term|keywords?|phrase)?|query", "term|keywords?|phrase"],
 }
+_TAX = r"\b(tax(es)?|vat|gst|mwst|tva|iva|btw)\b|steuer|消費税"
 # Words in the name of a column of money. The first kind that fits is its own.
 _MONEY_WORDS = {
     "other": r"cost|cogs|margin|profit|compare|\b(list|msrp|rrp|original|regular|retail|base|wholesale|invoiced|due)\b"
     r"|balance|outstanding|tendered|commission|payout|lifetime|spent|cancell?ed"
     r"|(tax|vat|exchange|conversion|currency) (rate|perc)",
-    "refund": r"refund|\breturn|credited|reimburs|chargeback|erstatt|rembours|reembols|rimbors|返金|退款",
+    "refund": r"refund|\breturn(s|ed)?\b|credited|reimburs|chargeback|erstatt|rembours|reembols|rimbors|返金|退款",
     "discount": r"\bdisc(ount|\b)|coupon|promo|rebate|voucher|markdown|reduction|\boff\b|rabatt|nachlass"
     r"|remise|réduction|descuento|desconto|sconto|korting|割引|値引|クーポン|折扣|优惠",
-    "charge": r"shipping|postage|delivery|freight|handling|wrapping|surcharge|\b(tax|vat|gst|fee|tip|dut(y|ie))(e?s)?\b"
-    r"|gratuity|versand|mwst|steuer|\b(tva|iva|btw)\b|livraison|envío|送料|消費税|手数料|运费",
+    "charge": r"ship(ping|\b)|postage|delivery|freight|handling|wrapping|surcharge|\b(fee|tip|dut(y|ie))s?\b"
+    rf"|{_TAX}|gratuity|versand|livraison|envío|送料|手数料|运费",
     "total": r"total|amount|paid|revenue|value|\b(sum|net|gross|amt|sales)\b|price"
     r"|betrag|summe|montant|importe|合計|金額|金额",
 }
+WITH_TAX = r"\b((tax|vat) incl\w*|inc?(l\w*)? (tax|vat)|with (tax|vat)|ttc|brutto)\b"
+_TAX_NOTE = rf"{WITH_TAX}|\b((tax|vat) excl\w*|ex(cl?\w*)? (tax|vat)|ht|netto)\b"
 _NOT_MONEY = (
     r"\b(ids?|codes?|no|number|count|date|at|type|reason|status|currency|method|name|title|address\d?|street|city|zip"
     r"|postcode|province|state|country|company|phone|note|class|exempt|included|days|weight|provider|service)\s*$"
@@ -148,9 +154,13 @@ def words_of(name: str) -> str:
     return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).casefold().split())
 
 
+def is_tax(name: str) -> bool:
+    return bool(re.search(_TAX, words_of(name)))
+
+
 def money_in_name(name: str) -> str | None:
     """`other` is money that is no revenue, such as a cost, or a part of something that is none."""
-    words = re.sub(r"\b(tax (in|ex)cl\w*|(in|ex)cl?\w* (tax|vat)|(with|without|before|after) \w+)", "", words_of(name))
+    words = re.sub(rf"{_TAX_NOTE}|\b(with|without|before|after) \w+", "", words_of(name))
     kinds = [kind for kind, pattern in _MONEY_WORDS.items() if re.search(pattern, words)]
     if not kinds or re.search(_NOT_MONEY, words):
         return None
@@ -192,6 +202,7 @@ def _rank(role: str, name: str) -> int | None:
 def _aliases(name: str) -> list[str]:
     """`Email (Billing)` is also `email`. `items[].id` is `itemid`, and `Order Lines/Quantity` is `quantity`."""
     aliases, steps = [plain_name(name), plain_name(re.sub(r"\(.*?\)", "", name))], steps_of(name)
+    aliases.append(plain_name(re.sub(_TAX_NOTE, "", words_of(name))))
     if len(parts := [plain_name(part) for part in re.split("[/>:]", name)]) > 1:
         aliases += [parts[-1], parts[-2] + parts[-1]]
     if len(steps) > 1:

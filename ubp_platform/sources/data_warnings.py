@@ -21,16 +21,20 @@ NOT_PRODUCT = (
     rf"((standard|express|next day|flat rate|free|dotcom|international) )?({_CHARGE})( (and|&) (handling|packing))?"
     r"( (fee|charge|cost)s?)?|(\w+ ){0,2}(fee|surcharge|commission)s?|(bank|service|packing) charges?"
     r"|(\w+ ){0,2}(postage|shipping|delivery)( ?[-(:].*)?|p ?& ?p|samples|tip|gratuity|(sales )?tax|vat"
+    r"|(dhl|ups|usps|fedex|dpd|gls|hermes|royal mail)"
+    r"( (paket|päckchen|ground|express|standard|priority|next day|tracked).*)?"
 )
 DISCOUNT = (
     r"(\S+ ){0,2}(discounts?|coupon|promo(tion)?|rabatt|remise|descuento|korting)( code)?( ?[-(:].*| [A-Z]*\d\S*)?"
 )
 _GIFT_CARD = "gift[ _-]?(card|certificate|voucher)|geschenk(gutschein|karte)|carte cadeau|tarjeta regalo|ギフトカード"
 GIFT_CARD = rf".*({_GIFT_CARD})s?(\W.*\d.*|\W*| ?[-(].*)"  # and not a holder for one
-_ADJUSTMENT = r"manual|rounding|goodwill|(\w+ )?(adjust(ment)?|correction|refund|credit)( bad debt| note| memo)?"
+_POSTAGE_ID = r"(ship(ping)?|postage|delivery|freight|versand)[-_ ][a-z]\w*"
+_REFUND = r"(\w+ )?refund( ?[-(:].*| (of|for) .*)?|credit (note|memo)|goodwill"
+_ADJUSTMENT = r"manual|rounding|(\w+ )?(adjust(ment)?|correction|credit)( bad debt)?"
 _OTHER_LINES = {
     "not_products": "no products",
-    "discounts": "discounts, though their amounts are positive",
+    "discounts": "discounts or refunds, though their amounts are positive",
     "adjustments": "coupons or corrections, which change what a customer has paid and are no products",
 }
 # An id with this share of the orders, this many times the median customer's, and this many, is hardly one customer.
@@ -205,9 +209,9 @@ def _other_lines(connection: Connection, source: Source) -> Iterator[DataWarning
     """)
     found: dict[str, dict[str, str]] = {setting: {} for setting in _OTHER_LINES}
     for product, name, is_never_negative, is_coupon in described.fetchall():
-        if re.fullmatch(NOT_PRODUCT, name, re.IGNORECASE):
+        if re.fullmatch(NOT_PRODUCT, name, re.IGNORECASE) or re.fullmatch(_POSTAGE_ID, product, re.IGNORECASE):
             found["not_products"][product] = name
-        elif re.fullmatch(DISCOUNT, name, re.IGNORECASE):
+        elif re.fullmatch(f"{DISCOUNT}|{_REFUND}", name, re.IGNORECASE):
             found["discounts" if is_never_negative else "adjustments"][product] = name
         elif is_coupon or re.fullmatch(_ADJUSTMENT, name, re.IGNORECASE):
             found["adjustments"][product] = name

@@ -9,7 +9,8 @@ from ubp_platform.sources.statuses import UNKNOWN, meaning_of, stops_a_refund
 from ubp_platform.warehouse.models import literal
 
 ORDER_FIELDS = ("client_id", "other_client_ids", "device_id", "event", "currency")
-NOT_SET = ("false", "f", "no", "n", "null", "none", "nan", "nat", "na", "n/a", "-", r"\n")
+NO = ("false", "f", "no", "n", "nein", "falsch", "non", "faux", "falso", "não", "nee", "nej")
+NOT_SET = (*NO, "null", "none", "nan", "nat", "na", "n/a", "-", r"\n")
 MAX_VALUES = 1_000  # of a status or a currency
 
 

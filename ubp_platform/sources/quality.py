@@ -52,6 +52,7 @@ _ADVICE = {  # for a reason, and a pattern of the value
         "",
     ): f"A customer's id may have up to {MAX_ID_LENGTH} characters. Does client_id name the right column?",
     ("unmatched_order", ""): "Do the two tables cover the same days, and spell the id in the same way?",
+    ("unknown_status", ""): 'Under [source.statuses], say whether it means "purchase" or "cancelled".',
     ("unknown_speaker", ""): (
         'Say who that is under [source.conversations], as in speakers = { "NAME" = "agent" }, or "ignore".'
     ),

@@ -5,7 +5,7 @@ from datetime import date
 import polars as pl
 
 from ubp_platform.history.timeline import DAY
-from ubp_platform.sources.aliases import published_customers, under_todays_ids
+from ubp_platform.sources.aliases import current_products, published_customers, under_todays_ids
 from ubp_platform.warehouse.engine import Warehouse
 
 SAMPLED_EVENTS = 200_000
@@ -35,6 +35,12 @@ def filled_days(old: Warehouse, new: Warehouse) -> list[date]:
     before, after = (_daily(each, "day", "event_type").filter(event_type="purchase") for each in (old, new))
     days = after.filter(pl.col("day") < old.timeline.as_of).join(before, "day", "left")
     return days.filter(pl.col("events") > 1.5 * pl.col("events_right").fill_null(0))["day"].to_list()
+
+
+def renamed_products(old: Warehouse, new: Warehouse) -> list[str]:
+    """The ids that published products have since been given."""
+    published = old.read("products")["product_id"].cast(pl.String)
+    return list(set(current_products(new.read("products"), published)) - set(published))
 
 
 def _lost_days(old: Warehouse, new: Warehouse, end: date) -> list[str]:

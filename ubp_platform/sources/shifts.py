@@ -39,10 +39,11 @@ MEASURES = {
 }
 
 
-def shifts(events: Warehouse, start: date, filled_days: list[date]) -> list[str]:
+def shifts(events: Warehouse, start: date, filled_days: list[date], renamed: list[str]) -> list[str]:
     """A sentence for each share that is far lower than on the same days of earlier weeks.
 
-    The days from `start` are judged alone, as are the `filled_days` before it, and then together.
+    The days from `start` are judged alone, as are the `filled_days` before it, and then together. The products that
+    were `renamed` since then count as new: if all were, it is the export that has changed.
     """
     end = events.timeline.as_of
     sold_on = events.read("event_counts").filter(event_type="purchase")["day"].unique().sort().to_list()
@@ -51,6 +52,8 @@ def shifts(events: Warehouse, start: date, filled_days: list[date]) -> list[str]
         return []
     earliest = min(same_span_in_earlier_weeks(first, until, EARLIER_WEEKS)[-1][0] for first, until in spans)
     purchases = _purchases(events, earliest - REFERENCE)
+    is_renamed = pl.col("product_id").cast(pl.String).is_in(renamed) & (pl.col("occurred_at") >= start)
+    purchases = purchases.with_columns(first_seen_at=pl.when(is_renamed).then("occurred_at").otherwise("first_seen_at"))
     for first, until in spans:
         before = max((day + DAY for day in sold_on if day < first), default=first)
         if found := _falls(purchases, first, until, just_before=(before - (until - first), before)):

@@ -28,7 +28,7 @@ def _ago(days: int) -> str:
 
 def _recency(facts: Facts) -> str:
     gap = facts["gap"]
-    usual = "it is their only one" if gap is None else "usually daily" if gap < 1.5 else f"usually every {gap:.0f}"
+    usual = "it is their only one" if gap is None else "usually daily" if gap < 1.5 else f"usually every {gap:.0f} days"
     return f"Last order {_ago(facts['since_last'])}; {usual}"
 
 

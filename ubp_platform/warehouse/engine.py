@@ -158,6 +158,8 @@ class Warehouse:
         steps += [f"{identifier(each)} as (\n{of_customers[each].sql}\n)" for each in order.static_order()]
         model = self.models[name]
         refs = {"events", "snapshots", *model.refs, *(ref for each in of_customers.values() for ref in each.refs)}
+        for ref in refs - of_customers.keys():
+            self.locate(ref)  # a derived table lasts only as long as the warehouse that asked for it
         sql = f"with {', '.join(steps)} from (\n{model.sql}\n)"
         narrowed = replace(model, sql=sql, refs=tuple(sorted(refs - of_customers.keys())))
         return replace(self, models=self.models | {name: narrowed}, source=self)

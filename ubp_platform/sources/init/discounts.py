@@ -4,15 +4,11 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.sources.column_names import is_named
-from ubp_platform.sources.init.purchases import MoneyColumns, SampledOrders
+from ubp_platform.sources.init.purchases import Asked, MoneyColumns, SampledOrders
 from ubp_platform.sources.init.reconciling import is_subtotal
 from ubp_platform.sources.init.values import mostly
 
 MAX_RATES = 20  # a shop has a few percentages, and many amounts
-
-
-class Asked(str):
-    """A question for the user, in place of a meaning."""
 
 
 def read_discount(
@@ -32,7 +28,10 @@ def read_discount(
     if is_included or (is_included is None and has_final_total):
         return "ignore"
     if has_final_total:
-        return Asked(f"{total} does not have {name} taken off. Did the customers pay that much less?")
+        return Asked(
+            f"{total} does not have {name} taken off. "
+            f'Did the customers pay that much less ("{purchases.level(name)}discount"), or not ("ignore")?'
+        )
     return _kind(purchases, name)
 
 
@@ -75,7 +74,10 @@ def _kind(purchases: SampledOrders, name: str) -> str:
     if are_few and off.max() <= 100 and (off == off.round()).all() and not is_named_as_money:
         if np.mean(off > amounts + 0.01) > 0.02:
             return f"{level}discount_percent"
-        return Asked(f"{name} has values such as {off[0]:g}. Is that money, or a percentage?")
+        return Asked(
+            f"{name} has values such as {off[0]:g}. "
+            f'Is that money ("{level}discount"), or a percentage ("{level}discount_percent")?'
+        )
     if level:
         return "order_discount"
     # A discount is mostly one of a few shares: of the line's amount, or of one unit's.

@@ -8,20 +8,23 @@ import polars as pl
 
 from ubp_platform.currencies import code_of, minor_units_in
 from ubp_platform.schema import MAX_DOUBT
-from ubp_platform.sources.column_names import is_named, money_in_name
-from ubp_platform.sources.init.discounts import Asked, is_percentage, read_discount
-from ubp_platform.sources.init.purchases import MoneyColumns, SampledOrders
+from ubp_platform.sources.column_names import is_named, is_tax, money_in_name
+from ubp_platform.sources.init.charges import included_charges
+from ubp_platform.sources.init.discounts import is_percentage, read_discount
+from ubp_platform.sources.init.purchases import Asked, MoneyColumns, SampledOrders
 from ubp_platform.sources.init.reconciling import (
     MIN_AGREEMENT,
     Proof,
     find_proof,
+    is_off_the_lines,
     is_subtotal,
     is_tax_and_postage,
+    leave_out_tax,
     reread,
     totals_near,
 )
 from ubp_platform.sources.init.seen import Seen
-from ubp_platform.sources.init.values import determines, looks_like_money, looks_like_quantities
+from ubp_platform.sources.init.values import determines, is_flag, looks_like_money, looks_like_quantities
 
 MIN_CENTS = 300  # a usual price below this is no number of cents
 _LARGE_UNITS = ("USD", "EUR", "GBP", "CHF", "CAD", "AUD", "NZD", "SGD")  # in which few things cost hundreds
@@ -31,15 +34,19 @@ _COUNT = r"\w*(qty|quantity|units)\w*"
 def read_money(seen: Seen, event_type: str | None) -> MoneyColumns:
     """For `money`. It may change the table's `found` and `leave_out` too. `event_type` is that of every row."""
     purchases = SampledOrders.draw(seen, _kinds(seen)) if event_type in (None, "purchase") else None
-    if purchases and purchases.amounts.any() and not find_proof(purchases) and reread(purchases):
-        purchases = SampledOrders.draw(seen, _kinds(seen))
+    for changes_reading in (leave_out_tax, reread):
+        if purchases and purchases.amounts.any() and changes_reading(purchases):
+            purchases = SampledOrders.draw(seen, _kinds(seen))
     kinds = _kinds(seen)
     meanings = {name: "ignore" for name in kinds if seen.rows[name].count()}
     if purchases:
         meanings |= _of_lines(purchases) if purchases.amounts.any() else _of_unpriced_lines(purchases)
         meanings |= _refund_columns(purchases)
     for name in seen.sample.other_lists:
-        meanings[name] = Asked(f"{name} lists refunds, which cannot be read beside the lines. Export them as a table.")
+        meanings[name] = Asked(
+            f"{name} lists refunds, which cannot be read beside the lines. "
+            'Export them as a table too, and "ignore" them here.'
+        )
     return meanings | _of_refunds_own_rows(seen, kinds, meanings, event_type)
 
 
@@ -92,6 +99,11 @@ def _of_lines(purchases: SampledOrders) -> MoneyColumns:
         | checked
         | ({proof.total: checked.get(proof.total, "ignore")} if proof else {})
     )
+    if not proof and seen.has("amount") and not seen.has("price"):
+        meanings |= included_charges(purchases)
+    taxes = list(filter(is_tax, purchases.named("charge")))
+    if "order_total" in checked.values() and taxes and checked.keys().isdisjoint(taxes):
+        seen.remarks.append(f"The totals agree without {taxes[0]}. If it is in the prices, it is in the revenue too.")
     is_asking = any(isinstance(each, Asked) for each in meanings.values())
     return meanings if proof or is_asking else meanings | _unproven_totals(purchases, discounts)
 
@@ -100,9 +112,7 @@ def _of_unpriced_lines(purchases: SampledOrders) -> MoneyColumns:
     totals = sorted(purchases.named("total"), key=lambda name: not is_subtotal(name))
     if not totals or not purchases.level(totals[0]):
         return {
-            name: Asked(
-                f"No price or amount was found, and {name} looks like money. Set it as one of them, or ignore it."
-            )
+            name: Asked(f'No price was found. If {name} is one, set it as price or amount above, and "ignore" it here.')
             for name in (totals + purchases.named("unknown"))[:1]
         }
     evenly = (purchases.by_order(totals[0]) / np.bincount(purchases.order))[purchases.order]
@@ -133,7 +143,8 @@ def _unproven_totals(purchases: SampledOrders, discounts: MoneyColumns) -> Money
     net, charges = purchases.net(discounts), sum(map(purchases.by_order, purchases.named("charge")))
     for name in totals:
         stated = purchases.by_order(name)
-        readings = (stated, stated - charges, stated / 100, stated * 100)
+        refunds = sum(map(purchases.by_order, purchases.named("refund")[:1]))
+        readings = (stated, stated - charges, stated - refunds, stated / 100, stated * 100)
         if any(is_tax_and_postage(each[stated > 0], net[stated > 0]) for each in readings):
             purchases.seen.remarks.append(f"{name} seems to have tax or postage in it, which are no revenue.")
             return {}
@@ -154,11 +165,16 @@ def _unexplained(purchases: SampledOrders, is_proven: bool) -> MoneyColumns:
         values = purchases.by_order(name)
         is_harmless = purchases.is_of_the_product(name) or purchases.agreement(values, lines) >= MIN_AGREEMENT
         if not is_harmless and (share := values.sum() / lines.sum()) > MAX_DOUBT:
-            questions[name] = Asked(f"{name} looks like money, and adds up to {share:.0%} of the revenue. What is it?")
+            questions[name] = Asked(
+                f"{name} looks like money, and adds up to {share:.0%} of the revenue. Is it a "
+                f'"{purchases.level(name)}discount", a "{purchases.level(name)}refund", or something to "ignore"?'
+            )
     if not (is_proven or seen.has("quantity") or seen.has("amount") or seen.has("event")):
         for name in (name for name in seen.unused if looks_like_quantities(seen.sample, name)):
             if not determines(seen.rows, seen.found.get("client_id", [])[:1] or [name], name):
-                questions[name] = Asked(f"No quantity was found. If {name} is that, set it so, and ignore it here.")
+                questions[name] = Asked(
+                    f'No quantity was found. If {name} is it, set it as quantity above, and "ignore" it here.'
+                )
     return questions
 
 
@@ -166,12 +182,10 @@ def _refund_columns(purchases: SampledOrders) -> MoneyColumns:
     """One of a line's and one of an order's, since shops write the same refund in several ways."""
     names = purchases.named("refund") + purchases.named("refund", filled=False)
     counts = [name for name in names if is_named(name, _COUNT)]
-    flags = [name for name in purchases.named("refund") if np.isin(purchases.values(name), (0, 1)).all()]
+    flags = [name for name in names if is_flag(purchases.seen.rows[name]) and purchases.values(name).any()]
     amounts = {purchases.level(name) + "refund": name for name in reversed(names) if name not in counts + flags}
     if amounts:
-        return {name: meaning for meaning, name in amounts.items()}
-    if flags and not counts:
-        purchases.seen.found["cancelled"] = [*purchases.seen.found.get("cancelled", []), flags[0]]
+        return {name: meaning for meaning, name in amounts.items() if not is_off_the_lines(purchases, name)}
     return dict.fromkeys(counts[:1], "refunded_quantity")
 
 

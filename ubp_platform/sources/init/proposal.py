@@ -13,7 +13,7 @@ import polars as pl
 from ubp_platform.config.source import EventTable, Source, Table
 from ubp_platform.errors import UbpError
 from ubp_platform.remote.addresses import kind_of
-from ubp_platform.schema import LINE_MONEY, ORDER_MONEY, UNANSWERED
+from ubp_platform.schema import UNANSWERED
 from ubp_platform.sources import notation, zones
 from ubp_platform.sources.column_names import (
     WHEN,
@@ -23,16 +23,16 @@ from ubp_platform.sources.column_names import (
 )
 from ubp_platform.sources.data_warnings import as_toml
 from ubp_platform.sources.ids import NOBODY
-from ubp_platform.sources.init.discounts import Asked
 from ubp_platform.sources.init.money import is_in_minor_units, read_money
-from ubp_platform.sources.init.purchases import MoneyColumns
+from ubp_platform.sources.init.purchases import Asked, MoneyColumns
 from ubp_platform.sources.init.rows import discount_lines, leave_out_other_rows
 from ubp_platform.sources.init.seen import Seen, product_like
 from ubp_platform.sources.init.tables import arrange, event_type_of
+from ubp_platform.sources.init.values import MIN_EVIDENCE
 from ubp_platform.sources.mapping import NUMBER_ROLES
 from ubp_platform.sources.nested import EACH
 from ubp_platform.sources.quality import EXCEL_DAYS, EXCEL_DAYS_ADVICE
-from ubp_platform.sources.statuses import meaning_of, status_question
+from ubp_platform.sources.statuses import UNKNOWN, meaning_of, status_question
 from ubp_platform.warehouse.engine import connect
 
 _NEEDED = ("client_id", "timestamp")
@@ -44,7 +44,7 @@ _REMARKS = {
     "minor_units": "1395 is 13.95",
     "order_id": "its lines are one basket",
     "status": "cancelled, voided, failed and refunded orders are not purchases",
-    "cancelled": "nor are those that have this filled in",
+    "cancelled": "an order that has this filled in is no purchase",
     "is_return": "where it is set, the row is a return",
     "product_id": "what was bought or viewed",
     "price": "of one unit",
@@ -159,7 +159,7 @@ class Proposal:
         for name, meaning in money.items():
             if isinstance(meaning, Asked):
                 self.questions.append(f"{seen.table.label}: {meaning}")
-                self.tables.append(_comment(f"{meaning} Answer {', '.join((*LINE_MONEY, *ORDER_MONEY))} or ignore."))
+                self.tables.append(_comment(meaning))
             self.tables.append(f"{as_toml(name)} = {as_toml(UNANSWERED if isinstance(meaning, Asked) else meaning)}")
         if unused := [name for name in seen.unused if money.get(name) == "ignore"]:
             self.remarks.append(f"These look like money, and are not used: {', '.join(unused)}.")
@@ -173,20 +173,35 @@ class Proposal:
             self.tables += [f"{reason} = {_as_toml_sql(condition)}" for reason, condition in table.leave_out.items()]
 
     def _tell_statuses(self, seen: Seen) -> None:
-        purchases = seen.rows.filter(seen.is_event("purchase")) if seen.has("event") else seen.rows
-        for column in seen.found.get("status", []):
-            lines = dict(sorted(purchases.drop_nulls(column).group_by(column).len().rows()))
-            meanings = {status: meaning_of(status, Source()) for status in lines}
-            standing, cancelled = (
-                ", ".join(each for each in lines if meanings[each] == kind) for kind in ("purchase", "cancelled")
-            )
-            if standing or cancelled:
+        if not seen.has("event") and event_type_of(seen) != "purchase":
+            return
+        lines = seen.rows.filter(seen.is_event("purchase")) if seen.has("event") else seen.rows
+        meanings = {
+            column: {status: meaning_of(status, Source()) for status in lines[column].drop_nulls().unique().sort()}
+            for column in seen.found.get("status", [])
+        }
+
+        def such(column: str, meaning: str) -> list[str]:
+            return [status for status, its in meanings[column].items() if its == meaning]
+
+        standing = lines.filter(
+            True, *(~pl.col(each).is_in(such(each, "cancelled")).fill_null(False) for each in meanings)
+        )
+        for column in meanings:
+            unknown = standing.filter(pl.col(column).is_in(such(column, UNKNOWN)))
+            self.ask_about_statuses(dict(sorted(unknown.group_by(column).len().rows())))
+            sold, cancelled = (", ".join(such(column, each)) for each in ("purchase", "cancelled"))
+            if sold or cancelled:
                 self.remarks.append(
-                    f"By {column}, these count as purchases: {standing or 'none'}. These do not: "
-                    f"{cancelled or 'none'}. source.statuses changes that."
+                    f"By {column}, these count as purchases: {sold or 'none'}. These do not: {cancelled or 'none'}. "
+                    "source.statuses changes that."
                 )
-            elif seen.has("event") or event_type_of(seen) == "purchase":
-                self.ask_about_statuses(lines)
+        few = [name for name in seen.unused if 1 < lines[name].drop_nulls().n_unique() <= 5 and not money_in_name(name)]
+        if few and not meanings and len(lines) >= MIN_EVIDENCE:
+            listed = "; ".join(
+                f"{name} ({', '.join(lines[name].drop_nulls().unique().sort())[:60]})" for name in few[:8]
+            )
+            self.remarks.append(f"No status was found. If one of these says which orders stand, set it so: {listed}.")
 
     def _adopt_lists(self, seen: Seen) -> None:
         if discounts := discount_lines(seen):

@@ -18,6 +18,10 @@ MAX_ORDERS = 2_000
 MoneyColumns = dict[str, str]  # by column, as `money` has them
 
 
+class Asked(str):
+    """A question for the user, in place of a meaning."""
+
+
 @dataclass(frozen=True)
 class SampledOrders:
     """A blank number is 0."""

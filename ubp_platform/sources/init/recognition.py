@@ -10,6 +10,7 @@ from ubp_platform.sources.column_names import (
     EMAIL,
     PATTERNS,
     WHEN,
+    WITH_TAX,
     document_types,
     is_named,
     known_event,
@@ -19,7 +20,7 @@ from ubp_platform.sources.column_names import (
     words_of,
 )
 from ubp_platform.sources.init.sample import Sample
-from ubp_platform.sources.init.values import MIN_EVIDENCE, ByValues, Found, is_unique, mostly, order_key
+from ubp_platform.sources.init.values import MIN_EVIDENCE, ByValues, Found, is_flag, is_unique, mostly, order_key
 from ubp_platform.sources.nested import EACH
 from ubp_platform.sources.statuses import UNKNOWN, meaning_of
 
@@ -46,7 +47,7 @@ class Recognition:
             # Where there is a list of items, what is outside it belongs to the whole order.
             columns = [name for name in self.free if (EACH in name) == (has_items and role in LINE_ROLES)]
             groups = [[name for name in group if self._fits(role, name)] for group in ranked(role, columns)]
-            if chosen := self._choose(role, [sorted(group, key=self._blanks) for group in groups if group]):
+            if chosen := self._choose(role, [sorted(group, key=self._preference) for group in groups if group]):
                 self.found[role] = chosen
                 self.free = [name for name in self.free if name not in chosen]
         self._add_other_columns()
@@ -160,21 +161,23 @@ class Recognition:
             is_plain = is_named(name, r"event(type|name)?|behaviou?r(type)?")
             is_status = named_as("status", [name])
             return values.n_unique() < 200 and (is_plain or ("purchase" in types and len(types) > 1 and not is_status))
-        if role == "client_id" and is_named(name, EMAIL):  # and not whether they take marketing by it
-            return not mostly(values.str.contains(r"(?i)^(true|false|yes|no|[01ynft])$"))
+        if role == "client_id":  # and not a ledger's account, the shop's own address, or a consent to e-mails
+            has_few = len(values) >= 100 and values.n_unique() < 10
+            return not has_few and not (is_named(name, EMAIL) and is_flag(values))
+        if role == "cancelled" and is_named(name, "returned|refunded"):  # an amount says more than a flag
+            amounts = [each for each in self.numbers.columns if money_in_name(each) == "refund" and each != name]
+            return is_flag(values) and not amounts
         if role == "url" and is_named(name, "location"):  # or is it a store?
             return mostly(values.str.contains("/"))
         if role == "status":  # a bare `state` may be Ohio
-            is_bare = is_named(name, "state") and all(
+            is_bare = is_named(name, "state|stage") and all(
                 meaning_of(each, Source()) == UNKNOWN or len(each) < 3 for each in self._distinct(name)
             )
             return values.n_unique() < 100 and not is_bare
         if role in ("price", "amount", "quantity"):  # leniently: what cannot be read is then rejected, with its reason
             is_number = values.str.contains(r"^\D{0,4}\d\P{L}*([eE][-+]?\d+)?\D{0,4}$").sum() >= len(values) / 2
             return is_number and not (role == "amount" and self._is_order_total(name))
-        if (
-            role == "name" and is_named(name, "name|title|label") and EACH not in name
-        ):  # the product's, or the customer's?
+        if role == "name" and is_named(name, "name|title|label") and EACH not in name:  # a product's or a customer's?
             product = self.found.get("product_id", [None])[0]
             return product is not None and self.rows.n_unique([product, name]) < 1.5 * self.rows[product].n_unique()
         return True
@@ -245,6 +248,9 @@ class Recognition:
 
     def _distinct(self, name: str) -> list[str]:
         return self.rows[name].drop_nulls().unique().head(100).to_list()
+
+    def _preference(self, name: str) -> tuple[bool, int]:
+        return bool(re.search(WITH_TAX, words_of(name))), self._blanks(name)
 
     def _blanks(self, name: str) -> int:
         return self.rows[name].null_count()

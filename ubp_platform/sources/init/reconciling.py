@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ubp_platform.sources.column_names import is_named
+from ubp_platform.sources.column_names import is_named, is_tax
 from ubp_platform.sources.init.purchases import MoneyColumns, SampledOrders
 from ubp_platform.sources.init.rows import kinds_beside_others
 from ubp_platform.sources.init.values import MIN_EVIDENCE, looks_like_quantities
@@ -40,10 +40,37 @@ def find_proof(purchases: SampledOrders) -> Proof | None:
     return max((each for each in found if each.agreement >= MIN_AGREEMENT), key=strength, default=None)
 
 
+def leave_out_tax(purchases: SampledOrders) -> bool:
+    """Change the table's amount to another column, if that and the line's tax add up to it."""
+    of_lines = [name for name in purchases.named("total", "charge") if not purchases.level(name)]
+    taxes = [name for name in of_lines if purchases.kinds[name] == "charge" and is_tax(name)]
+    for name, tax in product((name for name in of_lines if purchases.kinds[name] == "total"), taxes):
+        with_tax = purchases.summed(purchases.values(name) + purchases.values(tax))
+        if (
+            purchases.agreement(purchases.net({}), with_tax)
+            >= MIN_AGREEMENT
+            > purchases.agreement(purchases.net({}), purchases.by_order(name))
+        ):
+            purchases.seen.found["amount"] = [name]
+            purchases.seen.remarks.append(f"{name} is each line's amount without {tax}.")
+            return True
+    return False
+
+
+def is_off_the_lines(purchases: SampledOrders, refund: str) -> bool:
+    """Whether the lines are what is left after a refund: with it, they come to a total of the refunded orders."""
+    refunded, charges = purchases.by_order(refund), sum(map(purchases.by_order, purchases.named("charge")))
+    totals = (purchases.by_order(name) * (refunded > 0) for name in purchases.named("total"))
+    before = purchases.net({}) + refunded
+    return any(
+        purchases.agreement(total, each) >= MIN_AGREEMENT for total in totals for each in (before, before + charges)
+    )
+
+
 def reread(purchases: SampledOrders) -> bool:
     """Change the table's reading, if the totals agree with other columns as its money, or without some kind of row."""
     seen, amounts = purchases.seen, purchases.amounts
-    if not totals_near(purchases):
+    if not totals_near(purchases) or find_proof(purchases):
         return False
 
     def is_proven(other_amounts: np.ndarray) -> bool:

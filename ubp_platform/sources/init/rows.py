@@ -8,14 +8,14 @@ from ubp_platform.config.source import Source
 from ubp_platform.sources.column_names import is_named, words_of
 from ubp_platform.sources.data_warnings import DISCOUNT, GIFT_CARD, NOT_PRODUCT
 from ubp_platform.sources.init.seen import Seen
-from ubp_platform.sources.init.values import mostly
+from ubp_platform.sources.init.values import is_flag, mostly
+from ubp_platform.sources.orders import NO
 from ubp_platform.sources.statuses import UNKNOWN, meaning_of
 from ubp_platform.warehouse.models import identifier, literal
 
 MAX_KINDS = 12  # the values of a column that says what kind of line each is
 _VERSION = r"(order|row|record)?(version|revision|rev)(no|nr|number|id)?"
 _SAVED = r"\w*(upd|modifi|chang|edit|export|snapshot|sync|load|validfrom)\w*"
-_NO = "('0', 'false', 'f', 'no', 'n')"
 _TOTAL = r"((grand|order|invoice|sub) ?)?(totals?|summary|summe|header)|合計"
 _KINDS_OF_LINE = {
     "bundle_child": r"(bundle|kit)? ?(child|component)( item)?|(bundled?|kit) (item|part)",
@@ -30,9 +30,9 @@ def leave_out_earlier_versions(seen: Seen) -> None:
     if not seen.has("order_id") or seen.has("event"):
         return
     if flags := [
-        name for name in seen.unused if is_named(name, "is(current|latest)(version)?") and _is_flag(seen, name)
+        name for name in seen.unused if is_named(name, "is(current|latest)(version)?") and is_flag(seen.rows[name])
     ]:
-        seen.leave_out("earlier_version", _is_unset(flags[0]), f"{flags[0]} marks an order's latest version.")
+        seen.leave_out("earlier_version", _is_unset(seen, flags[0]), f"{flags[0]} marks an order's latest version.")
         return
     numbered = [name for name in seen.unused if is_named(name, _VERSION) and name in seen.sample.numbers.columns]
     saved = [name for name in seen.sample.times if is_named(name, _SAVED) or seen.has("status")]
@@ -96,19 +96,19 @@ def _invalid_orders(seen: Seen) -> None:
         if {meaning_of(each, Source()) for each in seen.rows[name].drop_nulls().unique()} <= {UNKNOWN}
     ]
     pattern = "(is)?valid(order)?" + "|(is)?paid" * (unknown == statuses)
-    for name in [name for name in seen.unused if is_named(name, pattern) and _is_flag(seen, name)][:1]:
+    for name in [name for name in seen.unused if is_named(name, pattern) and is_flag(seen.rows[name])][:1]:
         seen.found["status"] = [each for each in statuses if each not in unknown]
         if not seen.found["status"]:
             del seen.found["status"]
-        seen.leave_out("cancelled", _is_unset(name), f"{name} says which orders stand.")
+        seen.leave_out("cancelled", _is_unset(seen, name), f"{name} says which orders stand.")
 
 
 def _bundle_children(seen: Seen) -> None:
     """They point to another row of their order. Where only they have prices, it is that row which is no line."""
     orders, is_priced = seen.orders(), seen.amounts() > 0
     for name in (name for name in seen.unused if is_named(name, r"\w*(parent|bundle|kit|component|child|partof)\w*")):
-        if _is_flag(seen, name) and is_named(name, r"\w*(child|component)\w*"):
-            seen.leave_out("bundle_child", f"not {_is_unset(name)}", f"{name} marks the parts of a bundle.")
+        if is_flag(seen.rows[name]) and is_named(name, r"\w*(child|component)\w*"):
+            seen.leave_out("bundle_child", f"not {_is_unset(seen, name)}", f"{name} marks the parts of a bundle.")
             return
         pointers = pl.struct(order=pl.lit(orders), id=pl.col(name).str.replace(r"\.0+$", ""))
         for own in (own for own in seen.rows.columns if own != name and own not in seen.joined_columns):
@@ -164,8 +164,8 @@ def _gift_cards(seen: Seen) -> None:
     """It becomes revenue when it is spent. A greeting card may have the same name, but costs less."""
     why = "A gift card is no revenue until it is spent."
     for name in seen.unused:
-        if is_named(name, r"\w*giftcard") and _is_flag(seen, name):
-            seen.leave_out("gift_card", f"not {_is_unset(name)}", why)
+        if is_named(name, r"\w*giftcard") and is_flag(seen.rows[name]):
+            seen.leave_out("gift_card", f"not {_is_unset(seen, name)}", why)
     money = [seen.found[role][0] for role in ("price", "amount") if seen.has(role)]
     for name in dict.fromkeys(seen.found[role][0] for role in ("name", "product_id", "category") if seen.has(role)):
         if seen.rows[name].str.contains(f"(?i)^({GIFT_CARD})$").any():
@@ -188,12 +188,9 @@ def _free_gifts(seen: Seen) -> None:
         seen.leave_out("free_gift", condition, f"Some products are only ever free, such as {free[0]}.")
 
 
-def _is_flag(seen: Seen, name: str) -> bool:
-    return seen.rows[name].count() > 0 and seen.rows[name].str.contains(r"(?i)^([01tfyn]|true|false|yes|no)$").all()
-
-
-def _is_unset(name: str) -> str:
-    return f"lower({identifier(name)}) in {_NO}"
+def _is_unset(seen: Seen, name: str) -> str:
+    written = set(seen.rows[name].str.to_lowercase()) & set(NO)
+    return f"lower({identifier(name)}) in ({', '.join(map(literal, sorted({'0', 'false', 'no', *written})))})"
 
 
 def _is_in(name: str, values: list[str]) -> str:

@@ -58,7 +58,7 @@ class Sample:
         read = (
             self.rows[name].replace_strict(written, values, default=None, return_dtype=pl.Float64) for name in names
         )
-        return pl.DataFrame(read)
+        return pl.DataFrame(height=len(self.rows)).with_columns(read)
 
     @cached_property
     def times(self) -> dict[str, date]:

@@ -81,10 +81,13 @@ class Seen:
             return types
         of_orders = set(events.filter(self.column("order_id").is_not_null()))
         types |= {name: "return" for name in of_orders & types.keys() if not types[name] and _is_a_refund(name)}
-        with_lines = set(events.filter(self.column("order_id").is_not_null() & self.amounts().is_not_null()))
+        is_line = self.column("order_id").is_not_null() & self.amounts().is_not_null()
+        with_lines = set(
+            events.filter(is_line & (self.column("product_id").is_not_null() if self.has("product_id") else True))
+        )
         with_lines = {name for name in with_lines & types.keys() if types[name] in (None, "purchase")}
         if len(with_lines) == 1:  # any other purchase is then the same order's summary
-            summaries = {name: "ignore" for name in of_orders & types.keys() if types[name] == "purchase"}
+            summaries = {name: "ignore" for name in types if types[name] == "purchase"}
             types |= summaries | {min(with_lines): "purchase"}
         return types
 

@@ -5,16 +5,22 @@ from datetime import date
 
 import polars as pl
 
+from ubp_platform.config.source import Source
 from ubp_platform.currencies import is_currency
 from ubp_platform.history.timeline import today
 from ubp_platform.sources.column_names import is_named, money_in_name
 from ubp_platform.sources.init.sample import Sample
+from ubp_platform.sources.orders import NO
+from ubp_platform.sources.statuses import meaning_of
 
+MAX_STATUSES = 30
 MIN_EVIDENCE = 20  # rows or orders, to go by the values against the name
 _NOT_MONEY = r"\w*(id|no|nr|number|code|zip|phone|weight|kg|grams|lat(itude)?|lo?ng?(itude)?|rating|score|rate|version)"
 _NOT_A_QUANTITY = (
     r"\w*(id|no|nr|number|code|rating|stars|score|size|position|pos|line|month|day|week|hour|age|type|level)"
 )
+
+_YES = ("true", "t", "yes", "y", "ja", "wahr", "oui", "vrai", "si", "sí", "sim")
 
 Found = dict[str, list[str]]
 
@@ -25,6 +31,10 @@ def mostly(flags: pl.Series) -> bool:
 
 def is_unique(values: pl.Series) -> bool:
     return values.drop_nulls().n_unique() >= 0.98 * values.count()
+
+
+def is_flag(values: pl.Series) -> bool:
+    return values.count() > 0 and values.str.to_lowercase().drop_nulls().is_in([*NO, *_YES, "0", "1"]).all()
 
 
 def are_emails(values: pl.Series) -> bool:
@@ -69,6 +79,7 @@ class ByValues:
         self._take("client_id", [name for name in self._free() if are_emails(self.rows[name])][:1])
         self._take("timestamp", [name for name in self._free() if self._is_epoch(name)])
         self._take("currency", [name for name in self._free() if self._are_currencies(name)][:1])
+        self._take("status", [name for name in self._free() if self._are_statuses(name)][:1])
         if len(self.rows) >= MIN_EVIDENCE and "timestamp" in self.found and "event" not in self.found:
             self._take("order_id", self._orders())
             self._take("product_id", self._products())
@@ -94,6 +105,14 @@ class ByValues:
             return False
         seconds = self.rows[name].str.head(10).cast(pl.Int64, strict=False).drop_nulls().to_list()
         return bool(seconds) and min(seconds) > 9.4e8 and max(seconds) - min(seconds) > 1e5
+
+    def _are_statuses(self, name: str) -> bool:
+        """Most rows have a word for an order that stands, and some have one for an order that does not."""
+        if self.rows[name].n_unique() > MAX_STATUSES:
+            return False
+        meanings = {each: meaning_of(each, Source()) for each in self.rows[name].drop_nulls().unique()}
+        standing = self.rows[name].is_in([each for each in meanings if meanings[each] == "purchase"])
+        return "cancelled" in meanings.values() and standing.sum() > standing.count() / 2 and "event" not in self.found
 
     def _are_currencies(self, name: str) -> bool:
         values = self.rows[name].drop_nulls().unique()

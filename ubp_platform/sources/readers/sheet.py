@@ -103,7 +103,13 @@ def header_rank(rows: Sequence[Sequence[str | None]], expected: set[str]) -> lis
     """How like a header each row is: the names it shares with `expected`, then whether it is fuller than a title."""
     filled = [[cell for cell in row if cell and cell.strip()] for row in rows]
     widest = max(map(len, filled), default=0)
-    return [(len({*map(plain_name, row)} & expected), len(row) > widest / 2) for row in filled]
+    # A row of data may have words such as "order" in it too, but has numbers beside them.
+    shared = [len({*map(plain_name, row)} & expected) - sum(map(_is_number, row)) for row in filled]
+    return [(max(names, 0), len(row) > widest / 2) for names, row in zip(shared, filled, strict=True)]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?\d+([.,]\d+)?", cell.strip()))
 
 
 def number_rows(reading: Reading, rows: str, cells: list[str], row: str) -> None:
