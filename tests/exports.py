@@ -46,7 +46,7 @@ def export(files):
 def initialised(files):
     """The figures that `ubp init` ends with, and all that it said."""
     said = ubp("init", "--force", *export(files)).out
-    found = re.findall(r"^(orders|lines|buyers|products|revenue) +([\d,.]+)", said, re.MULTILINE)
+    found = re.findall(r"^(orders|lines|buyers|products|revenue) +([\d,.]*\d)", said, re.MULTILINE)
     return {name: float(figure.replace(",", "")) for name, figure in found}, said
 
 

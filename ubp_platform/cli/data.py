@@ -197,7 +197,8 @@ def _print_report(report: "ValidationReport") -> None:
         "lines": f"{found['events'].get('purchase', 0):,}",
         "buyers": f"{found['buyers']:,}"
         + (f" of {found['clients']:,} customers" * (found["clients"] > found["buyers"])),
-        "products": f"{found['products']:,}",
+        "products": f"{found['products']:,}"
+        + (f", under {found['merged_product_ids']:,} earlier or further ids too" * bool(found["merged_product_ids"])),
         "revenue": " ".join(revenue) if len(found["currencies"]) < 2 else "in several currencies",
         "dates": f"{found['first_day']} to {found['last_day']}",
     }

@@ -42,7 +42,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> Assets:
         for name, model in sql.items()
         if name not in staged
     }
-    accounted = [name for name in ("netted_orders", "shared_ids") if name in sql]
+    accounted = [name for name in ("netted_orders", "shared_ids", "product_aliases") if name in sql]
     tables["data_quality"] = replace(data_quality, reads=(*data_quality.reads, *accounted))
     return (
         tables | {"timeline": timeline} | ({"published_ids": published_ids} if settings.source.links_customers else {})

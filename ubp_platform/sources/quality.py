@@ -80,6 +80,7 @@ def summarise(warehouse: Warehouse, timeline: Timeline) -> dict[str, Any]:
         "waiting": dict(sorted(waiting.rows())),
         **_customers(warehouse),
         "products": _products_sold(warehouse),
+        "merged_product_ids": len(warehouse.read("product_aliases")) if "product_aliases" in warehouse.models else 0,
         **account_of_money(warehouse),
         "requested_clients": warehouse.read("clients")["is_requested"].sum(),
         "first_day": str(first.date()),
