@@ -53,7 +53,7 @@ class Config(Section):
         source = self.source
         tables: list[Table | None] = [*source.events, source.products, source.clients, source.embed]
         tables += [*source.features.values(), *(join for table in source.events for join in table.join)]
-        tables += source.conversation_tables.values()
+        tables += [source.client_aliases, source.product_aliases, *source.conversation_tables.values()]
         tables += [task.labels for task in self.tasks.values()]
         places = [source.challenge, *(table.path for table in tables if table)]
         return [place for place in places if isinstance(place, Path)]
