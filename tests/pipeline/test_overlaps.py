@@ -41,6 +41,12 @@ def test_daily_files_that_reach_back_give_the_shops_own_figures(mapping, days_ba
     assert validated() == TRUTH
 
 
+def test_a_log_that_is_compared_a_few_days_at_a_time_gives_the_same_figures(monkeypatch):
+    monkeypatch.setattr("ubp_platform.sources.overlaps.ROWS_PER_GB", len(LINES) // 5)
+    staged({f"day {day}": LINES.filter(DAY.is_between(day - 2, day)) for day in range(1, 13)})
+    assert validated() == TRUTH
+
+
 def test_files_that_overlap_by_a_few_orders_or_have_only_dates():
     cut = pl.col("order_id")
     files = {"a": LINES.filter(cut <= 5100), "b": LINES.filter(cut >= 5100), "c": LINES.filter(cut >= 5170)}

@@ -5,6 +5,7 @@ overlap on a day if most rows of the one are in the other: over the hours that b
 have. The row of the file that was saved later counts, so that a correction or a cancellation takes effect.
 """
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from ubp_platform.files import replacing
 from ubp_platform.warehouse.engine import Warehouse, scan
 
 MIN_SHARED = 0.8
+ROWS_PER_GB = 3_000_000
 COPYING_SECONDS = 600  # files that were saved closer together may have been copied, in any order
 
 _STAGED = """
@@ -23,27 +25,37 @@ _STAGED = """
     join parts using (part)
     where coalesce(reject_reason, 'overlap') in ('overlap', 'cancelled')
 """
-_CHANGES = f"""
-    with in_question as not materialized (
+# The days on which several files have events of one type, or had, in turns of a bounded number of rows.
+_TURNS = """
+    with counts as (
+        select day, event_type, file, count(*) as rows, count_if(reject_reason = 'overlap') as marks
         from staged
-        where occurred_at >= (select min(day)::timestamp from days) and day in (from days)
+        where occurred_at >= (select min(day)::timestamp from days)
+        group by all
     ),
-    shared as (select day, event_type from in_question group by all having min(file) != max(file)),
-    lines as materialized (
+    shared as (
+        select day, event_type, sum(sum(rows)) over (order by day) // $rows_per_turn as turn
+        from counts semi join days using (day)
+        group by day, event_type
+        having count(*) > 1 or sum(marks) > 0
+    )
+    select min(day), list(hash(day, event_type)) from shared group by turn
+"""
+_FILES = """
+    create temp table files as select file, generation, modified, max(occurred_at) as ends_at from staged group by all
+"""
+_CHANGES = f"""
+    with lines as materialized (
         select part, position, file, day, client_id, occurred_at, order_id, reject_reason,
             -- An order's id tells that a line is the same, though its quantity or amount was corrected.
             hash(client_id, occurred_at, event_type, order_id, coalesce(product_id::varchar, name), url, query,
                 if(order_id is null, hash(quantity, amount), 0)) as line
-        from in_question semi join shared using (day, event_type)
+        from staged
+        -- No join, since DuckDB may choose to hold the whole log as its lookup side.
+        where occurred_at >= $first_day and list_contains($shared, hash(day, event_type))
     ),
     repeated as materialized (
         from lines where line in (select line from lines group by line having min(file) != max(file))
-    ),
-    files as (
-        select file, generation, modified, max(occurred_at) as ends_at
-        from staged
-        where file in (select file from repeated)
-        group by all
     ),
     copies as materialized (
         select *,
@@ -89,7 +101,7 @@ _CHANGES = f"""
         select part, position from copies semi join overlapping using (day, file, later)
         where reject_reason is distinct from 'cancelled'
     ),
-    marked as (select part, position from in_question where reject_reason = 'overlap')
+    marked as (select part, position from lines where reject_reason = 'overlap')
 
     (from wanted except from marked) union all (from marked except from wanted)
 """
@@ -111,8 +123,13 @@ def mark_overlaps(warehouse: Warehouse, parts: list[Part], changed: list[Path]) 
         connection.sql(f"create temp table days as select distinct occurred_at::date as day from ({scan(changed)})")
         numbered = scan([part.path for part in parts], "*, filename as part, file_row_number as position")
         connection.sql(_STAGED.format(rows=numbered))
-        changes = connection.sql(_CHANGES).pl()
-    for (part,), rows in changes.group_by("part"):
+        limit = math.ceil(ROWS_PER_GB * warehouse.config.compute.memory_gb)
+        turns = connection.sql(_TURNS, params={"rows_per_turn": limit}).fetchall()
+        if not turns:
+            return
+        connection.sql(_FILES)
+        changes = [connection.sql(_CHANGES, params={"first_day": day, "shared": shared}).pl() for day, shared in turns]
+    for (part,), rows in pl.concat(changes).group_by("part"):
         _flip(Path(str(part)), rows["position"])
 
 
