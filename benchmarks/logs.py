@@ -1,6 +1,7 @@
 """The logs that are measured, each as a folder with a `ubp.toml`."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -34,8 +35,8 @@ AS_OF = {
     "amazon_beauty": "2014-07-24",
 }
 # The logs that are read from `--data`, each as NAME.parquet in the columns below.
-PREPARED = ("online_retail_2010", "amazon_beauty", "cdnow", "merchandise_store")
-NEED_DATA = (*PREPARED, "amazon_scientific", "redial")
+PREPARED = ("online_retail_2010", "amazon_beauty", "cdnow", "ta_feng", "merchandise_store")
+NEED_DATA = (*PREPARED, "amazon_scientific", "nbr_tafeng", "redial")
 PREPARED_SOURCE = """
 [[source.events]]
 path = '{file}'
@@ -133,6 +134,8 @@ def prepare(name: str, work: Path, data: Path | None) -> Log:
         log.run("ubp", "init", data.resolve() / f"{name}.parquet" if data else _download(log.folder))
     elif name in (*PREPARED, "amazon_scientific"):  # which has no dates, and is never run
         (log.folder / "ubp.toml").write_text(PREPARED_SOURCE.format(file=data.resolve() / f"{name}.parquet"))
+    elif name == "nbr_tafeng":  # its benchmark gives it dates
+        shutil.copy(data / f"{name}.parquet", log.folder)
     elif name == "redial":
         (log.folder / "ubp.toml").write_text(REDIAL.format(folder=data.resolve() / "conversations"))
     elif name == "simulated_chats":

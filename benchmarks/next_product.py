@@ -113,7 +113,7 @@ def train(block: Jepa4RecEncoder, data: Sequences, trainer: Trainer) -> None:
 
     block.pretrain(trainer, pairs, rows, data.last - 1)
     task = FineTuning(block.network)
-    trainer.fit(task, block.optimizer(task), choices, task.losses, rows, data.last - 1, block.budget(CPU))
+    trainer.fit(task, block.optimizer(task), choices, task.losses, rows, data.last - 1, block.budget())
 
 
 def scored(block: Jepa4RecEncoder, data: Sequences) -> Figures:

@@ -11,7 +11,7 @@ def vectors(log: Log) -> dict[str, Any]:
     by_task = {
         model: {task: each["auroc"] for task, each in scores.items()} for model, scores in found["scores"].items()
     }
-    return {"means": found["means"], "leads": found["leads"], "by_task": by_task}
+    return {"means": found["means"], "leads": found["leads"], "by_task": by_task, "few_labels": found["few_labels"]}
 
 
 def predictions(log: Log) -> dict[str, Any]:

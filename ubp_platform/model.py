@@ -145,7 +145,7 @@ class Description:
 
     def save(self, folder: Path) -> None:
         """Settings that do not shape a model are left out, since some may hold a password."""
-        shaping = {"preset", "seed", "refit", "time", "features", "stack", *ENCODERS}
+        shaping = {"preset", "seed", "refit", "time", "training", "features", "stack", *ENCODERS}
         settings = self.settings.model_dump(mode="json", include=shaping)
         write_json(folder / "model.json", vars(self) | {"settings": settings})
 

@@ -4,4 +4,4 @@ from {{ ref('client_totals') }}
 anti join {{ ref('stg_requested_clients') }} using (client_id)
 where first_event_at < (select holdout_start from {{ ref('timeline') }}) and exists (from {{ ref('stg_requested_clients') }})
 order by hash(client_id, {{ config.seed }}), client_id
-limit {{ config.features.max_examples }}
+limit {{ config.features.max_examples or 120000 }}

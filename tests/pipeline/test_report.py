@@ -18,6 +18,7 @@ def test_the_report_is_one_file_that_opens_with_its_verdict(published):
     assert all(sentence in opening for sentence in Findings.read(published.current / "model").verdict())
     assert published.json("manifest")["model_version"] in opening and PUBLISHED_AS_OF in opening
     assert "a simulated log" in page and "Decayed counts + SVD" in page and "data:image/" in page
+    assert "AUROC with 100 labels" in page and "Tries the most new products" in page
     assert not re.search(r"(src|href)=\"(?!data:|#)", page)
 
 

@@ -89,6 +89,14 @@ def test_purchases_given_to_random_clients_block_the_publish(fresh):
         passed_checks(build.run, with_upstream(["evaluation"], build.run.assets))
 
 
+@pytest.mark.parametrize(("minutes", "steps"), [(0.06, 32), (30, 40)])
+def test_the_run_says_when_the_time_limit_stopped_a_network(shop, caplog, minutes, steps):
+    build = shop.build(training={"minutes": minutes}, contrastive={"max_steps": 0} if minutes < 1 else {})
+    build.ensure(["backtest_contrastive_model"])
+    assert build.run.cache.output("backtest_contrastive_model").metadata["steps"] == steps
+    assert ("still learning when training.minutes" in caplog.text) == (minutes < 1)
+
+
 def test_a_rerun_notices_settings_and_sql_and_skips_the_rest(shop):
     goal = ["backtest_stack_model"]
     assert not {name for name in shop.build().ensure(goal) if name.startswith("backtest")}  # the files have moved

@@ -17,6 +17,7 @@ from ubp_platform.config.models import (
     PropensitySettings,
     StackSettings,
     Time,
+    TimeLimit,
     Velf,
 )
 from ubp_platform.config.operations import Checks, Compute, Output, Publish, Schedule, Tracking
@@ -29,6 +30,7 @@ class Config(Section):
     refit: bool = True
     source: Source = Source()
     time: Time = Time()
+    training: TimeLimit = TimeLimit()
     features: Features = Features()
     contrastive: Contrastive = Contrastive()
     multitask: Multitask = Multitask()

@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from ubp_platform.config.base import Section, TableName
 
+Growing = Annotated[int, Field(ge=0)]  # 0 leaves it to the rule in growth.py
+
 
 class Time(Section):
     as_of: date | None = None
@@ -21,7 +23,11 @@ class Features(Section):
     svd_width: PositiveInt = 64
     text_width: PositiveInt = 32
     text_model: str | None = None
-    max_examples: PositiveInt = 120_000
+    max_examples: Growing = 0
+
+
+class TimeLimit(Section):
+    minutes: PositiveFloat = 30
 
 
 class Training(Section):
@@ -32,23 +38,22 @@ class Training(Section):
 
 
 class SequenceModel(Training):
-    width: Annotated[int, Field(gt=0, multiple_of=8)] = 64
+    max_steps: Growing = 0
+    width: Annotated[Growing, Field(multiple_of=8)] = 0
     layers: PositiveInt = 2
     heads: Literal[1, 2, 4, 8] = 2
-    feed_forward: PositiveInt = 128
-    max_tokens: PositiveInt = 4
+    feed_forward: Growing = 0
+    max_tokens: Growing = 0
     max_events_per_token: PositiveInt = 16
     pool_baskets: bool = True
-    max_learned_ids: PositiveInt = 4_000
+    max_learned_ids: Growing = 0
     time_bins: PositiveInt = 16
 
 
 class Contrastive(SequenceModel):
     epochs: PositiveInt = 3
-    max_steps: PositiveInt = 320
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 2e-2
-    max_learned_ids: PositiveInt = 12_000
     temperature: PositiveFloat = 0.1
     pooling: Literal["lstm", "mean"] = "lstm"
     clients: Literal["weighted", "relevant", "unweighted"] = "weighted"
@@ -56,7 +61,6 @@ class Contrastive(SequenceModel):
 
 class Multitask(SequenceModel):
     epochs: PositiveInt = 3
-    max_steps: PositiveInt = 100
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 2e-3
     fused_width: PositiveInt = 256
@@ -66,7 +70,7 @@ class Multitask(SequenceModel):
 
 class PropensitySettings(Training):
     epochs: PositiveInt = 10
-    max_steps: PositiveInt = 240
+    max_steps: Growing = 0
     batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 1e-2
 
@@ -151,7 +155,7 @@ class Ecr(Training):
 
 class StackSettings(Training):
     epochs: PositiveInt = 6
-    max_steps: PositiveInt = 80
+    max_steps: Growing = 0
     batch_size: PositiveInt = 256
     learning_rate: PositiveFloat = 1e-3
     merged_only: bool = False

@@ -12,6 +12,7 @@ from ubp_platform.config import Config
 from ubp_platform.defs.asset import Step
 from ubp_platform.embedding.names import block_names, methods, model_name
 from ubp_platform.files import read_json, remove, write_json
+from ubp_platform.progress import log
 from ubp_platform.store.cache import Metadata
 from ubp_platform.tracking import Tracker
 from ubp_platform.warehouse.models import SqlModel
@@ -94,14 +95,15 @@ class Fit:
     def tracked(self, step: Step, *sections: str) -> AbstractContextManager[dict[str, str]]:
         settings = self.settings(step)
         params = {"fitted_until": self.until(step), "engine": settings.compute.engine}
-        for section in ("time", "features", *sections):
-            params |= getattr(settings, section).model_dump(exclude={"as_of"})
+        growth = self.dataset(step).growth
+        for section in ("time", "training", "features", *sections):
+            params |= growth.applied(getattr(settings, section)).model_dump(exclude={"as_of"})
         return mlflow_run(step, params, None if self.is_backtest else step.out)
 
     def train(self, step: Step, section: str, train: Callable[["Trainer"], "Encoder | Stack"]) -> Metadata:
         from ubp_platform.embedding import parallel
         from ubp_platform.embedding.loading import choose_device
-        from ubp_platform.embedding.training import Trainer
+        from ubp_platform.embedding.training import Trainer, was_still_learning
 
         compute, checkpoints = step.settings.compute, step.cluster.scratch / "checkpoints" / step.name
         with self.tracked(step, section) as link:
@@ -118,8 +120,15 @@ class Fit:
 
             step.cluster.train(work)
         remove(checkpoints)
-        last = read_json(step.out / "curve.json")[-1]
-        return {"steps": last["step"], "training_loss": last["training"], **link}
+        curve, settings = read_json(step.out / "curve.json"), getattr(step.settings, section)
+        is_cut_short = self.dataset(step).growth.is_held_back and not settings.max_steps and was_still_learning(curve)
+        if is_cut_short and self.is_backtest:
+            log.warning(
+                f"The {section} network was still learning when training.minutes "
+                f"({step.settings.training.minutes:g}) stopped it. Raise that setting for a better model."
+            )
+        last = curve[-1]
+        return {"steps": last["step"], "training_loss": last["training"], "stopped_by_minutes": is_cut_short, **link}
 
 
 def mlflow_run(

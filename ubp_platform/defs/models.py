@@ -54,9 +54,10 @@ def _steps(fit: Fit, settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
         return asset("models", reads=reads, passes_on=True, is_training=True, **options)(partial(write, fit=fit))
 
     own_sql = digest([model.sql for model in sql.values() if model.is_own])[:8]
+    of_every_step = ("preset", "seed", "time", "training", "features")
     scoring = ["contrastive", *(name for name in methods(settings) if name in EXTRA_METHODS)]
     return [
-        step(vocabulary, [], ["history"], settings=("preset", "seed", "time", "features"), code_version=own_sql),
+        step(vocabulary, [], ["history"], settings=of_every_step, code_version=own_sql),
         step(examples, ["vocabulary"]),
         *(
             step(
@@ -78,13 +79,14 @@ def _steps(fit: Fit, settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
 
 
 def vocabulary(step: Step, fit: Fit) -> Metadata:
-    """The known products, pages and labels, with their SVD and text vectors."""
+    """The known products, pages and labels, with their SVD and text vectors; and the size that the models grow to."""
     from ubp_platform.features.vocabulary import Vocabulary
 
     require_trainable(step.warehouse)
     fitted = Vocabulary.fit(step.warehouse, fit.until(step), fit.settings(step))
     fitted.save(step.out)
-    return {f"known_{field}s": len(values) for field, values in fitted.item_vectors.vocabularies.items()}
+    known = {f"known_{field}s": len(values) for field, values in fitted.item_vectors.vocabularies.items()}
+    return known | {"size": fitted.growth.size, "is_held_back": fitted.growth.is_held_back}
 
 
 def examples(step: Step, fit: Fit) -> Metadata:

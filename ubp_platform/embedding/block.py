@@ -20,7 +20,6 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import signed_log
 from ubp_platform.files import read_json, write_json
 
-GPU_STEPS = 10  # times the default `max_steps`. `epochs` still ends the training on a small log
 Tables = dict[str, pl.DataFrame]  # each block's
 
 
@@ -117,7 +116,5 @@ def load_weights(network: nn.Module, folder: Path) -> Any:
     return network.eval()
 
 
-def budget(settings: Training, device: torch.device) -> Budget:
-    is_default = settings.max_steps == type(settings).model_fields["max_steps"].default
-    steps = settings.max_steps * (GPU_STEPS if device.type == "cuda" and is_default else 1)
-    return Budget(settings.epochs, steps, settings.batch_size, getattr(settings, "width", 0))
+def budget(settings: Training) -> Budget:
+    return Budget(settings.epochs, settings.max_steps, settings.batch_size, getattr(settings, "width", 0))

@@ -69,7 +69,7 @@ class Examples:
 
 def _snapshots(data: Dataset, cutoffs: list[date], role: str) -> pl.DataFrame:
     """A sample of the customers with history at each cut-off. The stack learns from the requested customers only."""
-    limit, seed = data.config.features.max_examples, data.config.seed
+    limit, seed = data.growth.applied(data.config.features).max_examples, data.config.seed
     clients = data.clients.filter(pl.col("first_event_at") < cutoffs[-1], pl.col("is_requested") | (role == "encoder"))
     if clients.is_empty():
         raise UbpError(

@@ -31,6 +31,7 @@ class SqlFeatures(FeatureBlock):
 
 class BehaviourFeatures(FeatureBlock):
     name = "behaviour_features"
+    stack_share = 0.3
 
     def table(self, data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
         return behaviour_features(data, snapshots)

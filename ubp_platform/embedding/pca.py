@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+CONSTANT = 0.7  # its length
+
 
 class PcaProjection(nn.Module):
     """Joins parts, each with a set share of a total variance of 1, and keeps their leading principal components.
 
     The components are spread evenly over the dimensions, so that every weight of a downstream model helps to read the
-    strong ones. A constant of length 1 is added: a model that normalises its input would otherwise lose how far a
+    strong ones. A constant is added: a model that normalises its input would otherwise lose how far a
     customer is from the average.
     """
 
@@ -25,7 +27,7 @@ class PcaProjection(nn.Module):
         axes = torch.linalg.eigh(values.T @ values).eigenvectors.flip(1)[:, : width - 1]
         spread = torch.linalg.qr(torch.randn(width, width, generator=torch.Generator().manual_seed(0)).double()).Q
         self.axes.copy_(axes @ spread[: axes.shape[1]])
-        self.constant.copy_(spread[-1])
+        self.constant.copy_(CONSTANT * spread[-1])
 
     @torch.no_grad()
     def rescale(self, parts: list[Tensor]) -> None:

@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 
 from ubp_platform.config.models import SequenceModel
-from ubp_platform.embedding.batch import Bags, Choices, NetworkInputs
+from ubp_platform.embedding.batch import Bags, Choices, NetworkInputs, Tokens
 from ubp_platform.embedding.feature_blocks import activity_vectors
 from ubp_platform.embedding.history_encoder import HistoryShape
 from ubp_platform.embedding.layers import SequenceShape
@@ -17,12 +17,13 @@ from ubp_platform.embedding.tokens import Tokenizer, id_counts, ids_of_items
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import CONTENT_FIELDS, FIELDS
 from ubp_platform.features.linear import weighted_sums
-from ubp_platform.history.events import Spans
+from ubp_platform.history.events import Events, Spans
 from ubp_platform.history.timeline import SECONDS_PER_DAY
 from ubp_platform.schema import ORDER_EVENTS
 
 DECAYS = ((10, 50), (112, np.inf))  # of the recent bag and the lifelong one: half-life and reach, in days
 FAINT = 0.05  # the squared length below which a bag fades away, and is no longer scaled up to length 1
+HIDDEN_EVENTS = 12  # the most that a network is asked to guess of one customer
 TARGETS, BROWSING_TARGET = {"purchase": 1, "return": 0, "adjustment": 0}, 0.3  # how much an event in the horizon counts
 
 
@@ -66,15 +67,30 @@ class HistoryReader:
         )
         return asdict(HistoryShape(sequence, len(self.groups) * len(DECAYS), self.activity.shape[1]))
 
-    def past(self, rows: np.ndarray, thinned: bool = False) -> NetworkInputs:
-        """`thinned` hides half of each customer's items from the bags, so that training cannot memorise customers."""
+    def past(self, rows: np.ndarray) -> NetworkInputs:
         spans = self.spans[rows]
-        return NetworkInputs(
-            self.tokenizer.tokens(spans), self._bags(spans, thinned), torch.from_numpy(self.activity[rows])
-        )
+        return self._inputs(rows, self.tokenizer.tokens(spans), _with_items(spans))
 
-    def choices(self, future: Spans) -> Choices:
-        events = future.events()
+    def thinned(self, rows: np.ndarray) -> tuple[NetworkInputs, Events]:
+        """The past without half of each customer's items, so that training cannot memorise customers.
+
+        The events are some of those that it hides.
+        """
+        spans = self.spans[rows]
+        rng = np.random.default_rng(np.abs(spans.cutoff) + spans.lengths)
+        salts = rng.integers(1 << 32, size=len(rows), dtype=np.uint32) | 1
+
+        def is_shown(row: np.ndarray, item: np.ndarray) -> np.ndarray:
+            return np.asarray(self.item_keys[item] * salts[row] < 1 << 31)  # the top bit of a hash
+
+        events = _with_items(spans)
+        shown = is_shown(events.row, events.item)
+        hidden = events.where(np.flatnonzero(~shown))
+        place = np.arange(len(hidden.row)) - np.searchsorted(hidden.row, hidden.row)
+        few = hidden.where(place % (hidden.totals() // HIDDEN_EVENTS + 1)[hidden.row] == 0)
+        return self._inputs(rows, self.tokenizer.tokens(spans, is_shown), events.where(np.flatnonzero(shown))), few
+
+    def choices(self, events: Events) -> Choices:
         of_kind = [TARGETS.get(name, BROWSING_TARGET) for name in self.history.event_types]
         weights = np.array(of_kind, np.float32)[events.kind]
         met = events.by_item(weights, len(self.content)) @ self.tokenizer.ids_of
@@ -83,14 +99,11 @@ class HistoryReader:
         by_field = targets.split(np.bincount(self.field_of[ids], minlength=len(FIELDS)).tolist(), 1)
         return Choices(torch.from_numpy(ids), torch.from_numpy(self.content_of_ids[ids]), list(by_field))
 
-    def _bags(self, spans: Spans, thinned: bool) -> Bags:
+    def _inputs(self, rows: np.ndarray, tokens: Tokens, events: Events) -> NetworkInputs:
+        return NetworkInputs(tokens, self._bags(events), torch.from_numpy(self.activity[rows]))
+
+    def _bags(self, events: Events) -> Bags:
         """Decayed counts, through log(1 + x) and scaled to length 1 in each field; and the sums of their content."""
-        events = spans.events()
-        events = events.where(np.flatnonzero(events.item))  # most page views are of no known page, and add nothing
-        if thinned:
-            rng = np.random.default_rng(np.abs(spans.cutoff) + spans.lengths)
-            salts = rng.integers(1 << 32, size=len(spans.end), dtype=np.uint32) | 1
-            events = events.where(self.item_keys[events.item] * salts[events.row] < 1 << 31)  # the top bit of a hash
         ages, kinds, matrices = events.age_seconds / SECONDS_PER_DAY, events.kind, []
         for group in self.groups:
             for half_life, reach in DECAYS:
@@ -107,3 +120,9 @@ class HistoryReader:
         weights /= np.sqrt(np.bincount(fields, weights * weights) + FAINT)[fields]
         ids, offsets = counts.indices.astype(np.int64), counts.indptr[:-1].astype(np.int64)
         return Bags(*map(torch.from_numpy, (ids, weights, offsets, content)))
+
+
+def _with_items(spans: Spans) -> Events:
+    """Most page views are of no known page, and add nothing to a bag."""
+    events = spans.events()
+    return events.where(np.flatnonzero(events.item))

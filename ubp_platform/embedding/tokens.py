@@ -4,6 +4,8 @@ A token is a basket: a customer's events of one type at one moment. A grocery ba
 a few visits. Where events come one at a time, as in a clickstream, or with `pool_baskets = false`, it is one event.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import polars as pl
 from scipy import sparse
@@ -56,8 +58,8 @@ class Tokenizer:
         self.ids_of = ids_of_items(data, settings.max_learned_ids)
         self.ids = self.ids_of.shape[1]
 
-    def tokens(self, spans: Spans) -> Tokens:
-        """The latest `max_tokens` tokens of each span, end to end."""
+    def tokens(self, spans: Spans, is_shown: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None) -> Tokens:
+        """The latest `max_tokens` tokens of each span, end to end. `is_shown` is asked of rows and their items."""
         last = np.searchsorted(self.token_start, spans.end)
         lengths = np.minimum(last - np.searchsorted(self.token_start, spans.start), self.settings.max_tokens)
         token = ranges(last - lengths, lengths)
@@ -68,10 +70,12 @@ class Tokenizer:
         read = np.minimum(sizes, self.settings.max_events_per_token)
         place = ranges(np.zeros_like(read), read)
         events = np.repeat(first_event, read) + place * np.repeat(sizes, read) // np.repeat(read, read)
-        weights = np.repeat(read**-0.5, read).astype(np.float32)
-        baskets = sparse.csr_array(
-            (weights, self.history.item[events], np.r_[0, np.cumsum(read)]), (len(token), len(self.content))
-        )
+        items = self.history.item[events]
+        if is_shown:
+            shown = is_shown(np.arange(len(lengths)).repeat(lengths).repeat(read), items)
+            items, read = items[shown], np.bincount(np.arange(len(read)).repeat(read)[shown], minlength=len(read))
+        weights = (np.repeat(read, read) ** -0.5).astype(np.float32)
+        baskets = sparse.csr_array((weights, items, np.r_[0, np.cumsum(read)]), (len(token), len(self.content)))
         ids = baskets @ self.ids_of
         age_seconds = np.repeat(spans.cutoff, lengths) - self.history.second(first_event)
         return Tokens.of(

@@ -161,6 +161,12 @@ class Trainer:
         return loss
 
 
+def was_still_learning(curve: list[Point]) -> bool:
+    """Whether the last validation was the best."""
+    validated = [point for point in curve if "validation" in point]
+    return bool(validated) and _since_best(validated) == 0
+
+
 def _since_best(curve: list[Point]) -> int:
     return int(np.argmin([point.get("validation", 0) for point in reversed(curve)]))
 

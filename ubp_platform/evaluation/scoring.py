@@ -13,6 +13,7 @@ from sklearn.decomposition import PCA
 from ubp_platform.embedding.loading import choose_device
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation import baselines
+from ubp_platform.evaluation.few_labels import few_label_scores, unseen_tasks
 from ubp_platform.evaluation.findings import BASELINES, strongest_baseline
 from ubp_platform.evaluation.holdout import Holdout, ProbeTask, ProbeVectors
 from ubp_platform.evaluation.intervals import Estimate, draws, estimate
@@ -79,6 +80,9 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
             for key, members in segments.items()
             if within[FINAL][key].values
         },
+        "few_labels": few_label_scores(
+            {name: vectors[name].train for name in (FINAL, "counts_and_svd")}, unseen_tasks(data, holdout), seed
+        ),
         "map": _map(vectors[FINAL].train, activity),
     }
 

@@ -89,12 +89,12 @@ class Past:
         features |= {"events": total(events), "events_per_day": ratio(total(events), counts)}
         prices, sizes = (visits.items @ self.catalogue.price)[rows], np.diff(visits.items.indptr)[rows]
         features["mean_price_bucket"] = ratio(total(prices), total(sizes))
-        if kind != PURCHASE:
-            return features
-
         place = ends[client] - np.arange(len(client))  # 1 for a customer's latest
         features["last_events"] = total(events * (place == 1))
         features["days_since_third_last"] = np.where(counts > 2, total(age * (place == 3)), NEVER)
+        if kind != PURCHASE:
+            return features
+
         features |= {f"size_decayed_{days}d": total(np.sqrt(events) * np.exp2(-age / days)) for days in (10, 60)}
         paid = visits.amount * np.isin(visits.kind, PAID)
 

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.config import Config
+from ubp_platform.config.growth import Growth
 from ubp_platform.errors import UbpError
 from ubp_platform.features.items import ItemVectors, describe_items
 from ubp_platform.history.events import History
@@ -27,7 +28,8 @@ class Dataset:
 
     warehouse: Warehouse
     config: Config
-    item_vectors: ItemVectors = field(init=False)  # these two are the vocabulary's, which sets them
+    item_vectors: ItemVectors = field(init=False)  # these three are the vocabulary's, which sets them
+    growth: Growth = field(init=False)
     candidates: pl.DataFrame = field(init=False)
     precomputed: dict[str, pl.DataFrame] = field(default_factory=dict)
     _latest: dict[str, tuple[pl.DataFrame, pl.DataFrame]] = field(default_factory=dict)

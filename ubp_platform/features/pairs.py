@@ -10,6 +10,7 @@ from scipy import sparse
 from ubp_platform.features.customers import Features, Past, rhythm
 from ubp_platform.features.linear import is_grid, pair_products, picked, weighted_sums
 from ubp_platform.features.shop_statistics import LabelFacts, ShopStatistics
+from ubp_platform.features.signs import sign_features
 from ubp_platform.history.visits import KINDS, PURCHASE
 
 BRIEF_HISTORY = ("days_decayed_3d", "days_decayed_30d", "days", "days_since_last")  # of visits that are not purchases
@@ -38,6 +39,7 @@ def pair_features(
         "expected_days": lately * (own + 2 * features["label_share_30d"]) / (everything + 2),
         "price_gap": features["label_price_bucket"] - features["purchase_mean_price_bucket"],
     }
+    features |= sign_features(labels.signs, past, rows, columns)
     return features | _affinities(statistics, labels, past, rows, columns)
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from ubp_platform.features import linear
 from ubp_platform.features.customers import HALF_LIVES_DAYS, LONG_DAYS, SHORT_DAYS, Features, Past, concat
 from ubp_platform.features.linear import ratio
+from ubp_platform.features.signs import Rates, Signs
 from ubp_platform.features.similarity import Matrices, Similarity, unit_rows
 from ubp_platform.history.visits import PURCHASE, present
 
@@ -24,6 +25,7 @@ class LabelFacts:
     category: np.ndarray  # where most of its sales are, or -1
     link: np.ndarray  # its column in the `weights`, or -1
     weights: Matrices
+    signs: Rates
 
     @classmethod
     def concat(cls, parts: list["LabelFacts"]) -> "LabelFacts":
@@ -37,6 +39,7 @@ class LabelFacts:
                 [np.where(each.link < 0, -1, each.link + at) for each, at in zip(parts, firsts, strict=False)]
             ),
             {name: np.hstack([each.weights[name] for each in parts]) for name in parts[0].weights},
+            {kind: sparse.hstack([each.signs[kind] for each in parts], format="csr") for kind in parts[0].signs},
         )
 
 
@@ -44,6 +47,7 @@ class ShopStatistics:
     def __init__(self, past: Past) -> None:
         self.past = past
         self.long_sales, self.short_sales = past.long.sum(0), past.short.sum(0)
+        self.signs = Signs(past)
         self._described: dict[bytes, LabelFacts] = {}
 
     @cached_property
@@ -87,7 +91,8 @@ class ShopStatistics:
         labels, categories = (mix @ catalogue.category > 0.5).nonzero()
         category = np.full(members.shape[1], -1)
         category[labels] = categories
-        return LabelFacts(members, features, linear.unit_rows(mix @ catalogue.text), category, link, weights)
+        text = linear.unit_rows(mix @ catalogue.text)
+        return LabelFacts(members, features, text, category, link, weights, self.signs.rates(holds))
 
     def describe_one(self, holds: np.ndarray) -> LabelFacts:
         """The label that `holds` these items. It is kept for the next chunk of customers."""

@@ -1,22 +1,23 @@
 """What a model knows of a shop's products, pages, prices and labels before any network trains."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
 import polars as pl
 
 from ubp_platform.config import Config
+from ubp_platform.config.growth import Growth
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.items import ItemVectors
 from ubp_platform.files import read_json, write_json
-from ubp_platform.schema import CORRECTIONS
+from ubp_platform.schema import CORRECTIONS, ORDER_EVENTS
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import SqlModel, cleaning, feature_models
 
 MAX_SVD_CLIENTS = 100_000
-SQL_FILE = "sql.json"
+SQL_FILE, GROWTH_FILE = "sql.json", "growth.json"
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,27 @@ class Vocabulary:
     sql: dict[str, SqlModel]  # that of the features, and all the user's own, as it was then
     candidates: pl.DataFrame  # the labels that the networks learn
     item_vectors: ItemVectors
+    growth: Growth = field(default_factory=Growth)
 
     @classmethod
     def fit(cls, events: Warehouse, until: date, settings: Config) -> "Vocabulary":
+        import torch  # slow to import, and the warehouse's steps have no use for it
+
         data = Dataset(events, settings)
         first_cutoff = events.timeline.training_cutoffs(until, settings.time)[0][0]
         known = data.seen_before(until)
         sample = known[:: len(known) // MAX_SVD_CLIENTS + 1]
         past, early = (data.history.before(sample, day) for day in (until, first_cutoff))
+        item_vectors = ItemVectors.fit(data.items, past, early, settings)
+        has_gpu = settings.compute.device != "cpu" and torch.cuda.is_available()
+        has_browsing = not set(item_vectors.event_types) <= set(ORDER_EVENTS)
+        rows = int(data.history.before(known, until).lengths.sum())
         return cls(
             tables={name: events.read(name) for name, model in events.models.items() if model.fitted},
             sql=sql_to_keep(events.models),
             candidates=events.run("candidates", timeline=events.read("timeline").with_columns(as_of=until)),
-            item_vectors=ItemVectors.fit(data.items, past, early, settings),
+            item_vectors=item_vectors,
+            growth=Growth.of(len(known), rows, has_browsing, settings.training.minutes, has_gpu),
         )
 
     def dataset(self, events: Warehouse, settings: Config) -> Dataset:
@@ -57,13 +66,14 @@ class Vocabulary:
             sql = f"from (\n{sequences.sql}\n) where event_type not in {sorted(unmet)} order by all"
             features["sequences"] = replace(sequences, sql=sql)
         data = Dataset(events.replacing(self.tables, features), settings)
-        data.item_vectors, data.candidates = self.item_vectors, self.candidates
+        data.item_vectors, data.candidates, data.growth = self.item_vectors, self.candidates, self.growth
         return data
 
     def save(self, folder: Path) -> None:
         self.item_vectors.save(folder)
         self.candidates.write_ipc(folder / "candidates.arrow")
         save_sql(self.sql, folder)
+        write_json(folder / GROWTH_FILE, asdict(self.growth))
         (folder / "tables").mkdir()
         for name, rows in self.tables.items():
             rows.write_parquet(folder / "tables" / f"{name}.parquet")
@@ -75,6 +85,7 @@ class Vocabulary:
             sql=load_sql(folder / SQL_FILE),
             candidates=pl.read_ipc((folder / "candidates.arrow").read_bytes()),
             item_vectors=ItemVectors.load(folder),
+            growth=Growth(**read_json(folder / GROWTH_FILE)) if (folder / GROWTH_FILE).exists() else Growth(),
         )
 
 

@@ -56,8 +56,8 @@ class Ranker(Encoder):
         """Give the new network its starting weights. It returns the module that has the `losses`."""
         return self.network
 
-    def budget(self, device: torch.device) -> Budget:
-        return budget(self.settings, device)
+    def budget(self) -> Budget:
+        return budget(self.settings)
 
     def optimizer(self, task: torch.nn.Module) -> torch.optim.Optimizer:
         return torch.optim.AdamW(
@@ -85,7 +85,7 @@ class Ranker(Encoder):
             self._count(data, examples, every := np.arange(len(examples.snapshots)))
             loaders.append(self.loader(data, examples, every))
 
-        steps = self.budget(trainer.device)
+        steps = self.budget()
         stages.train(trainer, task, lambda: self.optimizer(task), lambda rows: loaders[-1](rows), steps, between)
         self.finish(data)
 

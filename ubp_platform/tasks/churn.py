@@ -19,6 +19,7 @@ GAP_CUSTOMERS = 1_000
 
 class Churn(Task):
     half_life_days = 70
+    grows = True
     lacks = "There is nothing to learn churn from: nobody had bought a whole horizon before the end of the data."
 
     def cutoffs(self, shop: Shop) -> list[int]:
@@ -27,7 +28,8 @@ class Churn(Task):
     def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet:
         """A bounded sample of each outcome, with the weights that undo the sampling."""
         _, features, churned = _buyers(at)
-        weights = (np.bincount(churned, minlength=2) / EXAMPLES_PER_OUTCOME).clip(1)[churned.astype(int)]
+        most = at.shop.data.growth.grown(EXAMPLES_PER_OUTCOME, 1)
+        weights = (np.bincount(churned, minlength=2) / most).clip(1)[churned.astype(int)]
         rows = np.flatnonzero(rng.random(len(weights)) < 1 / weights)
         return TrainingSet(take_rows(features, rows), churned[rows], weights[rows])
 

@@ -84,6 +84,7 @@ class Task(ABC):
 
     trees: ClassVar[dict[str, Any]] = CUSTOMER_TREES
     half_life_days: ClassVar[float | None] = None  # of an example's weight
+    grows: ClassVar[bool] = False  # whether its sample grows with the log, and so its trees do
     lacks: ClassVar[str]  # what is said of a log that gives no example
 
     @abstractmethod
@@ -103,6 +104,8 @@ class Task(ABC):
             weight = weight * np.exp2((examples.day - examples.day.max()) / self.half_life_days)
         names = [name for name, values in examples.features.items() if _varies(values)] or list(examples.features)
         options = {"min_data_in_leaf": int(np.clip(len(target) // 100, 5, 100))} | self.trees | options
+        if self.grows:
+            options |= {name: shop.data.growth.grown(options[name], 1 / 4) for name in ("rounds", "num_leaves")}
         matrix = _matrix(examples.features, names)
         return FittedTask(
             fit_trees(matrix, target, shop.seed, weights=weight, offsets=examples.offset, names=names, **options)

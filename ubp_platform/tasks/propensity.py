@@ -29,6 +29,7 @@ LEVEL_CUSTOMERS, LEVEL_PAIRS = 1_000, 20_000
 
 class Propensity(Task):
     trees = TREES
+    grows = True
     lacks = "The purchases name no product, or only one, so there is nothing to choose between."
 
     def cutoffs(self, shop: Shop) -> list[int]:
@@ -51,8 +52,11 @@ class Propensity(Task):
         # Of the others, the active are the hardest to tell from buyers. They come from one pool, as the network's
         # cost is by the customer.
         odds = np.sqrt(np.bincount(past.visits.client, np.exp2(-past.age / 30))[known] + 0.05)
-        pooled, drawn = ((count * odds / odds.sum()).clip(max=1)[:, None] for count in (POOL, OTHERS_PER_LABEL))
-        in_pool, kept = rng.random(pooled.shape) < pooled, np.minimum(buyers, BUYERS_PER_LABEL)
+        pool, others, most = (
+            shop.data.growth.grown(each, 1 / 2) for each in (POOL, OTHERS_PER_LABEL, BUYERS_PER_LABEL)
+        )
+        pooled, drawn = ((count * odds / odds.sum()).clip(max=1)[:, None] for count in (pool, others))
+        in_pool, kept = rng.random(pooled.shape) < pooled, np.minimum(buyers, most)
         chance = np.where(bought, np.float32(kept / buyers), np.float32(in_pool * drawn / pooled))
         columns, rows = np.nonzero((rng.random(bought.shape, np.float32) < chance).T)
 

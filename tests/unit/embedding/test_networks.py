@@ -7,8 +7,6 @@ import torch
 from schedulefree import RAdamScheduleFree
 from scipy.special import expit
 
-from ubp_platform.config.models import Contrastive
-from ubp_platform.embedding.block import budget
 from ubp_platform.embedding.contrastive.network import nt_xent
 from ubp_platform.embedding.history_encoder import softmax_loss
 from ubp_platform.embedding.layers import piecewise_linear
@@ -73,12 +71,6 @@ def test_a_projection_takes_in_the_map_that_follows_it():
     expected = projection(parts) @ matrix + shift
     projection.follow_with(matrix, shift)
     torch.testing.assert_close(projection(parts), expected)
-
-
-def test_a_gpu_multiplies_the_default_steps_only():
-    cpu, gpu = torch.device("cpu"), torch.device("cuda")
-    assert budget(Contrastive(), gpu).max_steps == 10 * budget(Contrastive(), cpu).max_steps
-    assert budget(Contrastive(max_steps=7), gpu).max_steps == 7
 
 
 def fit_line(trainer, validation_sign=1, steps=40, poison=None):

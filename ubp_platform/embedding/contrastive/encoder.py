@@ -24,6 +24,8 @@ from ubp_platform.features.dataset import Dataset
 from ubp_platform.schema import CONTRASTIVE_OUTPUTS
 
 REFERENCE_PRODUCTS = 256
+# A Gaussian prior on the ids' vectors, which counts for less as the examples grow.
+TABLE_PRIOR, FEW_EXAMPLES = 80, 80_000
 
 
 class ClientScores(NamedTuple):
@@ -50,7 +52,7 @@ class ContrastiveEncoder(WalkForwardEncoder):
         return ContrastiveNetwork(shape, self.settings.pooling == "lstm", self.settings.temperature)
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
-        settings, horizon_days = data.config.contrastive, data.config.time.horizon_days
+        settings, horizon_days = data.growth.applied(data.config.contrastive), data.config.time.horizon_days
         snapshots = examples.snapshots.filter(pl.col("is_requested") | (settings.clients != "relevant"))
         stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), horizon_days)
         reader, clients = HistoryReader(data, settings, snapshots), snapshots["client_index"].to_numpy()
@@ -63,11 +65,13 @@ class ContrastiveEncoder(WalkForwardEncoder):
 
         self.spec = {"settings": settings.model_dump(), "shape": reader.shape(stages.first)}
         self.network = trainer.create(self.build)
+        self.network.table_penalty = TABLE_PRIOR / max(len(snapshots), FEW_EXAMPLES)
         self.network.past.standardise.fit(torch.from_numpy(reader.activity[stages.first]))
 
         def load(rows: np.ndarray) -> tuple[Any, ...]:
-            after = reader.tokenizer.tokens(future[rows]), reader.choices(future[rows])
-            return reader.past(rows, thinned=True), *after, outcomes[rows], clients[rows], weights[rows]
+            past, hidden = reader.thinned(rows)
+            after = reader.tokenizer.tokens(future[rows]), reader.choices(future[rows].events())
+            return past, reader.choices(hidden), *after, outcomes[rows], clients[rows], weights[rows]
 
         self.walk_forward(
             examples,
@@ -76,7 +80,7 @@ class ContrastiveEncoder(WalkForwardEncoder):
             lambda: RAdamScheduleFree(self.network.parameters(), lr=settings.learning_rate, betas=(0.9, 0.98)),
             load,
             lambda rows: (reader.past(rows),),
-            budget(settings, trainer.device),
+            budget(settings),
         )
 
     def outputs(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:

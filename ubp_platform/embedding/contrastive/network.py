@@ -12,7 +12,7 @@ from ubp_platform.embedding.layers import SequenceEncoder, weighted_mean
 from ubp_platform.embedding.parallel import gathered
 from ubp_platform.embedding.pca import PcaProjection
 
-LOSS_WEIGHTS = {"contrast": 0.3, "activity": 1.0, "size": 0.4, "choice": 1.0}
+LOSS_WEIGHTS = {"contrast": 0.3, "activity": 1.0, "size": 0.4, "choice": 1.0, "hidden": 1.0, "prior": 1.0}
 ACTIVITY_SHARE = 1 / 3  # of the vector's variance
 
 
@@ -26,6 +26,8 @@ def nt_xent(past: Tensor, future: Tensor, clients: Tensor, temperature: float) -
 
 
 class ContrastiveNetwork(nn.Module):
+    table_penalty = 0.0
+
     def __init__(self, shape: HistoryShape, with_lstm: bool, temperature: float) -> None:
         super().__init__()
         width, self.temperature = shape.sequence.width, temperature
@@ -50,9 +52,16 @@ class ContrastiveNetwork(nn.Module):
         return [history, self.activity(torch.cat([activity, 0.3 * self.dropout(history)], 1))]
 
     def losses(
-        self, past: NetworkInputs, future: Tokens, choices: Choices, outcomes: Tensor, clients: Tensor, weights: Tensor
+        self,
+        past: NetworkInputs,
+        hidden: Choices,
+        future: Tokens,
+        choices: Choices,
+        outcomes: Tensor,
+        clients: Tensor,
+        weights: Tensor,
     ) -> dict[str, Tensor]:
-        """`outcomes` are what the activity head predicts."""
+        """`hidden` is what `past` has been thinned of, and `outcomes` are what the activity head predicts."""
         (before, predicted), after, active = self.parts(past), self.future(future), future.lengths > 0
         activity = F.binary_cross_entropy_with_logits(predicted[:, :2], outcomes[:, :2], reduction="none").sum(1)
         losses = {
@@ -60,9 +69,11 @@ class ContrastiveNetwork(nn.Module):
             "size": weighted_mean((predicted[:, 2] - outcomes[:, 2]).square(), weights * active),
             "choice": self.past.choice_loss(before, choices, weights),
         }
-        before, after, clients, weights, active = map(
-            gathered, (self.to_future(before), after, clients, weights, active)
-        )
+        expected = self.to_future(before)
+        if self.training:  # these two keep the ids from overfitting, and validation is about the future alone
+            losses["hidden"] = self.past.choice_loss(before + expected, hidden, weights)
+            losses["prior"] = self.table_penalty * self.past.table.square().sum()
+        before, after, clients, weights, active = map(gathered, (expected, after, clients, weights, active))
         contrast = nt_xent(before[active], after[active], clients[active], self.temperature)
         losses["contrast"] = weighted_mean(contrast, weights[active])
         return {name: LOSS_WEIGHTS[name] * loss for name, loss in losses.items()}

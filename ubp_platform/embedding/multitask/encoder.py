@@ -51,7 +51,7 @@ class MultitaskEncoder(WalkForwardEncoder):
         )
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
-        settings, snapshots = data.config.multitask, examples.snapshots
+        settings, snapshots = data.growth.applied(data.config.multitask), examples.snapshots
         stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), data.config.time.horizon_days)
         reader, labels = HistoryReader(data, settings, snapshots), self._labels(examples)
         future = reader.spans.following(data.config.time.horizon_days)
@@ -65,7 +65,7 @@ class MultitaskEncoder(WalkForwardEncoder):
 
         def load(rows: np.ndarray) -> tuple[Any, ...]:
             by_task = {task: [each[rows] for each in parts] for task, parts in labels.items()}
-            return reader.past(rows, thinned=True), reader.choices(future[rows]), by_task
+            return reader.thinned(rows)[0], reader.choices(future[rows].events()), by_task
 
         def optimizer() -> torch.optim.Optimizer:
             groups: list[dict[str, Any]] = [
@@ -74,7 +74,7 @@ class MultitaskEncoder(WalkForwardEncoder):
             ]
             return torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)
 
-        steps = budget(settings, trainer.device)
+        steps = budget(settings)
         self.walk_forward(examples, stages, trainer, optimizer, load, lambda rows: (reader.past(rows),), steps)
 
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:

@@ -32,7 +32,8 @@ class PropensityEncoder(WalkForwardEncoder):
         return PropensityNetwork(**self.spec["shape"])
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
-        settings, steps = data.config.propensity, budget(data.config.propensity, trainer.device)
+        settings = data.growth.applied(data.config.propensity)
+        steps = budget(settings)
         limit = max(steps.max_steps // 4, 1) * steps.batch_size
         snapshots = pl.concat(at_most(examples.of(role), limit, trainer.seed) for role in ("encoder", "stack"))
         stages = Stages.of(snapshots, (snapshots["role"] == "encoder").to_numpy(), data.config.time.horizon_days)

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 from ubp_platform.embedding.layers import ResidualNetwork, Standardise, label_losses, weighted_mean
 from ubp_platform.embedding.pca import PcaProjection
 
-BYPASS_SHARE = 0.1  # of the final vector's variance
+BYPASS_SHARE = 0.15  # of the final vector's variance
 OPEN_GELU = 1.0  # a bias from which a GELU passes most of its input on
 
 

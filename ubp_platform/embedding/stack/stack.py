@@ -38,7 +38,8 @@ class Stack:
         self.blocks = blocks
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
-        settings, steps = data.config.stack, budget(data.config.stack, trainer.device)
+        settings = data.growth.applied(data.config.stack)
+        steps = budget(settings)
         snapshots = at_most(
             examples.of("stack"), steps.max_steps * steps.batch_size // steps.epochs + steps.batch_size, trainer.seed
         )

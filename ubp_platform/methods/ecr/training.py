@@ -52,7 +52,7 @@ def train(
         (np.flatnonzero(examples["is_recommended"]), settings.max_steps),
     ):
         if most_steps:
-            steps = replace(budget(settings, trainer.device), max_steps=math.ceil(share * most_steps))
+            steps = replace(budget(settings), max_steps=math.ceil(share * most_steps))
             trainer.fit(network, _optimizer(network, settings), load, network.losses, rows, rows[:0], steps)
 
 

@@ -57,7 +57,7 @@ class Jepa4RecEncoder(Ranker):
     def pretrain(self, trainer: Trainer, pairs: Load, rows: np.ndarray, validation_rows: np.ndarray) -> None:
         """`pairs` loads each row's history, and a product that followed it."""
         if self.settings.pretraining_steps:
-            task, steps = self._pretraining(trainer), self._pretraining_budget(trainer.device)
+            task, steps = self._pretraining(trainer), self._pretraining_budget()
             trainer.apart("pretraining").fit(
                 task, self.optimizer(task), pairs, task.losses, rows, validation_rows, steps
             )
@@ -66,8 +66,8 @@ class Jepa4RecEncoder(Ranker):
         weights = [weight for weight in task.parameters() if weight.requires_grad]
         return RAdamScheduleFree(weights, self.settings.learning_rate, betas=(0.9, 0.98))
 
-    def budget(self, device: torch.device) -> Budget:
-        return super().budget(device) if self.settings.fine_tune else self._pretraining_budget(device)
+    def budget(self) -> Budget:
+        return super().budget() if self.settings.fine_tune else self._pretraining_budget()
 
     def loader(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> Load:
         if not self.settings.fine_tune:
@@ -128,8 +128,8 @@ class Jepa4RecEncoder(Ranker):
         settings = self.settings
         return trainer.create(lambda: Pretraining(self.network, settings.pretraining_steps, settings.mapping_loss))
 
-    def _pretraining_budget(self, device: torch.device) -> Budget:
-        return replace(super().budget(device), max_steps=self.settings.pretraining_steps)
+    def _pretraining_budget(self) -> Budget:
+        return replace(super().budget(), max_steps=self.settings.pretraining_steps)
 
 
 def _products(data: Dataset) -> pl.DataFrame:

@@ -1,0 +1,68 @@
+"""The one rule by which the models grow with the log, and the time limit that holds them back."""
+
+from bisect import bisect
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ubp_platform.config.base import Section
+from ubp_platform.config.models import Contrastive, Features, Multitask, PropensitySettings, StackSettings
+
+CUSTOMERS, EVENTS = 5_000, 50_000  # of a log of size 1
+WORK_PER_MINUTE = 2_000_000  # in steps times (tokens + 16) times width: what two cores do, with all else that trains
+GPU_SPEED = 10
+PER_SIZE = 10  # sizes go in tenths
+WIDTH_STEP, MAX_TOKENS = 32, 64
+
+# Each setting's value at size 1, and the power of the size by which it grows.
+_SEQUENCE = {"width": (64, 1 / 5), "max_tokens": (4, 1 / 4)}
+RULE: dict[type[Section], dict[str, tuple[int, float]]] = {
+    Features: {"max_examples": (120_000, 1 / 2)},
+    Contrastive: {"max_steps": (320, 1), "max_learned_ids": (12_000, 1 / 2), **_SEQUENCE},
+    Multitask: {"max_steps": (100, 1), "max_learned_ids": (4_000, 1 / 2), **_SEQUENCE},
+    PropensitySettings: {"max_steps": (240, 1 / 2)},
+    StackSettings: {"max_steps": (80, 1 / 2)},
+}
+BROWSING_TOKENS = 3 / 4  # the power of `max_tokens` in a log with views or carts, where their order matters
+
+Settings = TypeVar("Settings", bound=Section)
+
+
+@dataclass(frozen=True)
+class Growth:
+    size: float = 1  # that the models are made for. Under 1, only the steps shrink
+    has_browsing: bool = False
+    is_held_back: bool = False  # whether the log is larger, and `training.minutes` set the size
+
+    @classmethod
+    def of(cls, customers: int, events: int, has_browsing: bool, minutes: float, has_gpu: bool) -> "Growth":
+        """It reads no clock, so the same log and settings always give the same model."""
+        wanted = round(PER_SIZE * max(1, min(customers / CUSTOMERS, events / EVENTS)))
+        limit = minutes * (GPU_SPEED if has_gpu else 1)
+        allowed = bisect(range(1, wanted + 1), limit, key=lambda parts: cls(parts / PER_SIZE, has_browsing).minutes)
+        return cls(max(allowed, 1) / PER_SIZE, has_browsing, allowed < wanted)
+
+    @property
+    def minutes(self) -> float:
+        """Of the networks of a retrain, which fits them twice."""
+        networks = self.applied(Contrastive()), self.applied(Multitask())
+        return 2 * sum(each.max_steps * (each.max_tokens + 16) * each.width for each in networks) / WORK_PER_MINUTE
+
+    def grown(self, value: int, power: float) -> int:
+        return round(value * max(self.size, 1) ** power)
+
+    def applied(self, settings: Settings) -> Settings:
+        """With a value for each setting that the user has left to the rule."""
+        rule = RULE.get(type(settings), {})
+        values = {name: self._value(name, *rule[name]) for name in rule if not getattr(settings, name)}
+        if isinstance(settings, Contrastive | Multitask) and not settings.feed_forward:
+            values["feed_forward"] = 2 * values.get("width", settings.width)
+        return settings.model_copy(update=values)
+
+    def _value(self, name: str, value: int, power: float) -> int:
+        if name == "max_steps":
+            return max(1, round(self.grown(value, power) * min(self.size, 1)))
+        if name == "max_tokens":
+            return min(self.grown(value, BROWSING_TOKENS if self.has_browsing else power), MAX_TOKENS)
+        if name == "width":
+            return self.grown(value, power) // WIDTH_STEP * WIDTH_STEP
+        return self.grown(value, power)
