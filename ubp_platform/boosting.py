@@ -18,8 +18,13 @@ def fit_trees(
     weights: np.ndarray | None = None,
     offsets: np.ndarray | None = None,
     names: list[str] | None = None,
+    random_splits: bool = False,
     **options: float,
 ) -> lightgbm.Booster:
+    """With `random_splits`, three trees in four try one random threshold for each feature.
+
+    Those smooth what noisy labels would make jagged, and the fourth still finds any sharp edge.
+    """
     parameters = {
         "objective": objective,
         "num_leaves": 15,
@@ -34,4 +39,5 @@ def fit_trees(
         "verbosity": -1,
     }
     examples = lightgbm.Dataset(features, targets, weight=weights, init_score=offsets, feature_name=names or "auto")
-    return lightgbm.train(parameters | options, examples, rounds)
+    turns = [lightgbm.reset_parameter(extra_trees=lambda tree: tree % 4 > 0)] if random_splits else []
+    return lightgbm.train(parameters | options, examples, rounds, callbacks=turns)

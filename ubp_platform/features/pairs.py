@@ -39,7 +39,7 @@ def pair_features(
         "expected_days": lately * (own + 2 * features["label_share_30d"]) / (everything + 2),
         "price_gap": features["label_price_bucket"] - features["purchase_mean_price_bucket"],
     }
-    features |= sign_features(labels.signs, past, rows, columns)
+    features |= sign_features({"signs": labels.signs, "category_signs": labels.category_signs}, past, rows, columns)
     return features | _affinities(statistics, labels, past, rows, columns)
 
 

@@ -26,6 +26,7 @@ class LabelFacts:
     link: np.ndarray  # its column in the `weights`, or -1
     weights: Matrices
     signs: Rates
+    category_signs: Rates
 
     @classmethod
     def concat(cls, parts: list["LabelFacts"]) -> "LabelFacts":
@@ -39,7 +40,8 @@ class LabelFacts:
                 [np.where(each.link < 0, -1, each.link + at) for each, at in zip(parts, firsts, strict=False)]
             ),
             {name: np.hstack([each.weights[name] for each in parts]) for name in parts[0].weights},
-            {kind: sparse.hstack([each.signs[kind] for each in parts], format="csr") for kind in parts[0].signs},
+            _side_by_side([each.signs for each in parts]),
+            _side_by_side([each.category_signs for each in parts]),
         )
 
 
@@ -92,13 +94,21 @@ class ShopStatistics:
         category = np.full(members.shape[1], -1)
         category[labels] = categories
         text = linear.unit_rows(mix @ catalogue.text)
-        return LabelFacts(members, features, text, category, link, weights, self.signs.rates(holds))
+        signs = self.signs.rates(holds)
+        of_category = {
+            kind: rate @ linear.indicator(category, rate.shape[1]).T for kind, rate in self._category_signs.items()
+        }
+        return LabelFacts(members, features, text, category, link, weights, signs, of_category)
 
     def describe_one(self, holds: np.ndarray) -> LabelFacts:
         """The label that `holds` these items. It is kept for the next chunk of customers."""
         if (key := holds.tobytes()) not in self._described:
             self._described[key] = self.describe(sparse.csr_array(holds[:, None].astype(np.float32)))
         return self._described[key]
+
+    @cached_property
+    def _category_signs(self) -> Rates:
+        return self.signs.rates(self.past.visits.items @ self.past.catalogue.category)
 
     @cached_property
     def _item_facts(self) -> np.ndarray:
@@ -114,3 +124,7 @@ class ShopStatistics:
             np.log1p(past.age @ past.visits.items / past.visits.items.sum(0).clip(1)),
         )
         return np.column_stack(facts).astype(np.float32)
+
+
+def _side_by_side(parts: list[Rates]) -> Rates:
+    return {kind: sparse.hstack([each[kind] for each in parts], format="csr") for kind in parts[0]}

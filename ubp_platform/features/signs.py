@@ -33,7 +33,7 @@ class Signs:
         past, visits, links = self.past, self.past.visits, {}
         moment = visits.client * (past.cutoff + past.horizon_days + 2) + visits.day
         purchases = np.flatnonzero(visits.kind == PURCHASE)
-        for kind in set(past.catalogue.kinds_with_items) - {PURCHASE}:
+        for kind in _kinds(past):
             own = np.flatnonzero(visits.kind == kind)
             first, end = (
                 np.searchsorted(moment[purchases], moment[own] + days, "right") for days in (0, past.horizon_days)
@@ -45,19 +45,26 @@ class Signs:
         return links
 
 
-def sign_features(rates: Rates, past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
+def sign_features(named: dict[str, Rates], past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
     """How strongly each customer's visits point to each label. Those from before their last purchase are spent."""
     visits, features = past.visits, {}
     customers, places = np.unique(rows, return_inverse=True)
     is_open = past.age < past.activity["purchase_days_since_last"][visits.client]
-    for kind, rate in rates.items():
+    for kind in _kinds(past):
         is_latest = past.age == past.activity[f"{KINDS[kind]}_days_since_last"][visits.client]
         spans = {f"{days}d": np.exp2(-past.age / days) * (past.age < 5 * days) for days in HALF_LIVES_DAYS}
         for name, weights in (spans | {"latest": is_latest}).items():
             chosen = visits.by_client(weights * is_open * (visits.kind == kind))[customers]
             chosen.eliminate_zeros()
             items = chosen @ visits.items
-            features[f"{KINDS[kind]}_signs_{name}"] = picked(items @ rate, places, columns)
-            # The square picks out the one telling item, such as a product's own page.
-            features[f"{KINDS[kind]}_strong_signs_{name}"] = picked(items @ rate.power(2), places, columns)
+            for prefix, rates in named.items():
+                features[f"{KINDS[kind]}_{prefix}_{name}"] = picked(items @ rates[kind], places, columns)
+                # The square picks out the one telling item, such as a product's own page.
+                features[f"{KINDS[kind]}_strong_{prefix}_{name}"] = picked(
+                    items @ rates[kind].power(2), places, columns
+                )
     return features
+
+
+def _kinds(past: Past) -> list[int]:
+    return [kind for kind in past.catalogue.kinds_with_items if kind != PURCHASE]

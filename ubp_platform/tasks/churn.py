@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from ubp_platform.features.customers import Features, take_rows
 from ubp_platform.tasks.calibration import logit_shift
-from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet
+from ubp_platform.tasks.engine import CUSTOMER_TREES, FittedTask, Task, TrainingSet
 from ubp_platform.tasks.shop import Cutoff, Shop
 
 CUTOFFS, EXAMPLES_PER_OUTCOME = 20, 4_000
@@ -18,6 +18,7 @@ GAP_CUSTOMERS = 1_000
 
 
 class Churn(Task):
+    trees = CUSTOMER_TREES | {"random_splits": True}
     half_life_days = 70
     grows = True
     lacks = "There is nothing to learn churn from: nobody had bought a whole horizon before the end of the data."

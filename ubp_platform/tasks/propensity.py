@@ -28,7 +28,7 @@ LEVEL_CUSTOMERS, LEVEL_PAIRS = 1_000, 20_000
 
 
 class Propensity(Task):
-    trees = TREES
+    trees = TREES | {"random_splits": True}
     grows = True
     lacks = "The purchases name no product, or only one, so there is nothing to choose between."
 

@@ -25,8 +25,8 @@ def test_a_page_is_a_sign_of_what_was_bought_soon_after_it_and_before_the_cutoff
     rate = 1 / (2 + PRIOR_VISITS)
     assert rates[BROWSE].toarray()[:, 0] == pytest.approx([0, 0, rate, 0])
 
-    listed = sign_features(rates, past, np.arange(5), np.zeros(5, int))
+    listed = sign_features({"signs": rates}, past, np.arange(5), np.zeros(5, int))
     assert listed["browse_signs_latest"] == pytest.approx([0, 0, 0, rate, 0]), "the first customer's visit is spent"
     columns, rows = np.ogrid[:1, :5]
-    for name, values in sign_features(rates, past, rows, columns).items():
+    for name, values in sign_features({"signs": rates}, past, rows, columns).items():
         assert values[0] == pytest.approx(listed[name])
