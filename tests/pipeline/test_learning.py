@@ -165,7 +165,7 @@ def test_the_final_vector_does_not_overfit_a_default_logistic_regression(fit):
 
 def test_the_bags_read_events_that_the_tokens_do_not_reach(fit):
     snapshots = fit.held_out()[0]
-    reader = HistoryReader(fit.data, fit.data.config.contrastive, snapshots)
+    reader = HistoryReader(fit.data, fit.data.growth.applied(fit.data.config.contrastive), snapshots)
     row = np.argmax(reader.spans.end - reader.spans.start, keepdims=True)
     items = fit.data.history.item[reader.spans.start[row[0]] : reader.spans.end[row[0]]]
     past = reader.past(row)

@@ -274,7 +274,7 @@ def test_the_revenue_is_net_straight_after_init(shape):
 ASKED = {  # the files, the question, an answer and what then comes off
     "money_or_percent": (
         LINES.filter(TOTAL > 20).with_columns(discount=SHARE * 100),
-        "Is that money, or a percentage?",
+        'Is that money ("discount"), or a percentage ("discount_percent")?',
         ('"discount" = "?"', '"discount" = "discount_percent"'),
         TOTAL * (1 - SHARE),
     ),

@@ -166,7 +166,7 @@ def test_a_frames_vectors_are_the_batchs_whatever_was_embedded_before(profiles, 
 def test_reasons_are_the_customers_own_numbers(profiles):
     rows = profiles.reasons(["gone", "weekly6"], k=20)
     recency = rows.filter(theme="recency")
-    assert of(recency, "gone")["reason"] == "Last order 60 days ago; usually every 7"
+    assert of(recency, "gone")["reason"] == "Last order 60 days ago; usually every 7 days"
     totals = dict(rows.group_by("client_id").agg(pl.col("effect").sum()).rows())
     logits = {name: np.log(1 / (1 / of(profiles.predict("churn"), name)["probability"] - 1)) for name in totals}
     # The network's share, which no reason has, is at most 0.15 for each.

@@ -1,11 +1,14 @@
 import re
+import shutil
 
 from support import PUBLISHED_AS_OF
 
+from ubp_platform.evaluation import few_labels
 from ubp_platform.evaluation.feature_names import in_words
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.evaluation.holdout import Holdout
 from ubp_platform.files import read_json, write_json
+from ubp_platform.schema import FINAL
 
 
 def lead(auroc, spread):
@@ -18,8 +21,20 @@ def test_the_report_is_one_file_that_opens_with_its_verdict(published):
     assert all(sentence in opening for sentence in Findings.read(published.current / "model").verdict())
     assert published.json("manifest")["model_version"] in opening and PUBLISHED_AS_OF in opening
     assert "a simulated log" in page and "Decayed counts + SVD" in page and "data:image/" in page
-    assert "AUROC with 100 labels" in page and "Tries the most new products" in page
+    assert "Too few customers bought in the hold-out to try this" in page
     assert not re.search(r"(src|href)=\"(?!data:|#)", page)
+
+
+def test_the_report_scores_new_questions_on_few_labels(shop, monkeypatch):
+    monkeypatch.setattr(few_labels, "LABELLED", (30,))
+    monkeypatch.setattr(few_labels, "MIN_SCORED", 20)
+    shutil.rmtree(shop.workspace / "build/evaluation")
+    shop.build().ensure(["evaluation"])
+    [found] = Findings.read(shop.workspace / "build").vectors["few_labels"]
+    assert found["means"][FINAL]["auroc"] > 0.55
+    shop.ubp("run")
+    page = (shop.current / "report.html").read_text()
+    assert "AUROC with 30 labels" in page and "Tries the most new products" in page
 
 
 def test_in_a_log_of_orders_alone_churn_counts_once(published):
