@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ubp_platform.features.linear import ratio, unit_rows, weighted_sums
 from ubp_platform.history.events import ranges
-from ubp_platform.history.visits import ADJUSTMENT, KINDS, PAID, PURCHASE, RETURN, Visits
+from ubp_platform.history.visits import ADJUSTMENT, BROWSE, CART, KINDS, PAID, PURCHASE, RETURN, Visits
 
 HALF_LIVES_DAYS = (3, 10, 30, 100)
 LONG_DAYS, SHORT_DAYS = 112, 10  # the half-lives of a customer's two item profiles
@@ -31,6 +31,11 @@ class Catalogue:
     def kinds_with_items(self) -> list[int]:
         return [kind for kind in self.kinds if kind not in (RETURN, ADJUSTMENT)]
 
+    @property
+    def kinds_of_signs(self) -> list[int]:
+        """Those that come before a purchase."""
+        return [kind for kind in self.kinds if kind in (CART, BROWSE)]
+
 
 class Past:
     def __init__(self, visits: Visits, cutoff: int, horizon_days: int, catalogue: Catalogue) -> None:
@@ -41,9 +46,8 @@ class Past:
 
     def decayed(self, contents: sparse.csr_array, half_life_days: float) -> sparse.csr_array:
         """From visits by anything to customers by it: the logarithm of a decayed count."""
-        weights = self.visits.by_client(np.exp2(-self.age / half_life_days) * (self.age <= 10 * half_life_days))
-        weights.eliminate_zeros()
-        counts = weights @ contents
+        weights = np.exp2(-self.age / half_life_days) * (self.age <= 10 * half_life_days)
+        counts = self.visits.by_client(weights) @ contents
         np.log1p(counts.data, out=counts.data)
         return counts
 
@@ -70,6 +74,8 @@ class Past:
             for kind in self.catalogue.kinds
             for name, values in self._activity(kind).items()
         }
+        for kind in self.catalogue.kinds_of_signs:
+            features |= {f"{KINDS[kind]}_{name}": values for name, values in self._intent(kind, features).items()}
         distinct, visits = np.diff(self.long.indptr), self.visits
         total = np.bincount(visits.client, np.diff(visits.items.indptr), visits.clients)
         features |= {"distinct_items": distinct, "repeat_share": 1 - ratio(distinct, total)}
@@ -111,6 +117,23 @@ class Past:
         phase = np.cos(2 * np.pi * (age + self.horizon_days / 2) / DAYS_PER_MONTH)
         features["time_of_month_match"] = total(phase * np.exp2(-age / 200)) / np.sqrt(counts + 1)
         return features
+
+    def _intent(self, kind: int, activity: Features) -> Features:
+        """Someone who is close to buying looks at few things, again and again, and has not bought since."""
+        visits, own = self.visits, self.visits.kind == kind
+        since_last, since_purchase = (activity[f"{KINDS[each]}_days_since_last"] for each in (kind, PURCHASE))
+        is_last = own & (self.age == since_last[visits.client])
+        last, earlier = (
+            visits.by_client(each) @ visits.items for each in (is_last, ~is_last * np.exp2(-self.age / 14))
+        )
+        is_open = own & (self.age < since_purchase[visits.client])
+        return {
+            "last_items": (items := last.sum(1)),
+            "last_events_per_item": ratio(activity[f"{KINDS[kind]}_last_events"], items),
+            "last_familiarity": ratio((last * earlier).sum(1), items),
+            "open_days": np.bincount(visits.client, is_open * np.exp2(-self.age / 30), visits.clients),
+            "days_after_purchase": since_purchase - since_last,
+        }
 
 
 def concat(parts: list[Features]) -> Features:

@@ -10,7 +10,7 @@ from scipy import sparse
 from ubp_platform.features.customers import Features, Past, rhythm
 from ubp_platform.features.linear import is_grid, pair_products, picked, weighted_sums
 from ubp_platform.features.shop_statistics import LabelFacts, ShopStatistics
-from ubp_platform.features.signs import sign_features
+from ubp_platform.features.signs import sequel_profiles, sign_features
 from ubp_platform.history.visits import KINDS, PURCHASE
 
 BRIEF_HISTORY = ("days_decayed_3d", "days_decayed_30d", "days", "days_since_last")  # of visits that are not purchases
@@ -78,7 +78,7 @@ def _found(keys: np.ndarray, rows: np.ndarray, columns: np.ndarray, clients: int
 def _affinities(
     statistics: ShopStatistics, labels: LabelFacts, past: Past, rows: np.ndarray, columns: np.ndarray
 ) -> Features:
-    """How well the label goes with the rest of the customer's history: by co-purchase, by name and by category."""
+    """How well the label goes with the rest of the customer's history: by co-purchase, sequel, name and category."""
     clients, places = np.unique(rows, return_inverse=True)
     profiles, link, features = statistics.similarity.profiles(past, clients), labels.link[columns], {}
 
@@ -93,6 +93,10 @@ def _affinities(
     if len(past.catalogue.kinds_with_items) > 1:  # the cube picks out the closest item, such as a product's own page
         cosines = labels.weights["similar_long"]
         features["similar_closest"] = scores("short", cosines * cosines * cosines)
+    for name, categories in sequel_profiles(past, clients).items():
+        profiles[name] = categories
+        features[f"sequel_{name}"] = scores(name, labels.weights["sequels"])
+        features[f"sequel_{name}_lift"] = features[f"sequel_{name}"] / labels.features["share_100d"][columns]
 
     category = labels.category[columns]
     held = (

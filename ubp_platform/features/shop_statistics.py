@@ -64,7 +64,7 @@ class ShopStatistics:
     def client_features(self, past: Past) -> Features:
         """Their activity, and what the shop says of their items: popular, rising, bought by the active, long sold."""
         means = ratio(past.long @ self._item_facts, past.long.sum(1)[:, None])
-        return past.activity | dict(zip(ITEM_FACTS, means.T, strict=True))
+        return past.activity | dict(zip(ITEM_FACTS, means.T, strict=True)) | self.signs.of_any_purchase(past)
 
     def describe(self, members: sparse.csr_array) -> LabelFacts:
         """`members` is items by labels."""
@@ -90,6 +90,7 @@ class ShopStatistics:
         link = np.full(members.shape[1], -1)
         link[linked] = np.arange(len(linked))
         weights = self.similarity.weights(members[:, linked], long[:, linked], short[:, linked])
+        weights["sequels"] = self.signs.sequels(holds[:, linked])
         labels, categories = (mix @ catalogue.category > 0.5).nonzero()
         category = np.full(members.shape[1], -1)
         category[labels] = categories

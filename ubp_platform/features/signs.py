@@ -1,4 +1,4 @@
-"""Pages, searches and carts as signs of what will be bought. The log says what each leads to; no id need match."""
+"""Pages, searches, carts and purchases as signs of what will be bought. The log says what each leads to."""
 
 from functools import cached_property
 
@@ -12,6 +12,8 @@ from ubp_platform.history.visits import KINDS, PURCHASE, present
 
 PRIOR_VISITS = 5  # that led to nothing, so that a rare page's one sale proves little
 HALF_LIVES_DAYS = (3, 14)
+SEQUEL_HORIZONS = 3  # one purchase takes longer to lead to another than a page does
+MAX_SEQUEL_SOURCES = 200_000  # pairs of a purchase and one of its categories
 
 Rates = dict[int, sparse.csr_array]  # for each kind of visit, items by labels
 
@@ -27,22 +29,61 @@ class Signs:
         """
         return {kind: by_item @ present(later @ holds) for kind, (by_item, later) in self._links.items()}
 
+    def sequels(self, holds: sparse.csr_array) -> np.ndarray:
+        """Categories by labels: the same share for the purchases of each category, within a few horizons."""
+        by_category, later = self._sequel_links
+        return (by_category @ present(later @ holds)).toarray()
+
+    def of_any_purchase(self, past: Past) -> Features:
+        """How strongly the visits of these customers, who need not be the sample's, point to buying at all."""
+        (rates, sequels), rows = self._any_purchase, np.arange(past.visits.clients)
+        features = {f"items_sequel_{name}": each @ sequels for name, each in sequel_profiles(past, rows).items()}
+        return features | sign_features({"purchase_signs": rates}, past, rows, np.zeros_like(rows))
+
+    @cached_property
+    def _any_purchase(self) -> tuple[Rates, np.ndarray]:
+        holds = sparse.csr_array(np.ones((len(self.past.age), 1), np.float32))
+        return self.rates(holds), self.sequels(holds)[:, 0]
+
     @cached_property
     def _links(self) -> dict[int, tuple[sparse.csr_array, sparse.csr_array]]:
         """For each kind: items by its visits, and its visits by the purchases that followed."""
-        past, visits, links = self.past, self.past.visits, {}
-        moment = visits.client * (past.cutoff + past.horizon_days + 2) + visits.day
-        purchases = np.flatnonzero(visits.kind == PURCHASE)
-        for kind in _kinds(past):
-            own = np.flatnonzero(visits.kind == kind)
-            first, end = (
-                np.searchsorted(moment[purchases], moment[own] + days, "right") for days in (0, past.horizon_days)
-            )
-            followed, starts = purchases[ranges(first, end - first)], np.r_[0, np.cumsum(end - first)]
-            later = sparse.csr_array((np.ones(len(followed), np.float32), followed, starts), (len(own), len(moment)))
-            items = visits.items[own]
-            links[kind] = sparse.csr_array((items / (items.sum(0) + PRIOR_VISITS)).T, dtype=np.float32), later
+        past, links = self.past, {}
+        for kind in past.catalogue.kinds_of_signs:
+            own = np.flatnonzero(past.visits.kind == kind)
+            links[kind] = _shares(past.visits.items[own], np.ones(len(own))), self._following(own, past.horizon_days)
         return links
+
+    @cached_property
+    def _sequel_links(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        past, days = self.past, SEQUEL_HORIZONS * self.past.horizon_days
+        own = np.flatnonzero(past.visits.kind == PURCHASE)
+        categories = present(past.visits.items[own] @ past.catalogue.category)
+        kept = np.flatnonzero(np.diff(categories.indptr))[:: categories.nnz // MAX_SEQUEL_SOURCES + 1]
+        watched = (past.age[own[kept]] / days).clip(max=1)  # a recent purchase has had only part of its time
+        return _shares(categories[kept], watched), self._following(own[kept], days)
+
+    def _following(self, own: np.ndarray, days: int) -> sparse.csr_array:
+        """These visits by all the visits: 1 for the same customer's purchases in the next `days`."""
+        visits = self.past.visits
+        moment = visits.client * (self.past.cutoff + days + 2) + visits.day
+        purchases = np.flatnonzero(visits.kind == PURCHASE)
+        first, end = (np.searchsorted(moment[purchases], moment[own] + each, "right") for each in (0, days))
+        followed, starts = purchases[ranges(first, end - first)], np.r_[0, np.cumsum(end - first)]
+        return sparse.csr_array((np.ones(len(followed), np.float32), followed, starts), (len(own), len(moment)))
+
+
+def sequel_profiles(past: Past, customers: np.ndarray) -> dict[str, sparse.csr_array]:
+    """Customers by categories: the shares of each in their latest purchase, and in their recent ones."""
+    visits, profiles = past.visits, {}
+    spans = {
+        "latest": past.age == past.activity["purchase_days_since_last"][visits.client],
+        "recent": np.exp2(-past.age / past.horizon_days) * (past.age < 5 * past.horizon_days),
+    }
+    for name, weights in spans.items():
+        held = visits.by_client(weights * (visits.kind == PURCHASE))[customers] @ visits.items @ past.catalogue.category
+        profiles[name] = sparse.csr_array(held / (held.sum(1) + 0.1)[:, None])
+    return profiles
 
 
 def sign_features(named: dict[str, Rates], past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
@@ -50,13 +91,11 @@ def sign_features(named: dict[str, Rates], past: Past, rows: np.ndarray, columns
     visits, features = past.visits, {}
     customers, places = np.unique(rows, return_inverse=True)
     is_open = past.age < past.activity["purchase_days_since_last"][visits.client]
-    for kind in _kinds(past):
+    for kind in past.catalogue.kinds_of_signs:
         is_latest = past.age == past.activity[f"{KINDS[kind]}_days_since_last"][visits.client]
         spans = {f"{days}d": np.exp2(-past.age / days) * (past.age < 5 * days) for days in HALF_LIVES_DAYS}
         for name, weights in (spans | {"latest": is_latest}).items():
-            chosen = visits.by_client(weights * is_open * (visits.kind == kind))[customers]
-            chosen.eliminate_zeros()
-            items = chosen @ visits.items
+            items = visits.by_client(weights * is_open * (visits.kind == kind))[customers] @ visits.items
             for prefix, rates in named.items():
                 features[f"{KINDS[kind]}_{prefix}_{name}"] = picked(items @ rates[kind], places, columns)
                 # The square picks out the one telling item, such as a product's own page.
@@ -66,5 +105,6 @@ def sign_features(named: dict[str, Rates], past: Past, rows: np.ndarray, columns
     return features
 
 
-def _kinds(past: Past) -> list[int]:
-    return [kind for kind in past.catalogue.kinds_with_items if kind != PURCHASE]
+def _shares(contents: sparse.csr_array, counts: np.ndarray) -> sparse.csr_array:
+    """From visits by anything, to that by visits: each visit's share of all that have it."""
+    return sparse.csr_array((contents / (counts @ contents + PRIOR_VISITS)).T, dtype=np.float32)

@@ -55,9 +55,9 @@ class Visits:
 
     def by_client(self, weights: np.ndarray) -> sparse.csr_array:
         """Customers by visits, with each visit's weight."""
-        starts = np.searchsorted(self.client, np.arange(self.clients + 1)).astype(np.int32)
-        columns = np.arange(len(weights), dtype=np.int32)
-        return sparse.csr_array((weights.astype(np.float32), columns, starts), (self.clients, len(weights)))
+        columns = np.flatnonzero(weights).astype(np.int32)
+        starts = np.searchsorted(self.client[columns], np.arange(self.clients + 1)).astype(np.int32)
+        return sparse.csr_array((weights[columns].astype(np.float32), columns, starts), (self.clients, len(weights)))
 
     def bought(self, start: int, end: int) -> sparse.csr_array:
         """Customers by items: on how many of these days each was bought."""

@@ -16,11 +16,16 @@ EVENTS = [  # customer, day, kind, item
 ]
 
 
-def test_a_page_is_a_sign_of_what_was_bought_soon_after_it_and_before_the_cutoff():
-    customer, day, kind, item = np.array(EVENTS).T
+def past_of(events, cutoff):
+    """Each item is a category of its own."""
+    customer, day, kind, item = np.array(events).T
     identity, ones = sparse.eye_array(ITEMS, dtype=np.float32, format="csr"), np.ones(len(day), np.float32)
     catalogue = Catalogue(np.zeros(ITEMS), np.zeros((ITEMS, 1)), identity, [PURCHASE, BROWSE])
-    past = Past(Visits(5, customer, day, kind, ones, ones, day, identity[item]), 20, 14, catalogue)
+    return Past(Visits(customer.max() + 1, customer, day, kind, ones, ones, day, identity[item]), cutoff, 14, catalogue)
+
+
+def test_a_page_is_a_sign_of_what_was_bought_soon_after_it_and_before_the_cutoff():
+    past = past_of(EVENTS, 20)
     rates = Signs(past).rates(past.visits.items[:, [PRODUCT]])
     rate = 1 / (2 + PRIOR_VISITS)
     assert rates[BROWSE].toarray()[:, 0] == pytest.approx([0, 0, rate, 0])
@@ -30,3 +35,25 @@ def test_a_page_is_a_sign_of_what_was_bought_soon_after_it_and_before_the_cutoff
     columns, rows = np.ogrid[:1, :5]
     for name, values in sign_features({"signs": rates}, past, rows, columns).items():
         assert values[0] == pytest.approx(listed[name])
+
+
+def test_a_page_is_a_sign_of_buying_at_all():
+    past = past_of(EVENTS, 20)
+    found = Signs(past).of_any_purchase(past)["browse_purchase_signs_latest"]
+    assert found == pytest.approx([0, 0, 0, 1 / (2 + PRIOR_VISITS), 0])
+
+
+def test_a_purchase_leads_to_what_followed_it_and_a_recent_one_counts_for_the_time_it_has_had():
+    printer, ink = 0, 1
+    purchases = [(0, 1, printer), (0, 40, ink), (1, 1, printer), (1, 50, ink), (2, 79, printer)]
+    past = past_of([(customer, day, PURCHASE, item) for customer, day, item in purchases], 100)
+    sequels = Signs(past).sequels(past.visits.items[:, [printer, ink]])
+    assert sequels[[printer, ink]] == pytest.approx(np.array([[0, 1 / (2.5 + PRIOR_VISITS)], [0, 0]]))
+    of_buying = Signs(past).of_any_purchase(past)["items_sequel_latest"]
+    assert (of_buying > 0).tolist() == [False, False, True]
+
+
+def test_looking_at_the_same_page_again_shows_intent():
+    looks = [(0, 5, ITS_PAGE), (0, 19, ITS_PAGE), (1, 5, OTHER_PAGE), (1, 19, ITS_PAGE)]
+    activity = past_of([(customer, day, BROWSE, item) for customer, day, item in looks], 19 + 1).activity
+    assert activity["browse_last_familiarity"] == pytest.approx([2 ** (-15 / 14), 0])
