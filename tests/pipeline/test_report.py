@@ -21,6 +21,7 @@ def test_the_report_is_one_file_that_opens_with_its_verdict(published):
     assert all(sentence in opening for sentence in Findings.read(published.current / "model").verdict())
     assert published.json("manifest")["model_version"] in opening and PUBLISHED_AS_OF in opening
     assert "a simulated log" in page and "Decayed counts + SVD" in page and "data:image/" in page
+    assert "are of size 1." in page and "Contrastive transformer, 40 steps" in page
     assert "Too few customers bought in the hold-out to try this" in page
     assert not re.search(r"(src|href)=\"(?!data:|#)", page)
 
@@ -34,7 +35,8 @@ def test_the_report_scores_new_questions_on_few_labels(shop, monkeypatch):
     assert found["means"][FINAL]["auroc"] > 0.55
     shop.ubp("run")
     page = (shop.current / "report.html").read_text()
-    assert "AUROC with 30 labels" in page and "Tries the most new products" in page
+    assert "AUROC with 30 answers" in page and "<td>Tries the most new products" in page
+    assert "Spends most on a line</i> is left out" in page  # the log has no amounts
 
 
 def test_in_a_log_of_orders_alone_churn_counts_once(published):

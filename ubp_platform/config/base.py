@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
@@ -57,6 +57,13 @@ TableName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_for_a_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (int, float):
+            raise ValueError("it takes a number, not true or false")
+        return value
 
     def only(self, names: Collection[str]) -> Self:
         """A copy that lacks all but the named settings. A name may be dotted, as `source.timezone` is."""

@@ -1,14 +1,18 @@
 """The one rule by which the models grow with the log, and the time limit that holds them back."""
 
+import json
 from bisect import bisect
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from math import ceil
+from pathlib import Path
 from typing import TypeVar
 
 from ubp_platform.config.base import Section
 from ubp_platform.config.models import Contrastive, Features, Multitask, PropensitySettings, StackSettings
 
+FILE = "growth.json"
 CUSTOMERS, EVENTS = 5_000, 50_000  # of a log of size 1
-WORK_PER_MINUTE = 2_000_000  # in steps times (tokens + 16) times width: what two cores do, with all else that trains
+WORK_PER_MINUTE = 2_000_000  # in steps times (tokens + 16) times width: what two slow cores do
 GPU_SPEED = 10
 PER_SIZE = 10  # sizes go in tenths
 WIDTH_STEP, MAX_TOKENS = 32, 64
@@ -31,7 +35,7 @@ Settings = TypeVar("Settings", bound=Section)
 class Growth:
     size: float = 1  # that the models are made for. Under 1, only the steps shrink
     has_browsing: bool = False
-    is_held_back: bool = False  # whether the log is larger, and `training.minutes` set the size
+    log_size: float = 1  # larger than `size`, if `training.minutes` set that
 
     @classmethod
     def of(cls, customers: int, events: int, has_browsing: bool, minutes: float, has_gpu: bool) -> "Growth":
@@ -39,7 +43,29 @@ class Growth:
         wanted = round(PER_SIZE * max(1, min(customers / CUSTOMERS, events / EVENTS)))
         limit = minutes * (GPU_SPEED if has_gpu else 1)
         allowed = bisect(range(1, wanted + 1), limit, key=lambda parts: cls(parts / PER_SIZE, has_browsing).minutes)
-        return cls(max(allowed, 1) / PER_SIZE, has_browsing, allowed < wanted)
+        return cls(max(allowed, 1) / PER_SIZE, has_browsing, wanted / PER_SIZE)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Growth":
+        """A model of format 1 or 2 has no file, and is of size 1."""
+        return cls(**json.loads((folder / FILE).read_text())) if (folder / FILE).exists() else cls()
+
+    def save(self, folder: Path) -> None:
+        (folder / FILE).write_text(json.dumps(asdict(self)))
+
+    @property
+    def is_held_back(self) -> bool:
+        return self.size < self.log_size
+
+    @property
+    def notice(self) -> str:
+        if not self.is_held_back:
+            return f"The models grow with the log, and are of size {self.size:g}."
+        minutes = ceil(replace(self, size=self.log_size).minutes)
+        return (
+            f"training.minutes held the models to size {self.size:g}, and this log could fill {self.log_size:g}. "
+            f"Without a GPU, that takes a setting of {minutes:,}."
+        )
 
     @property
     def minutes(self) -> float:

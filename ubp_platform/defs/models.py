@@ -86,7 +86,7 @@ def vocabulary(step: Step, fit: Fit) -> Metadata:
     fitted = Vocabulary.fit(step.warehouse, fit.until(step), fit.settings(step))
     fitted.save(step.out)
     known = {f"known_{field}s": len(values) for field, values in fitted.item_vectors.vocabularies.items()}
-    return known | {"size": fitted.growth.size, "is_held_back": fitted.growth.is_held_back}
+    return known | {"size": fitted.growth.size, "log_size": fitted.growth.log_size}
 
 
 def examples(step: Step, fit: Fit) -> Metadata:

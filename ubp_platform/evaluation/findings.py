@@ -1,9 +1,10 @@
 """What a model's backtest found, and the verdict on it in plain words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ubp_platform.config.growth import Growth
 from ubp_platform.evaluation.intervals import Estimate, standing
 from ubp_platform.files import read_json
 from ubp_platform.schema import FINAL, MIN_BUYERS
@@ -29,11 +30,13 @@ _TREES = "gradient-boosted trees on hand-made features"
 class Findings:
     vectors: dict[str, Any]
     predictions: dict[str, dict[str, Any]]  # by task
+    growth: Growth = field(default_factory=Growth)
 
     @classmethod
     def read(cls, folder: Path) -> "Findings":
         """From a model's folder, or the cache's."""
-        return cls(read_json(folder / VECTOR_SCORES), read_json(folder / PREDICTION_SCORES))
+        growth = Growth.load(folder / "backtest_model/vocabulary")
+        return cls(read_json(folder / VECTOR_SCORES), read_json(folder / PREDICTION_SCORES), growth)
 
     @property
     def strongest_baseline(self) -> str:
@@ -54,7 +57,8 @@ class Findings:
         )
 
     def verdict(self) -> list[str]:
-        return [self.too_few_buyers] if self.too_few_buyers else [self._on_vectors(), *self._on_predictions()]
+        found = [self.too_few_buyers] if self.too_few_buyers else [self._on_vectors(), *self._on_predictions()]
+        return found + [self.growth.notice] * self.growth.is_held_back
 
     def _on_vectors(self) -> str:
         name, means = self.strongest_baseline, self.vectors["means"]

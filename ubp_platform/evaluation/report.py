@@ -22,6 +22,12 @@ from ubp_platform.warehouse.tables import TABLE_FILE
 
 TEMPLATE = Path(__file__).with_suffix(".html")
 TOP_FEATURES = 6
+QUESTIONS = {
+    "spend_per_line": "Spends most on a line",
+    "niche_products": "Buys the least common products",
+    "new_to_them": "Tries the most new products",
+    "weekends": "Shops most at weekends",
+}
 TITLES = {
     FINAL: "Final embedding",
     "aggregated_features": "166 aggregated features",
@@ -34,10 +40,7 @@ TITLES = {
     "jepa4rec_embedding": "JEPA4Rec: product text",
     "velf_embedding": "VELF: cold start",
     "ecr_embedding": "ECR: conversations",
-    "spend_per_line": "Spends most on a line",
-    "niche_products": "Buys the least common products",
-    "new_to_them": "Tries the most new products",
-    "weekends": "Shops most at weekends",
+    **QUESTIONS,
     "new": f"First bought in the last {NEW_DAYS} days",
     "one_time": "Bought on one day only",
     "heavy": "The tenth who buy most often",
@@ -56,6 +59,7 @@ def render_report(
     vectors, churn = findings.vectors, findings.predictions.get("churn")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters |= {"named": title, "standing": standing, "count": "{:,.0f}".format, "score": "{:.3f}".format}
+    environment.filters["signed"] = "{:+z.3f}".format
     return environment.from_string(TEMPLATE.read_text("utf-8")).render(
         vectors,
         verdict=findings.verdict(),
@@ -76,6 +80,8 @@ def render_report(
         importance=_importance(model, events.read("top_values"), vectors["tasks"]),
         ledger_plots=_ledger_plots(ledger),
         churn_plots=churn and {"Calibration": plots.calibration(churn["bins"]), "Lift": plots.lift(churn["bins"])},
+        growth=findings.growth,
+        questions=QUESTIONS,
         curves=_curves(model / "backtest_model"),
         map_plot=plots.customer_map(vectors["map"]),
     )
@@ -103,8 +109,9 @@ def _ledger_plots(ledger: pl.DataFrame) -> dict[str, str]:
 
 
 def _curves(model: Path) -> dict[str, str]:
-    names = {file: file.parent.name.replace("_model", "_embedding") for file in sorted(model.glob("*/curve.json"))}
-    return {
-        "The stack" if name == "stack_embedding" else title(name): plots.loss_curve(read_json(file))
-        for file, name in names.items()
-    }
+    found = {}
+    for file in sorted(model.glob("*/curve.json")):
+        block, curve = file.parent.name.replace("_model", "_embedding"), read_json(file)
+        name = "The stack" if block == "stack_embedding" else title(block)
+        found[f"{name}, {curve[-1]['step']:,.0f} steps"] = plots.loss_curve(curve)
+    return found

@@ -17,7 +17,7 @@ from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.models import SqlModel, cleaning, feature_models
 
 MAX_SVD_CLIENTS = 100_000
-SQL_FILE, GROWTH_FILE = "sql.json", "growth.json"
+SQL_FILE = "sql.json"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Vocabulary:
         self.item_vectors.save(folder)
         self.candidates.write_ipc(folder / "candidates.arrow")
         save_sql(self.sql, folder)
-        write_json(folder / GROWTH_FILE, asdict(self.growth))
+        self.growth.save(folder)
         (folder / "tables").mkdir()
         for name, rows in self.tables.items():
             rows.write_parquet(folder / "tables" / f"{name}.parquet")
@@ -85,7 +85,7 @@ class Vocabulary:
             sql=load_sql(folder / SQL_FILE),
             candidates=pl.read_ipc((folder / "candidates.arrow").read_bytes()),
             item_vectors=ItemVectors.load(folder),
-            growth=Growth(**read_json(folder / GROWTH_FILE)) if (folder / GROWTH_FILE).exists() else Growth(),
+            growth=Growth.load(folder),
         )
 
 

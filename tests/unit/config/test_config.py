@@ -29,6 +29,7 @@ def test_data_replaces_the_source_in_the_file():
     [
         ("[time]\nhorizon = 3", "time.horizon: no such setting"),
         ('[source]\ntimezone = "Mars/Base"', "is not a time zone"),
+        ("[training]\nminutes = true", "training.minutes: it takes a number"),
         ("[source", "Cannot read the settings"),
         ("", "No data is set"),
         ('[source]\nchallenge = "nowhere"', "is not a challenge folder"),

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from ubp_platform.config.growth import Growth
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.evaluation.holdout import Holdout
 from ubp_platform.features.labels import Labels
@@ -27,6 +28,14 @@ def test_a_verdict_claims_only_what_is_beyond_noise(difference, spread, words, n
     assert vectors.startswith(f"The vectors {words} the strongest baseline, decayed counts + SVD")
     assert f"predictions {words} gradient-boosted trees" in predictions
     assert all(f"{difference:+.3f}" in each and f"{noise} noise" in each for each in (vectors, predictions))
+
+
+def test_a_verdict_says_what_setting_would_free_a_model_that_was_held_back():
+    def verdict(minutes):
+        return Findings({"buyers": 0}, {}, Growth.of(400_000, 10**7, True, minutes, False)).verdict()
+
+    assert "size 15.6, and this log could fill 80. Without a GPU, that takes a setting of 345." in verdict(30)[-1]
+    assert (len(verdict(344)), len(verdict(345))) == (2, 1)
 
 
 def test_where_few_visitors_buy_two_windows_with_no_buyer_in_common_are_no_cycle():
