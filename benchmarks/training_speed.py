@@ -69,7 +69,7 @@ class _Stopwatch(Trainer):
                     optimizer.step()
                     events += sum(
                         tokens.log_size.exp().clamp(max=EVENTS_READ).sum().item()
-                        for tokens in (inputs[0].tokens, inputs[1])
+                        for tokens in (inputs[0].tokens, inputs[2])
                     )
                     working += time.monotonic() - arrived
             seconds = time.monotonic() - started
@@ -97,11 +97,12 @@ class _OneByOne(torch.utils.data.Dataset):
 
 
 def _collated(examples: list[tuple[Any, ...]]) -> tuple[Any, ...]:
-    pasts, futures, choices, *arrays = zip(*examples, strict=True)
+    pasts, hidden, futures, choices, *arrays = zip(*examples, strict=True)
     tokens, bags, activity = zip(*pasts, strict=True)
     past = NetworkInputs(_joined(tokens), _joined_bags(bags), torch.cat(activity))
     return (
         past,
+        _joined_choices(hidden),
         _joined(futures),
         _joined_choices(choices),
         *(torch.from_numpy(np.concatenate(each)) for each in arrays),

@@ -26,7 +26,7 @@ from ubp_platform.tasks.shop import Embed, Shop
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import files_of
 
-FITS_VERSION = "7"  # raise it when the same inputs would give other trees or another backtest
+FITS_VERSION = "8"  # raise it when the same inputs would give other trees or another backtest
 
 
 @dataclass
