@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from ubp_platform.config.source import OwnTask
+from ubp_platform.config.tasks import OwnTask
 from ubp_platform.evaluation.intervals import Trial
 from ubp_platform.evaluation.metrics import VALUE_METRICS
 from ubp_platform.features.dataset import Dataset

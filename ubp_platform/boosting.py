@@ -1,6 +1,8 @@
 """LightGBM, set up once."""
 
 import sys
+from functools import partial
+from typing import Any
 
 import lightgbm
 import numpy as np
@@ -18,12 +20,15 @@ def fit_trees(
     weights: np.ndarray | None = None,
     offsets: np.ndarray | None = None,
     names: list[str] | None = None,
+    coded: list[int] | None = None,
     random_splits: bool = False,
+    curve: dict[int, float] | None = None,
     **options: float,
 ) -> lightgbm.Booster:
-    """With `random_splits`, three trees in four try one random threshold for each feature.
+    """The columns in `coded` are categories. A `curve` is filled with the training loss after every tenth round.
 
-    Those smooth what noisy labels would make jagged, and the fourth still finds any sharp edge.
+    With `random_splits`, three trees in four try one random threshold for each feature. Those smooth what noisy
+    labels would make jagged, and the fourth still finds any sharp edge.
     """
     parameters = {
         "objective": objective,
@@ -38,6 +43,20 @@ def fit_trees(
         "num_threads": THREADS,
         "verbosity": -1,
     }
-    examples = lightgbm.Dataset(features, targets, weight=weights, init_score=offsets, feature_name=names or "auto")
-    turns = [lightgbm.reset_parameter(extra_trees=lambda tree: tree % 4 > 0)] if random_splits else []
-    return lightgbm.train(parameters | options, examples, rounds, callbacks=turns)
+    examples = lightgbm.Dataset(
+        features,
+        targets,
+        weight=weights,
+        init_score=offsets,
+        feature_name=names or "auto",
+        categorical_feature=coded or "auto",
+    )
+    callbacks: list[Any] = [lightgbm.reset_parameter(extra_trees=lambda tree: tree % 4 > 0)] if random_splits else []
+    if curve is not None:
+        callbacks.append(partial(_note_loss, curve))
+    return lightgbm.train(parameters | options, examples, rounds, callbacks=callbacks)
+
+
+def _note_loss(curve: dict[int, float], progress: Any) -> None:
+    if (done := progress.iteration + 1) % 10 == 0:
+        curve[done] = progress.model.eval_train()[0][2]

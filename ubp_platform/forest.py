@@ -22,6 +22,7 @@ class Split(NamedTuple):
     feature: int
     threshold: np.float32
     is_missing_left: bool
+    categories: tuple[int, ...] = ()  # that go left, where the feature is one of categories
 
 
 class Fork(NamedTuple):
@@ -39,7 +40,7 @@ class Group(NamedTuple):
 
 
 class Forest:
-    """For trees of up to 256 leaves, with no categorical feature."""
+    """For trees of up to 256 leaves."""
 
     def __init__(self, trees: lightgbm.Booster) -> None:
         described, classes = trees.dump_model()["tree_info"], trees.num_model_per_iteration()
@@ -83,9 +84,7 @@ class Forest:
         if "leaf_value" in node:
             leaves[number] = node["leaf_value"]
             return None
-        # A feature that was never missing in training counts as 0 where it is.
-        is_missing_left = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
-        self.splits.add(split := Split(node["split_feature"], _rounded_down(node["threshold"]), is_missing_left))
+        self.splits.add(split := _split_of(node))
         free.remove(other := min(free, key=lambda each: (each ^ number).bit_count()))
         return Fork(
             split,
@@ -93,6 +92,14 @@ class Forest:
             self._read(node["left_child"], number, free, leaves),
             self._read(node["right_child"], other, free, leaves),
         )
+
+
+def _split_of(node: dict[str, Any]) -> Split:
+    if node["decision_type"] == "==":
+        return Split(node["split_feature"], np.float32(0), False, tuple(map(int, str(node["threshold"]).split("||"))))
+    # A feature that was never missing in training counts as 0 where it is.
+    is_missing_left = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
+    return Split(node["split_feature"], _rounded_down(node["threshold"]), is_missing_left)
 
 
 def _rounded_down(threshold: float) -> np.float32:
@@ -113,6 +120,8 @@ def _compared(values: np.ndarray, splits: list[Split], words: int) -> dict[Split
         bits.view(np.uint8)[..., : packed.shape[-1]] = packed
         return bits
 
+    if splits[0].categories:
+        return {split: as_bits(~np.isin(values, split.categories)) for split in splits}
     above = as_bits(np.less.outer(np.array([split.threshold for split in splits]), values))  # never so of NaN
     if missing_right := [place for place, split in enumerate(splits) if not split.is_missing_left]:
         above[missing_right] |= as_bits(np.isnan(values))

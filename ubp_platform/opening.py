@@ -13,6 +13,7 @@ from ubp_platform.features.vocabulary import SQL_FILE
 from ubp_platform.legacy.format1.layout import FORMAT_1_MARK
 from ubp_platform.legacy.migration import mirror, outdated, upgrade
 from ubp_platform.remote.addresses import kind_of
+from ubp_platform.schema import DELIVERED_TABLES
 from ubp_platform.sources.pieces import require_unread
 from ubp_platform.store.forgetting import finish_forgetting
 from ubp_platform.store.versions import all_versions, current_version, point_at
@@ -30,7 +31,9 @@ def open_to_write(workspace: Workspace, settings: Config, wait_seconds: float | 
             require_outside_workspaces(path)
         for output in settings.outputs.values():
             if isinstance(output.path, Path) and kind_of(output.path) == "files":
-                require_unread(output.path / f"{output.prefix}{output.tables[0]}.parquet", settings.paths())
+                require_unread(
+                    output.path / f"{output.prefix}{(output.tables or DELIVERED_TABLES)[0]}.parquet", settings.paths()
+                )
         if not current_version(workspace) and len(versions := all_versions(workspace)) == 1:
             point_at(workspace, *versions.values())  # the first publish was killed just before it did so
         upgrade(workspace, settings)
@@ -61,3 +64,9 @@ def open_model(folder: Path) -> "Model":
     if not (folder / "vocabulary" / SQL_FILE).exists():
         raise UbpError("The model is of an older format, and has not been upgraded. `ubp verify` says why.")
     return load_format1(folder) if (folder / FORMAT_1_MARK).exists() else Model.load(folder)
+
+
+def open_models(folder: Path) -> tuple["Model", "Model | None"]:
+    """The published one, and the one that was fitted without the hold-out."""
+    tested = folder / "backtest_model"
+    return open_model(folder), open_model(tested) if tested.exists() else None

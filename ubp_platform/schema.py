@@ -102,7 +102,12 @@ PREDICTED_TASKS = {
     "propensity_price": "The probability of buying in each price bucket in the next horizon.",
 }
 PREDICTION_TABLES = {f"{task}_predictions": task for task in PREDICTED_TASKS}
+# Price buckets change with each retrain, and their task costs as much as the others together.
+SCORED_TASKS = ("churn", "propensity_sku", "propensity_category")
 DELIVERED_TABLES = ("embeddings", *PREDICTION_TABLES)
+STANDING = ("orders", "spend", "days_since_first", "days_since_last")  # what `among` sees beside the attributes
+ATTRIBUTE_HISTORY = "attribute_history"
+VALUE_HORIZON_DAYS = 180
 CONTRASTIVE_OUTPUTS = "contrastive_outputs"
 PRODUCT_VECTORS = "product_vectors"
 # The questions that have a backtest of their own.

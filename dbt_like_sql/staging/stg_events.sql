@@ -155,7 +155,8 @@ select
     {% for name, value in columns.items() %}
     {{ kept(name, value) }}
     {% endfor %}
-    {% for name in ['client_ids', 'device_id'] * source.links_customers + ['product_ids'] * source.has_other_product_ids %}
+    {% for name in ['client_ids', 'device_id'] * source.links_customers + ['product_ids'] * source.has_other_product_ids
+        + (['attributes'] if source.order_attributes else []) %}
     {{ kept(name, name) }}
     {% endfor %}
     {% if source.events %}

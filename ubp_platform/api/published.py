@@ -18,7 +18,7 @@ from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import Source
 from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
-from ubp_platform.opening import open_model, open_to_read
+from ubp_platform.opening import open_models, open_to_read
 from ubp_platform.sources.aliases import current_products, published_customers
 from ubp_platform.sources.ids import respell
 from ubp_platform.store.versions import all_versions, require_current
@@ -159,10 +159,7 @@ class Published:
 
     @cached_property
     def _models(self) -> tuple["Model", "Model | None"]:
-        """The published one, and the one that was fitted without the hold-out."""
-        folder = self._file("model")
-        tested = folder / "backtest_model"
-        return open_model(folder), open_model(tested) if tested.exists() else None
+        return open_models(self._file("model"))
 
     @contextmanager
     def _serving(self) -> Iterator["LoadedVersion"]:
@@ -173,7 +170,7 @@ class Published:
 
         with self._reading() as events:
             heads, reopen = self._writable(self._workspace.heads), self._for_worker(events.config)._serving
-            yield LoadedVersion(events, *self._models, self.manifest, vectors, heads, reopen)
+            yield LoadedVersion(events, lambda: self._models, self.manifest, vectors, heads, reopen, self._version.fits)
 
     @contextmanager
     def _answering(self) -> Iterator["Answers"]:

@@ -74,11 +74,6 @@ class Questions(Published):
         with self._answering() as answers:
             return answers.bought_together(products, positive(k))
 
-    def reasons(self, client_ids: Iterable[Id] | None = None, k: int = 3) -> pl.DataFrame:
-        """`client_id`, `rank`, `theme`, `reason` and `effect`: what moves each past buyer's churn most."""
-        with self._answering() as answers:
-            return answers.reasons(self._chosen(client_ids), positive(k))
-
 
 def _best_first(rows: pl.DataFrame, column: str) -> pl.DataFrame:
     return rows.sort(column, descending=True, maintain_order=True)

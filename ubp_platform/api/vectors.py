@@ -99,12 +99,15 @@ class Vectors(Published):
         from ubp_platform.marketing.segments.centres import segments_of
         from ubp_platform.marketing.segments.summary import summarise
 
-        if positive(count) > len(self._ids):
-            raise UbpError(f"There are only {len(self._ids):,} customers to put in {count:,} segments.")
+        positive(count)
 
         def clients_of(version: Version) -> pl.DataFrame:
             ids = pl.read_parquet(version.file("embeddings.parquet"), columns=["client_id"], glob=False)
-            return ids.with_columns(segment=segments_of(version, count, self._writable(self._workspace.segments)))
+            vectors, centres = (
+                np.load(version.file("embeddings.npy"), mmap_mode="r"),
+                self._writable(self._workspace.segments),
+            )
+            return ids.with_columns(segment=segments_of(vectors, version.manifest["model_version"], count, centres))
 
         self._require_kept()
         before = all_versions(self._workspace).get(self.manifest.get("previous_version", ""))

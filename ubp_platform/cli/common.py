@@ -23,6 +23,8 @@ Data = Annotated[
 ]
 AsOf = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Use only the events before this day.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Count = Annotated[int, typer.Option("--k", "-k", min=1, help="How many.")]
+ClientIds = Annotated[list[str] | None, typer.Argument(help="Some customers.", show_default="all")]
 ConfigFile = Annotated[Path | None, typer.Option(envvar="UBP_CONFIG", help="The settings.", show_default="ubp.toml")]
 WorkspaceFolder = Annotated[Path, typer.Option(envvar="UBP_WORKSPACE", help="Where all results are kept.")]
 

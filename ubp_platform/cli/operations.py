@@ -1,12 +1,11 @@
-"""The commands that look after a workspace: versions, verify, monitor, rollback, deliver and forget."""
+"""The commands that look after a workspace: versions, verify, rollback, deliver and forget."""
 
-import json
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ubp_platform.cli.common import AsJson, Project, in_project, print_table, say
+from ubp_platform.cli.common import Project, in_project, print_table, say
 from ubp_platform.cli.terminal import progress_bars
 from ubp_platform.errors import UbpError
 from ubp_platform.temporary import lasting_folder
@@ -59,19 +58,6 @@ def verify(project: Project) -> None:
             else "The current version is sound. Restore the others from a backup, or delete their folders."
         )
         raise UbpError("\n".join(["These files are missing or have changed:", *map(str, damaged), advice]))
-
-
-@app.command()
-@in_project
-def monitor(project: Project, as_json: AsJson = False) -> None:
-    """Show how published predictions scored against what then happened."""
-    rows = project.profiles().monitor()
-    if as_json:
-        say(json.dumps(rows.to_dicts(), indent=1, default=str))
-    elif rows.is_empty():
-        say("Nothing is scored yet. A refresh scores each night's predictions once their horizon has passed.")
-    else:
-        _print_ledger(rows.to_dicts())
 
 
 @app.command()
@@ -162,14 +148,3 @@ def _deliver(workspace: Workspace, chosen: "Config") -> None:
         with progress_bars():
             launch(workspace, chosen, DELIVER)
         say(f"Delivered to {', '.join(chosen.outputs)}.")
-
-
-def _print_ledger(scores: list[dict[str, Any]]) -> None:
-    from ubp_platform.evaluation.intervals import standing
-
-    columns = ["task", "as_of", "auroc", "baseline_auroc", "standing", "calibration_error", "expected", "actual"]
-    for row in scores:
-        lead = {"low": row["lead_low"], "high": row["lead_high"]}
-        row.update(expected=round(row["expected"]), standing=row["baseline_auroc"] and standing(lead))
-    print_table([*columns, "model"], [[row[key] for key in (*columns, "model_version")] for row in scores])
-    say("For churn, the counts are of past buyers who bought. The baseline is trees on hand-made features.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ubp_platform.cli.common import AsOf, Project, in_project
+from ubp_platform.cli.common import AsOf, ClientIds, Count, Project, in_project
 from ubp_platform.cli.results import Out, deliver, listed_ids, open_for
 from ubp_platform.errors import UbpError
 
@@ -14,10 +14,7 @@ if TYPE_CHECKING:
     from ubp_platform.config.source import Source
 
 app = typer.Typer()
-Count = Annotated[int, typer.Option("--k", "-k", min=1, help="How many.")]
 Top = Annotated[int | None, typer.Option("--k", "-k", min=1, help="How many customers.", show_default="all")]
-ClientIds = Annotated[list[str] | None, typer.Argument(help="Some customers.", show_default="all")]
-ClientsFile = Annotated[Path | None, typer.Option("--clients", help="A file of customers.")]
 
 
 @app.command()
@@ -74,16 +71,6 @@ def similar_products(project: Project, product_id: str, k: Count = 10, out: Out 
 def bought_together(project: Project, product_ids: list[str], k: Count = 10, out: Out = None) -> None:
     """Find what goes into the same order as some products."""
     deliver(open_for(project, out).bought_together(product_ids, k), out)
-
-
-@app.command()
-@in_project
-def reasons(
-    project: Project, client_ids: ClientIds = None, clients: ClientsFile = None, k: Count = 3, out: Out = None
-) -> None:
-    """Say in sentences what moves each buyer's churn. A positive effect raises it."""
-    wanted = [*(client_ids or []), *listed_ids(clients, "client_id")] if client_ids or clients else None
-    deliver(open_for(project, out, clients).reasons(wanted, k), out)
 
 
 @app.command()

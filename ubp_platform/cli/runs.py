@@ -154,9 +154,9 @@ def _label_if_simulated(folder: Path | None) -> None:
 
 def _run_job(workspace: Workspace, chosen: "Config", job: str, select: str, verbose: bool) -> None:
     from ubp_platform.defs.launch import launch
-    from ubp_platform.evaluation.findings import Findings
     from ubp_platform.sources.quality import waiting_notice
     from ubp_platform.store.cache import Cache
+    from ubp_platform.store.ledger import verdict_on
     from ubp_platform.store.versions import current_version, require_current
 
     before = current_version(workspace)
@@ -180,7 +180,7 @@ def _run_job(workspace: Workspace, chosen: "Config", job: str, select: str, verb
             say("The model was trained before that change. If units or ids have changed, retrain with `ubp run`.")
     if manifest["is_refresh"] or (job == "refresh" and version == before):
         say(f"Its model was fitted on the events before {manifest['fitted_until']}. Its backtest then found:")
-    say("\n".join(Findings.read(version.model).verdict()))
+    say("\n".join(verdict_on(version)))
     if manifest["is_simulated"]:
         say("These figures are from a simulated log.")
     say(f"Next: open {workspace.current / 'report.html'}, or try `ubp predict churn` or `ubp ui`.")

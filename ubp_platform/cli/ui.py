@@ -34,7 +34,7 @@ def ui(
     from ubp_platform.embedding.names import block_names
     from ubp_platform.files import plain_path
     from ubp_platform.sources.layouts import layout
-    from ubp_platform.tracking import TRAINING_VIEW, Tracker
+    from ubp_platform.tracking import Tracker
     from ubp_platform.tracking.connection import FILE_STORE, OFFLINE
     from ubp_platform.warehouse.models import load_models
 
@@ -69,7 +69,7 @@ def ui(
             command = [sys.executable, "-m", *arguments, "--host", LOOPBACK, "--port", str(number)]
             processes[name] = running.enter_context(subprocess.Popen(command, env=environment, start_new_session=True))
             running.callback(_stop, processes[name])
-            page = f"/#/experiments{TRAINING_VIEW}" if name == "MLflow" else ""
+            page = (Tracker(place, chosen.tracking).runs_page() or "") if name == "MLflow" else ""
             say(f"{name} is starting at http://{LOOPBACK}:{number}{page}")
         while not (ended := [name for name, process in processes.items() if process.poll() is not None]):
             time.sleep(0.5)

@@ -1,56 +1,15 @@
 """The commands that put published vectors to work."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from ubp_platform.cli.common import AsJson, Project, in_project, print_table, say
+from ubp_platform.cli.common import Project, in_project, say
 from ubp_platform.cli.results import Out, deliver, exportable, listed_ids, open_for, print_rows
 from ubp_platform.errors import UbpError
-from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS
 
 app = typer.Typer()
-
-
-Task = Annotated[str, typer.Argument(help=f"{', '.join(PREDICTED_TASKS)}, spend, net_spend, or a task of your own.")]
-Tested = Annotated[str, typer.Argument(help=f"A task of `ubp predict`, or one of {', '.join(QUESTIONS[1:])}.")]
-LabelsFile = Annotated[
-    Path | None, typer.Option("--labels", help="A file of client_id, as_of and label that defines the task.")
-]
-Horizon = Annotated[
-    int | None, typer.Option(min=1, help="How many days a label covers, for spend, net_spend and own tasks.")
-]
-
-
-@app.command()
-@in_project
-def predict(
-    project: Project, task: Task, out: Out = None, labels: LabelsFile = None, horizon_days: Horizon = None
-) -> None:
-    """Predict the next horizon for each customer. An own task is fitted and backtested first."""
-    profiles = open_for(project, out, labels)
-    rows = profiles.predict(task, labels, horizon_days)
-    if task not in PREDICTED_TASKS:
-        try:
-            _print_backtest(profiles.backtest(task, labels, horizon_days, compare_vectors=False))
-        except UbpError as error:  # net_spend can be predicted from less history than its test needs
-            say(f"Warning: there is no backtest. {error}", err=True)
-    deliver(rows, out)
-
-
-@app.command()
-@in_project
-def backtest(
-    project: Project, task: Tested, labels: LabelsFile = None, horizon_days: Horizon = None, as_json: AsJson = False
-) -> None:
-    """Test a task out of time: with and without the vectors, and against a baseline."""
-    facts = project.profiles().backtest(task, labels, horizon_days)
-    if as_json:
-        say(json.dumps(facts, indent=1, ensure_ascii=False))
-    else:
-        _print_backtest(facts)
 
 
 @app.command()
@@ -96,7 +55,8 @@ def segments(
         raise UbpError("--out and --moves name the same file.")
     open_for(project, moves)
     found = open_for(project, out).segments(count)
-    print_rows(found.summary.with_columns(found.summary["typical_products"].list.join("; ")))
+    lists = [column.list.join("; ") for column in found.summary if column.name.startswith("typical_")]
+    print_rows(found.summary.with_columns(lists))
     if len(found.moves):
         say(f"{len(found.moves):,} customers have moved or are new since the version before.")
     if out:
@@ -147,25 +107,3 @@ def explain(project: Project, client_id: str) -> None:
     for title, rows in {"Likeliest in the next horizon": found.scores, "Latest events": found.recent_events}.items():
         say(f"\n{title}")
         print_rows(rows)
-
-
-def _print_backtest(facts: dict[str, Any]) -> None:
-    say(
-        f"Backtest of a {facts['kind']} task over {facts['horizon_days']} days, "
-        f"on {facts['tested_examples']:,} examples from {facts['tested_from']}, with model {facts['model_version']}:"
-    )
-    columns = list(facts["scores"]["profile"])
-    print_table(["", *columns], [(name, *map(scores.get, columns)) for name, scores in facts["scores"].items()])
-    if gain := facts["vector_gain"]:
-        say(f"The vectors change the {gain['score'].upper()} by {_difference(gain['gain'], gain)}.")
-    for rule, lead in facts["leads"].items():
-        say(f"Against {rule}, the {lead['score']} differs by {_difference(lead['lead'], lead)}.")
-    uses = "uses" if facts["uses_vectors"] else "does not use"
-    say(f"What you get is the row 'profile', which {uses} the vectors.")
-    for warning in facts["warnings"]:
-        say(f"Warning: {warning}")
-
-
-def _difference(size: float, interval: dict[str, float]) -> str:
-    noise = "beyond" if interval["low"] > 0 or interval["high"] < 0 else "within"
-    return f"{size:+.4f} ({interval['low']:+.4f} to {interval['high']:+.4f}), which is {noise} noise"

@@ -1,9 +1,9 @@
 """Every setting, with its default and its bounds."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ubp_platform.config.base import Section
 from ubp_platform.config.models import (
@@ -21,7 +21,9 @@ from ubp_platform.config.models import (
     Velf,
 )
 from ubp_platform.config.operations import Checks, Compute, Output, Publish, Schedule, Tracking
-from ubp_platform.config.source import OwnTask, Source, Sql, Table
+from ubp_platform.config.source import Source, Sql, Table
+from ubp_platform.config.tasks import READY_TASKS, Answer, Challenger, Nightly, OwnTask, table_name
+from ubp_platform.schema import DELIVERED_TABLES, PREDICTED_TASKS, SCORED_TASKS
 
 
 class Config(Section):
@@ -49,6 +51,57 @@ class Config(Section):
     compute: Compute = Compute()
     sql: Sql = Sql()
     tasks: dict[str, OwnTask] = {}
+    nightly: Nightly = Nightly()
+    challengers: dict[str, Challenger] = {}
+
+    @model_validator(mode="after")
+    def _known_names(self) -> Self:
+        tables = [*DELIVERED_TABLES, *self._possible_answers]
+        if unknown := set(self._named_tables) - set(tables):
+            raise ValueError(f"there is no table {min(unknown)}; the tables are {', '.join(tables)}")
+        tasks = [*SCORED_TASKS, *(each.task for each in self.answers.values() if each.question == "predictions")]
+        if unknown := {each.task for each in self.challengers.values()} - set(tasks):
+            listed = ", ".join(map(str, tasks))
+            raise ValueError(f"a challenger is for {min(unknown)}, and the tasks that the ledger follows are {listed}")
+        return self
+
+    @property
+    def own_tasks(self) -> dict[str, OwnTask]:
+        """With `spend`, which needs no declaring."""
+        return {"spend": READY_TASKS["spend"]} | {
+            name: each for name, each in self.tasks.items() if name not in PREDICTED_TASKS
+        }
+
+    @property
+    def answers(self) -> dict[str, Answer]:
+        """The tables that each version publishes beyond the built-in ones."""
+        possible = self._possible_answers
+        wanted = {*map(table_name, self.tasks), "attributes", *self._named_tables}
+        explained = (possible[name] for name in wanted & possible.keys() if possible[name].question == "reasons")
+        wanted |= {table_name(each.task) for each in explained if each.task}
+        return {name: answer for name, answer in possible.items() if name in wanted}
+
+    @property
+    def _possible_answers(self) -> dict[str, Answer]:
+        others = [
+            "next_order",
+            "segments",
+            "recommendations",
+            "reasons",
+            *["attributes"] * bool(self.source.attributes),
+        ]
+        answers = {table_name("net_spend"): Answer("predictions", "net_spend")} | {
+            name: Answer(name) for name in others
+        }
+        return answers | {
+            table_name(task, question): Answer(question, task)
+            for task in self.own_tasks
+            for question in ("predictions", "reasons")
+        }
+
+    @property
+    def _named_tables(self) -> list[str]:
+        return [*self.nightly.tables, *(name for output in self.outputs.values() for name in output.tables or ())]
 
     def paths(self) -> list[Path]:
         """Where the user's tables are: files, folders and globs."""
@@ -56,7 +109,7 @@ class Config(Section):
         tables: list[Table | None] = [*source.events, source.products, source.clients, source.embed]
         tables += [*source.features.values(), *(join for table in source.events for join in table.join)]
         tables += [source.client_aliases, source.product_aliases, *source.conversation_tables.values()]
-        tables += [task.labels for task in self.tasks.values()]
+        tables += [*(task.labels for task in self.tasks.values()), *self.challengers.values()]
         places = [source.challenge, *(table.path for table in tables if table)]
         return [place for place in places if isinstance(place, Path)]
 

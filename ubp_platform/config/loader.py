@@ -50,7 +50,9 @@ def load_config(file: Path | None = None, overrides: dict[str, Any] | None = Non
     try:
         return Config.model_validate(settings, context={"folder": path.resolve().parent})
     except ValidationError as error:
-        problems = "\n".join(f"  {'.'.join(map(str, e['loc']))}: {_plain(e['msg'])}" for e in error.errors())
+        problems = "\n".join(
+            f"  {'.'.join(map(str, e['loc'])) or 'settings'}: {_plain(e['msg'])}" for e in error.errors()
+        )
         raise UbpError(f"Wrong settings in {path} or the environment:\n{problems}") from error
 
 

@@ -13,7 +13,6 @@ from pydantic import (
 )
 
 from ubp_platform.config.base import Place, Section, Share, Zone
-from ubp_platform.schema import DELIVERED_TABLES
 
 
 class Checks(Section):
@@ -57,16 +56,10 @@ class Output(Section):
     """Where each published version is delivered: a database, an object store or a folder."""
 
     path: Place
-    tables: Annotated[list[str], Field(min_length=1)] = list(DELIVERED_TABLES)
+    tables: Annotated[list[str], Field(min_length=1)] | None = None  # by default, all that there are
     prefix: Annotated[str, Field(pattern=r"^(\w+\.)?\w*$")] = "ubp_"  # `analytics.ubp_` names a schema too
     attempts: PositiveInt = 3
     retry_seconds: NonNegativeFloat = 10
-
-    @model_validator(mode="after")
-    def _known_tables(self) -> Self:
-        if unknown := set(self.tables) - set(DELIVERED_TABLES):
-            raise ValueError(f"there is no table {min(unknown)}; the tables are {', '.join(DELIVERED_TABLES)}")
-        return self
 
 
 class Tracking(Section):

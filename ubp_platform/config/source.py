@@ -1,4 +1,4 @@
-"""The settings that say where the data is, and what to ask of it."""
+"""The settings that say where the data is."""
 
 import codecs
 import re
@@ -25,6 +25,7 @@ from ubp_platform.schema import (
     LINE_MONEY,
     MAX_DOUBT,
     ORDER_MONEY,
+    STANDING,
     UNANSWERED,
 )
 
@@ -51,6 +52,7 @@ def _one_of(*choices: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+RESERVED_NAMES = (*STANDING, "client_id", "client_index", "known_on", "as_of", "version")  # beside the attributes
 Columns = Annotated[tuple[str, ...], BeforeValidator(_listed)]  # one, or a list
 
 
@@ -92,10 +94,25 @@ class Table(Section):
 
     def columns(self) -> dict[str, str]:
         """The user's column for each of ours."""
-        named = self.model_dump(exclude={*Table.model_fields, "event_type"}, exclude_none=True)
+        named = self.model_dump(exclude={*AttributeColumns.model_fields, "event_type"}, exclude_none=True)
         lists = {role: columns for role, columns in named.items() if isinstance(columns, tuple) and role != "join"}
         numbered = {f"{role}_{at}": column for role, columns in lists.items() for at, column in enumerate(columns)}
         return {role: column for role, column in named.items() if isinstance(column, str)} | numbered
+
+
+class AttributeColumns(Table):
+    """A table with columns that describe the customer, such as their country."""
+
+    attributes: Columns = ()
+    vouched: Columns = ()  # those of them that the user knows to say nothing of what happened later
+
+    @model_validator(mode="after")
+    def _are_attributes(self) -> Self:
+        if unknown := set(self.vouched) - set(self.attributes):
+            raise ValueError(f"'{min(unknown)}' is vouched for, and so must be among the attributes")
+        if taken := [name for name in self.attributes if name.lower() in RESERVED_NAMES]:
+            raise ValueError(f"an attribute cannot be called '{taken[0]}', which is one of our own columns")
+        return self
 
 
 class Join(Table):
@@ -105,7 +122,7 @@ class Join(Table):
     key: str | None = None  # its own name for `on`, if that is another
 
 
-class EventTable(Table):
+class EventTable(AttributeColumns):
     client_id: str | None = None
     other_client_ids: Columns = ()  # of the same person, such as an e-mail address
     device_id: str | None = None  # such as a cookie
@@ -156,6 +173,10 @@ class ProductTable(Table):
 
 class ClientTable(Table):
     client_id: str
+
+
+class CustomerTable(ClientTable, AttributeColumns):
+    timestamp: str | None = None  # from when the row holds
 
 
 class FeatureTable(ClientTable):
@@ -226,7 +247,7 @@ class Source(Section):
     read_targets: bool = False
     events: list[EventTable] = []
     products: ProductTable | None = None
-    clients: ClientTable | None = None
+    clients: CustomerTable | None = None
     embed: ClientTable | None = None
     client_aliases: ClientAliases | None = None
     product_aliases: ProductAliases | None = None
@@ -262,7 +283,17 @@ class Source(Section):
             raise ValueError("aliases are read only beside [[source.events]]")
         if taken := self.features.keys() & self.conversation_tables:
             raise ValueError(f"[source.features.{min(taken)}] needs another name beside [source.{min(taken)}]")
+        if len({name.lower() for name in self.attributes}) < len(self.attributes):
+            raise ValueError(f"an attribute is listed twice among {', '.join(self.attributes)}")
         return self
+
+    @property
+    def order_attributes(self) -> list[str]:
+        return list(dict.fromkeys(name for table in self.events for name in table.attributes))
+
+    @property
+    def attributes(self) -> list[str]:
+        return [*self.order_attributes, *(self.clients.attributes if self.clients else ())]
 
     @property
     def conversation_tables(self) -> dict[str, Table]:
@@ -303,28 +334,3 @@ class Source(Section):
 
 class Sql(Section):
     folder: UserPath | None = None
-
-
-class OwnTask(Section):
-    """Either a file of labels, or what to count in the events."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-    horizon_days: PositiveInt | None = None
-    labels: (
-        Annotated[Table, BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)] | None
-    ) = None
-    kind: Literal["binary", "multiclass", "numeric"] | None = None
-    who: Literal["buyers", "all"] = "buyers"
-    active_within_days: PositiveInt | None = None
-    event: str = "purchase"
-    products: list[str] = []
-    categories: list[str] = []
-    measure: Literal["any", "count", "amount"] = "any"
-
-    @model_validator(mode="after")
-    def _one_definition(self) -> Self:
-        declared = set(self.model_dump(exclude={"horizon_days", "labels", "kind"}, exclude_defaults=True))
-        if self.labels and declared:
-            raise ValueError(f"a task with a labels file takes no {', '.join(sorted(declared))}")
-        return self

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from ubp_platform.cluster import Cluster
 from ubp_platform.config import Config
+from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.schema import FINAL
@@ -18,7 +19,17 @@ from ubp_platform.tracking import Tracker
 from ubp_platform.warehouse.engine import Warehouse
 
 # What a function may ask for by name, other than assets. `run.py` says what each is.
-OUTSIDE = ("source_files", "forgotten", "days_ended", "previous", "published", "refreshed", "baseline", "ledger")
+OUTSIDE = (
+    "source_files",
+    "forgotten",
+    "days_ended",
+    "previous",
+    "published",
+    "refreshed",
+    "baseline",
+    "ledger",
+    "segment_centres",
+)
 Value = TypeVar("Value")
 
 
@@ -73,11 +84,13 @@ class Asset:
     reads: tuple[str, ...] = ()  # further assets, which it finds in the step
     after: tuple[str, ...] = ()  # assets whose checks must pass first, but which it cannot read
     settings: tuple[str, ...] = ()  # sections or dotted keys. All get `compute` and the time zone
+    files: tuple[Table, ...] = ()  # the user's tables that it reads beside the source
     code_version: str = "1"  # raise it when the same inputs would give another output
     checks: tuple[Check, ...] = ()
     kind: str = "python"
     passes_on: bool = False  # whether its readers get its inputs and settings too. Its data version then covers them
     is_training: bool = False  # a refresh does without it
+    is_optional: bool = False  # a version is published without it if it fails, and any run that publishes builds it
 
     @property
     def inputs(self) -> list[str]:

@@ -12,9 +12,9 @@ from ubp_platform.defs.messages import failed_check, plain_failure, sent_to
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import printable
 from ubp_platform.progress import log
-from ubp_platform.store.cache import NOTES, Metadata
+from ubp_platform.store.cache import FAILURE, NOTES, Metadata
 
-_QUOTING_CLIENTS = ("malformed_examples", "doubts")  # the history outlives `ubp forget`
+_QUOTING_CLIENTS = ("malformed_examples", "doubts", FAILURE)  # the history outlives `ubp forget`
 _IN_THE_UI = (
     "If you fix the export, choose Re-execute all, so that it is read again. To change a setting for one run, "
     "choose Open in Launchpad, and put it under resources: settings: config:."

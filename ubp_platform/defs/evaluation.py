@@ -99,8 +99,14 @@ def model(step: Step, fit: Fit) -> Metadata:
     _log_scores(step, run_ids, Findings.read(step.out))
     if run_id := step.inputs["recommender"].metadata.get("mlflow_run_id"):
         run_ids["recommender"] = run_id
+    model_version, tested = (
+        digest([step.inputs[part].content for part in fit.parts])[:12],
+        step.inputs["backtest_model"],
+    )
+    others = [*tested.metadata["mlflow_run_ids"].values(), step.inputs["evaluation"].metadata.get("mlflow_run_id")]
+    step.tracker.tag_runs([*run_ids.values(), *filter(None, others)], model_version)
     return {
-        "model_version": digest([step.inputs[part].content for part in fit.parts])[:12],
+        "model_version": model_version,
         "fitted_until": str(fit.until(step)),
         "horizon_days": step.settings.time.horizon_days,
         "blocks": read_json(step.out / "stack_model/spec.json")["blocks"],

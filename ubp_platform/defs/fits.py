@@ -24,6 +24,18 @@ if TYPE_CHECKING:
     from ubp_platform.embedding.training import Point, Trainer
     from ubp_platform.features.dataset import Dataset
     from ubp_platform.model import Description
+    from ubp_platform.tasks.engine import FittedTask
+
+_TREE_SETTINGS = (
+    "objective",
+    "rounds",
+    "features",
+    "learning_rate",
+    "num_leaves",
+    "min_data_in_leaf",
+    "feature_fraction",
+    "lambda_l2",
+)
 
 
 @dataclass(frozen=True)
@@ -137,6 +149,8 @@ def mlflow_run(
     """An MLflow run of work on the events."""
     shared = {"preset": step.settings.preset, "seed": step.settings.seed, "as_of": step.warehouse.timeline.as_of}
     data_set = step.tracker.log_name, step.inputs["sequences"].content
+    if "model" in step.inputs:
+        shared["model_version"] = step.inputs["model"].metadata["model_version"]
     return step.tracker.running(step.name, shared | params, data_set, artifacts)
 
 
@@ -149,3 +163,18 @@ def loss_logger(tracker: Tracker, link: Metadata) -> Callable[["Point"], None]:
             tracker.log_metrics(link["mlflow_run_id"], losses, int(point["step"]))
 
     return log_point
+
+
+def log_trees(tracker: Tracker, link: Metadata, fits: dict[str, "FittedTask"]) -> None:
+    """The settings and the training loss of each, under its name."""
+    for name, fitted in fits.items() if link else ():
+        params = fitted.trees.params | {
+            "rounds": fitted.trees.current_iteration(),
+            "features": fitted.trees.num_feature(),
+        }
+        tracker.log_curve(
+            link["mlflow_run_id"],
+            f"loss/{name}",
+            fitted.curve,
+            {f"{name}.{key}": value for key, value in params.items() if key in _TREE_SETTINGS},
+        )

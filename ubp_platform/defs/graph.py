@@ -1,7 +1,18 @@
 """Every asset but `final_embedding` and `delivery`, which follow them."""
 
 from ubp_platform.config import Config
-from ubp_platform.defs import conversations, evaluation, features, models, monitoring, sources, vectors, warehouse
+from ubp_platform.defs import (
+    answers,
+    attributes,
+    conversations,
+    evaluation,
+    features,
+    models,
+    monitoring,
+    sources,
+    vectors,
+    warehouse,
+)
 from ubp_platform.defs.asset import Assets, with_sound_lineage
 from ubp_platform.errors import UbpError
 from ubp_platform.warehouse.models import SqlModel
@@ -13,9 +24,11 @@ def all_assets(settings: Config, sql: dict[str, SqlModel]) -> Assets:
     listed = [
         *sources.assets(settings, sql),
         *features.assets(settings, sql, warehouse.assets(settings, sql)),
+        *attributes.assets(settings),
         *models.assets(settings, sql),
         *evaluation.assets(settings, sql),
         *vectors.assets(settings, sql),
+        *answers.assets(settings),
         *monitoring.assets(settings),
         *conversations.assets(settings),
     ]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, Step, asset
-from ubp_platform.defs.fits import Fit
+from ubp_platform.defs.fits import Fit, log_trees
 from ubp_platform.defs.model_checks import COMPARISON_FILE, COMPATIBLE
 from ubp_platform.embedding.names import EXTRA_METHODS, methods, model_name
 from ubp_platform.errors import UbpError
@@ -130,6 +130,7 @@ def predictor(step: Step, fit: Fit, scoring: list[str]) -> Metadata:
         networks = Networks.of(fit.trained(step, [f"{name}_embedding" for name in scoring]).values())
         fitted = Predictor.fit(fit.dataset(step), fit.until(step), networks)
         fitted.save(step.out)
+        log_trees(step.tracker, link, fitted.fitted)
     for note in () if fit.is_backtest else fitted.notes:
         log.warning(note)
     return {"notes": fitted.notes, **link}
@@ -146,7 +147,8 @@ def recommender(step: Step, fit: Fit) -> Metadata:
     if not drawn:
         return {"skipped": task.lacks}
     with fit.tracked(step) as link:
-        task.fit(shop, drawn).save(step.out)
+        (fitted := task.fit(shop, drawn)).save(step.out)
+        log_trees(step.tracker, link, {"recommender": fitted})
     return {"examples": len(drawn.target), **link}
 
 

@@ -2,17 +2,21 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from ubp_platform.config import Config
 from ubp_platform.defs.asset import Asset, Check, Step, Verdict, asset
 from ubp_platform.defs.data_checks import unless_accepted
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.findings import Findings
+from ubp_platform.evaluation.track_record import TrackRecord
 from ubp_platform.schema import PREDICTION_TABLES
 from ubp_platform.sources.rewrites import filled_days, renamed_products, rewrites
 from ubp_platform.sources.shifts import shifts
-from ubp_platform.store.cache import AssetOutput, Metadata
-from ubp_platform.store.ledger import SCORES, Ledger, score
+from ubp_platform.store.cache import FAILURE, AssetOutput, Metadata
+from ubp_platform.store.ledger import CHALLENGERS, SCORES, Ledger
+from ubp_platform.store.ledger_scoring import referee, score
 from ubp_platform.store.result_shifts import prediction_shifts, vector_shifts
 from ubp_platform.store.version import Version
 from ubp_platform.store.version_data import kept_tables
@@ -82,34 +86,65 @@ def _no_decay(output: AssetOutput, settings: Config, warehouse: Warehouse, model
     return Verdict(not found, " ".join([*found, "`ubp monitor` has the history."]) if found else fine)
 
 
-@asset(
-    "monitoring",
-    reads=("events", "products", "catalogue", "clients", "event_counts", "timeline"),
+def _compared(output: AssetOutput) -> Verdict:
+    problems = output.metadata.get(FAILURE)
+    return Verdict(not problems, problems or f"There are {output.metadata['rows']:,} comparisons so far.")
+
+
+_scoring = partial(
+    asset, "monitoring", reads=("events", "products", "catalogue", "clients", "event_counts", "timeline", "sharding")
+)
+
+
+@_scoring(
     after=("model",),
-    settings=("seed", "source"),
+    settings=("seed", "source", "tasks"),
     checks=(Check("no_decay", "Published predictions did as well as expected.", _no_decay, blocking=False),),
     kind="lightgbm",
 )
-def ledger_scores(step: Step, ledger: Ledger) -> None:
+def ledger_scores(step: Step, ledger: Ledger, source_files: list[Any]) -> None:
     """The predictions of each past publish, scored on what then happened, beside the baseline trees."""
     score(ledger, step.warehouse).write_parquet(step.out / TABLE_FILE)
 
 
-@asset("monitoring", reads=("top_values", "timeline", SCORES), settings=("source", "checks.max_auroc_decay"))
+@_scoring(
+    after=("data_quality",),
+    settings=("seed", "source", "tasks", "challengers"),
+    checks=(Check("compared", "Each challenger's scores could be read and matched.", _compared, blocking=False),),
+)
+def challenger_scores(step: Step, ledger: Ledger, source_files: list[Any]) -> Metadata:
+    """The scores under [challengers], beside ours of the same dates and customers."""
+    scores, problems = referee(ledger, step.warehouse)
+    scores.write_parquet(step.out / TABLE_FILE)
+    return {FAILURE: " ".join(problems)} if problems else {}
+
+
+@asset(
+    "monitoring", reads=("top_values", "timeline", SCORES, CHALLENGERS), settings=("source", "checks.max_auroc_decay")
+)
 def report(step: Step, model: AssetOutput, data_quality: AssetOutput) -> Metadata:
     """report.html: the verdict on the vectors and the predictions, and the detail behind it."""
     from ubp_platform.evaluation.report import render_report
 
     version, events, own = model.metadata["model_version"], step.warehouse, model.folder / "report/report.html"
+    record = TrackRecord(events.read(SCORES), events.read(CHALLENGERS))
     if own.exists():  # a model whose backtest has too little for the report brings one
         shutil.copyfile(own, step.out / own.name)
     else:
-        page = render_report(model.folder, version, events, data_quality.metadata, events.read(SCORES))
+        page = render_report(model.folder, version, events, data_quality.metadata, record)
         (step.out / own.name).write_text(page, "utf-8")
-    return {"verdict": Findings.read(model.folder).verdict()}
+    return {"verdict": Findings.read(model.folder).verdict() + record.verdict()}
 
 
 def assets(settings: Config) -> list[Asset]:
     aliases = ("client_aliases",) * settings.source.links_customers
-    comparing = [replace(each, reads=(*each.reads, *aliases)) for each in (data_changes, ledger_scores)]
-    return [*comparing, result_changes, report]
+    labels = tuple(task.labels for task in settings.tasks.values() if task.labels)
+    scoring = (
+        replace(ledger_scores, files=labels),
+        replace(challenger_scores, files=(*labels, *settings.challengers.values())),
+    )
+    return [
+        *(replace(each, reads=(*each.reads, *aliases)) for each in (data_changes, *scoring)),
+        result_changes,
+        report,
+    ]

@@ -15,6 +15,7 @@ from ubp_platform.evaluation.findings import Findings
 from ubp_platform.progress import log
 from ubp_platform.schema import EMBEDDING_WIDTH, FINAL
 from ubp_platform.sources.quality import waiting_notice
+from ubp_platform.store.ledger import verdict_on
 from ubp_platform.store.publishing import publish
 from ubp_platform.store.version import Version
 from ubp_platform.store.versions import require_current
@@ -76,6 +77,13 @@ def final_embedding(upstream: list[str], build: Child, deliver: Child) -> dg.Ass
 
 
 def publish_checked(run: Run) -> dict[str, Any]:
+    for name in (name for name, each in run.assets.items() if each.is_optional):
+        # A task may have been declared since Dagster loaded the definitions.
+        if not run.cache.holds(name, run.key(run.assets[name])):
+            run.materialize(name)
+            for verdict in run.verdicts(name).values():
+                if not verdict.passed:
+                    log.warning(verdict.message)
     is_new = publish(
         run.workspace, run.warehouse(run.assets), passed_checks(run, run.assets), is_refresh=bool(run.refreshed)
     )
@@ -83,7 +91,7 @@ def publish_checked(run: Run) -> dict[str, Any]:
     log.info(f"{outcome}: version {version.name} is current, in {run.workspace.current}")
     if waiting := version.manifest.get("waiting"):
         log.info(waiting_notice(waiting))
-    log.info("\n".join(Findings.read(version.model).verdict()))
+    log.info("\n".join(verdict_on(version)))
     report_url = run.tracker.set_champion(version)
     run.tracker.prune(run.settings.publish.keep_history_days)
     return describe_version(version, report_url) | {"outcome": outcome}
@@ -92,14 +100,14 @@ def publish_checked(run: Run) -> dict[str, Any]:
 def describe_version(version: Version, report_url: str | None) -> dict[str, Any]:
     """What the asset's page shows. A browser follows no link to a file, so the report is MLflow's copy, if any."""
     manifest, report = version.manifest, version.folder / "report.html"
-    means = (findings := Findings.read(version.model)).vectors["means"]
+    means = Findings.read(version.model).vectors["means"]
     scores = [dg.TableRecord({"vector": name, "mean AUROC": round(mean["auroc"], 4)}) for name, mean in means.items()]
     checks = [dg.TableRecord({"check": name, "found": said}) for name, said in manifest.get("checks", {}).items()]
     return shown(
         {
             "rows": len(np.load(version.folder / "client_ids.npy", mmap_mode="r")),
             **{key: manifest[key] for key in ("version", "as_of", "model_version", "fitted_until")},
-            "verdict": findings.verdict(),
+            "verdict": verdict_on(version),
             "mean_auroc": round(means[FINAL]["auroc"], 4),
             "report_url": report_url or report.as_uri(),
             "report_file": report,

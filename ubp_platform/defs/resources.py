@@ -3,12 +3,13 @@
 import os
 import signal
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import dagster as dg
 
 from ubp_platform.defs import run_history
+from ubp_platform.defs.asset import Assets
 from ubp_platform.defs.exact_command import PARENT_TAG, REFRESH_TAG
 from ubp_platform.defs.killed_runs import fail_killed_runs, marked_as_alive
 from ubp_platform.defs.messages import plain_failure, sent_to
@@ -25,8 +26,8 @@ UNATTENDED_WAIT_SECONDS = 6 * 3600
 TERMINATION_POLL_SECONDS = 1
 
 
-def run_resource(workspace: Workspace, names: Collection[str], mistake: str) -> dg.ResourceDefinition:
-    """`names` are the assets that were loaded. With a `mistake` in the settings, every run fails with it."""
+def run_resource(workspace: Workspace, loaded: Assets, mistake: str) -> dg.ResourceDefinition:
+    """`loaded` are the assets that Dagster knows. With a `mistake` in the settings, every run fails with it."""
 
     @dg.resource(required_resource_keys={"settings"}, description="The workspace, locked for the run.")
     def run(context: dg.InitResourceContext) -> Iterator[Run]:
@@ -46,7 +47,7 @@ def run_resource(workspace: Workspace, names: Collection[str], mistake: str) -> 
                     open_to_write(workspace, settings, UNATTENDED_WAIT_SECONDS if is_unattended else None)
                 )
                 opened = Run(workspace, settings, is_refresh, origin.root_run_id or origin.run_id)
-                if opened.graph.keys() != set(names) and record.asset_selection != {dg.AssetKey(FINAL)}:
+                if _required(opened.graph) != _required(loaded) and record.asset_selection != {dg.AssetKey(FINAL)}:
                     raise UbpError(
                         f"These settings change which assets there are. Materialize {FINAL} alone with them, or put "
                         "them in ubp.toml and reload the definitions."
@@ -58,6 +59,10 @@ def run_resource(workspace: Workspace, names: Collection[str], mistake: str) -> 
             yield opened
 
     return run
+
+
+def _required(assets: Assets) -> set[str]:
+    return {name for name, each in assets.items() if not each.is_optional}
 
 
 @contextmanager

@@ -22,8 +22,8 @@ from ubp_platform.history.timeline import DAY, today
 from ubp_platform.progress import Progress, log
 from ubp_platform.schema import FINAL, FORMAT_VERSION
 from ubp_platform.sources.layouts import describe_source
-from ubp_platform.sources.staging import source_stamps
-from ubp_platform.store.cache import Cache, Metadata
+from ubp_platform.sources.staging import source_stamps, table_stamp
+from ubp_platform.store.cache import FAILURE, Cache, Metadata
 from ubp_platform.store.ledger import Ledger, entries, latest_scores
 from ubp_platform.store.version import MODEL_PARTS, Damage, Version
 from ubp_platform.store.versions import all_versions, require_current, sound_predecessor
@@ -60,7 +60,7 @@ class Run:
     def materialize(self, name: str) -> Metadata:
         asset = self.assets[name]
         key = self.key(asset)
-        is_reused = self.cache.holds(name, key)
+        is_reused = self.cache.holds(name, key) and FAILURE not in self.cache.output(name).metadata
         if not is_reused:
             self._require_sound(asset.inputs)
             log.debug(f"{name}: starting", extra={"progress": Progress(name, 0, None)})
@@ -129,7 +129,11 @@ class Run:
     def _given(self, name: str, asset: Asset) -> Any:
         match name:
             case "source_files":
-                return source_stamps(asset.name, self.settings.source, self.id)
+                if asset.group == "sources":
+                    return source_stamps(asset.name, self.settings.source, self.id)
+                return [table_stamp(table, self.id) for table in asset.files]
+            case "segment_centres":  # they outlive a model, so that segments keep their numbers
+                return self.workspace.segments
             case "forgotten":
                 return self.workspace.forgotten()
             case "days_ended":  # the clock matters only while the source has rows of today or later
@@ -138,7 +142,7 @@ class Run:
             case "previous":
                 return self.cache.salvage(asset.name)
             case "ledger":
-                return Ledger(entries(self.workspace), latest_scores(self.workspace, self.settings.source))
+                return Ledger(entries(self.workspace), latest_scores(self.workspace, self.settings.source, asset.name))
             case "published" | "refreshed" | "baseline":
                 return getattr(self, name)
         assert name in asset.upstream, f"{asset.name} does not declare {name}"
@@ -146,7 +150,7 @@ class Run:
 
     def _stamp(self, name: str, asset: Asset) -> Any:
         """What stands in a key for something from outside. An earlier output may save work, but changes no result."""
-        match name, None if name == "previous" else self._given(name, asset):
+        match name, None if name in ("previous", "segment_centres") else self._given(name, asset):
             case "baseline", Version() as found:
                 return found.folder.name, found.manifest["content"]
             case _, Version() as found:

@@ -8,10 +8,10 @@ import polars as pl
 from sklearn.preprocessing import StandardScaler
 
 from ubp_platform.evaluation.holdout import Holdout, ProbeVectors
-from ubp_platform.evaluation.predictions import SCORED_TASKS, Outcomes, sampled
+from ubp_platform.evaluation.predictions import Outcomes, sampled
 from ubp_platform.evaluation.scoring import evaluate
 from ubp_platform.progress import track
-from ubp_platform.schema import FINAL
+from ubp_platform.schema import FINAL, SCORED_TASKS
 from ubp_platform.warehouse.engine import Warehouse
 
 if TYPE_CHECKING:

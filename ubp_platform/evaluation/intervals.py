@@ -35,6 +35,7 @@ class Trial:
     predicted: dict[str, np.ndarray]  # for each model, a row for each case
     actual: Any
     metrics: Mapping[str, Metric]
+    base_rate: float | dict[str, float] | None = None  # the mean outcome, or the share of each class
 
     def scores(self, model: str) -> dict[str, float]:
         """Without any that does not apply to the model."""

@@ -13,6 +13,7 @@ from matplotlib.ticker import PercentFormatter
 from ubp_platform.history.timeline import DAY
 
 OURS, OTHER = "#1f5fbf", "#7a7a7a"
+MIN_AUROC_AXIS, MIN_ERROR_AXIS = 0.05, 0.2  # on each side of zero
 
 
 def loss_curve(points: list[dict[str, float]]) -> str:
@@ -39,15 +40,24 @@ def lift(bins: list[dict[str, float]]) -> str:
     return _encoded(axes)
 
 
-def over_time(rows: pl.DataFrame, series: dict[str, str], ylabel: str) -> str:
-    """`series` gives a legend's words for each column. The first is ours."""
-    axes, days = _panel(xlabel="date of the predictions", ylabel=ylabel), rows["as_of"].to_list()
-    for (column, label), colour, style in zip(series.items(), (OURS, OTHER), ("o-", "s--"), strict=False):
-        axes.plot(days, rows[column].cast(pl.Float64).to_numpy(), style, color=colour, label=label, markersize=4)
-    axes.set_xlim(min(days) - 3 * DAY, max(days) + 3 * DAY)
+def lead_over_time(rows: pl.DataFrame) -> str:
+    """Each date's lead with its interval, around a line at zero. The axis never zooms in on a small difference."""
+    is_auroc = rows["metric"][-1] == "auroc"
+    rows = rows.filter(metric=rows["metric"][-1])
+    axes = _panel(
+        xlabel="date of the predictions", ylabel="our lead in AUROC" if is_auroc else "how much less our error is"
+    )
+    days, unit = rows["as_of"].to_list(), 1 if is_auroc else rows["theirs"].to_numpy().clip(1e-9)
+    lead, low, high = (rows[name].to_numpy() / unit for name in ("lead", "lead_low", "lead_high"))
+    axes.axhline(0, linestyle="--", color=OTHER)
+    axes.vlines(days, low, high, color=OURS, alpha=0.35, linewidth=3)
+    axes.plot(days, lead, "o", color=OURS, markersize=4)
+    reach = max(MIN_AUROC_AXIS if is_auroc else MIN_ERROR_AXIS, 1.1 * np.nanmax(np.abs([low, high])))
+    axes.set(xlim=(min(days) - 3 * DAY, max(days) + 3 * DAY), ylim=(-reach, reach))
+    if not is_auroc:
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
     axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
-    axes.legend(frameon=False)
     return _encoded(axes)
 
 

@@ -9,13 +9,11 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.evaluation.baseline_trees import baseline_scores
-from ubp_platform.evaluation.intervals import Trial, estimate
+from ubp_platform.evaluation.intervals import Metric, Trial, estimate
 from ubp_platform.evaluation.metrics import calibration_bins, expected_calibration_error, resampled_aurocs
 from ubp_platform.history.timeline import window_end
 from ubp_platform.warehouse.engine import Warehouse
 
-# Price buckets change with each retrain, and their task costs as much as the others together.
-SCORED_TASKS = ("churn", "propensity_sku", "propensity_category")
 _LABEL_COLUMNS = {"propensity_category": "category", "propensity_price": "price_bucket"}
 MAX_CLIENTS, MAX_PAIR_CLIENTS, MAX_EVENTS = 30_000, 10_000, 2_500_000
 
@@ -57,15 +55,20 @@ class Outcomes:
     def can_be_scored(self) -> bool:
         return len(self.predicted) > 0 and bool((self._happened.any(0) & ~self._happened.all(0)).any())
 
-    def trial(self, **others: pl.DataFrame) -> Trial:
-        """Ours, any other predictions of the same pairs, and the baseline trees if they have a past to learn from."""
+    @property
+    def metrics(self) -> dict[str, Metric]:
+        return {"auroc": resampled_aurocs}
+
+    def trial(self, with_baseline: bool = True, **others: pl.DataFrame) -> Trial:
+        """Ours, any other predictions of the same pairs, and the baseline if it has a past to learn from."""
         predicted = {name: self._matrix(rows) for name, rows in {"profile": self.predicted, **others}.items()}
-        labels, seed = None if self.task == "churn" else self._labels, self.events.config.seed
-        if (
-            theirs := baseline_scores(self._log(), self._clients, labels, self.as_of, self.horizon_days, seed)
-        ) is not None:
+        if with_baseline and (theirs := self._baseline()) is not None:
             predicted["baseline_trees"] = theirs
-        return Trial(predicted, self._happened, {"auroc": resampled_aurocs})
+        return Trial(predicted, self._happened, self.metrics)
+
+    def _baseline(self) -> np.ndarray | None:
+        labels, seed = None if self.task == "churn" else self._labels, self.events.config.seed
+        return baseline_scores(self._log(), self._clients, labels, self.as_of, self.horizon_days, seed)
 
     def _matrix(self, rows: pl.DataFrame, column: str = "probability") -> np.ndarray:
         """The sampled customers by labels."""

@@ -13,6 +13,7 @@ from ubp_platform.evaluation.feature_names import in_words
 from ubp_platform.evaluation.findings import BASELINES, TASK_NAMES, Findings
 from ubp_platform.evaluation.intervals import standing
 from ubp_platform.evaluation.scoring import NEW_DAYS
+from ubp_platform.evaluation.track_record import TrackRecord
 from ubp_platform.files import read_json
 from ubp_platform.history.timeline import DAY, Timeline
 from ubp_platform.schema import FINAL
@@ -51,18 +52,16 @@ def title(name: str) -> str:
     return TITLES.get(name, name)
 
 
-def render_report(
-    model: Path, model_version: str, events: Warehouse, data: dict[str, Any], ledger: pl.DataFrame
-) -> str:
-    """`model` is the model's folder, `data` the account of today's rows, and `ledger` past predictions' scores."""
+def render_report(model: Path, model_version: str, events: Warehouse, data: dict[str, Any], record: TrackRecord) -> str:
+    """`model` is the model's folder, `data` the account of today's rows, and `record` past predictions' scores."""
     findings = Findings.read(model)
     vectors, churn = findings.vectors, findings.predictions.get("churn")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"named": title, "standing": standing, "count": "{:,.0f}".format, "score": "{:.3f}".format}
+    environment.filters |= {"named": title, "standing": standing, "count": "{:,.0f}".format, "score": "{:,.3f}".format}
     environment.filters["signed"] = "{:+z.3f}".format
     return environment.from_string(TEMPLATE.read_text("utf-8")).render(
         vectors,
-        verdict=findings.verdict(),
+        verdict=findings.verdict() + record.verdict(),
         strongest=findings.strongest_baseline,
         predictions=findings.predictions,
         model_version=model_version,
@@ -73,12 +72,13 @@ def render_report(
         source=describe_source(events.config.source),
         data=data,
         notes=read_json(model / "predictor/predictor.json")["notes"],
-        decay=decay(ledger, findings, events.config.checks.max_auroc_decay),
+        decay=decay(record.scores, findings, events.config.checks.max_auroc_decay),
         final=FINAL,
         baselines=list(BASELINES),
         blocks=[name for name in vectors["scores"] if name not in (FINAL, *BASELINES)],
         importance=_importance(model, events.read("top_values"), vectors["tasks"]),
-        ledger_plots=_ledger_plots(ledger),
+        record=record,
+        ledger_plots=_ledger_plots(record),
         churn_plots=churn and {"Calibration": plots.calibration(churn["bins"]), "Lift": plots.lift(churn["bins"])},
         growth=findings.growth,
         questions=QUESTIONS,
@@ -95,17 +95,15 @@ def _importance(model: Path, top_values: pl.DataFrame, tasks: list[str]) -> dict
     }
 
 
-def _ledger_plots(ledger: pl.DataFrame) -> dict[str, str]:
-    found = {}
-    for (task,), rows in ledger.sort("as_of").group_by("task", maintain_order=True):
-        counted = "past buyers who bought" if task == "churn" else "purchases"
-        for caption, series, axis in (
-            ("ranking", {"auroc": "predictions", "baseline_auroc": "baseline trees"}, "AUROC"),
-            ("expected and actual", {"expected": "expected", "actual": "actual"}, counted),
-            ("calibration", {"calibration_error": "predictions"}, "calibration error"),
-        ):
-            found[f"{title(task)}: {caption}"] = plots.over_time(rows, series, axis)
-    return found
+def _ledger_plots(record: TrackRecord) -> dict[str, str]:
+    """For each task that has several dates. One date is told better by the table."""
+    rows = record.against_baselines.with_columns(challenger=pl.lit("the baseline"))
+    both = pl.concat([rows, record.against_challengers], how="diagonal").drop_nulls("lead").sort("as_of")
+    return {
+        f"{title(task)}, against {other}": plots.lead_over_time(dates)
+        for (task, other), dates in both.group_by("task", "challenger", maintain_order=True)
+        if len(dates) > 1
+    }
 
 
 def _curves(model: Path) -> dict[str, str]:

@@ -38,7 +38,10 @@ class Catalogue:
 
 
 class Past:
-    def __init__(self, visits: Visits, cutoff: int, horizon_days: int, catalogue: Catalogue) -> None:
+    def __init__(
+        self, visits: Visits, cutoff: int, horizon_days: int, catalogue: Catalogue, attributes: Features | None = None
+    ) -> None:
+        self.attributes = attributes or {}
         self.visits = visits.where(visits.known_day < cutoff)
         self.age = (cutoff - self.visits.day).astype(np.float32)
         self.cutoff, self.horizon_days, self.catalogue = cutoff, horizon_days, catalogue
@@ -79,7 +82,7 @@ class Past:
         distinct, visits = np.diff(self.long.indptr), self.visits
         total = np.bincount(visits.client, np.diff(visits.items.indptr), visits.clients)
         features |= {"distinct_items": distinct, "repeat_share": 1 - ratio(distinct, total)}
-        return {name: values.astype(np.float32) for name, values in features.items()}
+        return {name: values.astype(np.float32) for name, values in features.items()} | self.attributes
 
     def _activity(self, kind: int) -> Features:
         visits, rows = self.visits, np.flatnonzero(self.visits.kind == kind)

@@ -13,6 +13,7 @@ import polars as pl
 from ubp_platform.config import Config
 from ubp_platform.config.growth import Growth
 from ubp_platform.errors import UbpError
+from ubp_platform.features.attributes import Attributes
 from ubp_platform.features.items import ItemVectors, describe_items
 from ubp_platform.history.events import History
 from ubp_platform.history.timeline import Timeline
@@ -42,6 +43,10 @@ class Dataset:
     @cached_property
     def history(self) -> History:
         return History.open(self.warehouse.derive("history", partial(write_history, self.warehouse)))
+
+    @cached_property
+    def attributes(self) -> Attributes:
+        return Attributes.read(self.warehouse)
 
     @cached_property
     def items(self) -> pl.DataFrame:

@@ -22,7 +22,7 @@ def kind_of(event_type: str) -> int:
 class Visits:
     """Sorted by customer and day. A customer is a row number, in the order in which the customers were read."""
 
-    clients: int
+    customers: np.ndarray  # the `client_index` of each
     client: np.ndarray
     day: np.ndarray
     kind: np.ndarray
@@ -45,13 +45,17 @@ class Visits:
         contents = sparse.csr_array((np.ones(held.sum(), np.float32), cells), (len(keys), items)).sign()
         amount = np.bincount(visit, events.amount).astype(np.float32)
         counts = np.bincount(visit).astype(np.float32)
-        return cls(len(clients), client, day - 1, kind, counts, amount, known_day - 1, contents)
+        return cls(clients, client, day - 1, kind, counts, amount, known_day - 1, contents)
+
+    @property
+    def clients(self) -> int:
+        return len(self.customers)
 
     def where(self, chosen: np.ndarray) -> "Visits":
         if len(rows := np.flatnonzero(chosen)) == len(chosen):
             return self
         columns = (self.client, self.day, self.kind, self.events, self.amount, self.known_day, self.items)
-        return Visits(self.clients, *(column[rows] for column in columns))
+        return Visits(self.customers, *(column[rows] for column in columns))
 
     def by_client(self, weights: np.ndarray) -> sparse.csr_array:
         """Customers by visits, with each visit's weight."""

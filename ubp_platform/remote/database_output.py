@@ -13,7 +13,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.remote.connection import writing
 from ubp_platform.schema import EMBEDDING_WIDTH
 
-_TYPES: dict[Any, Any] = {pl.Int64: sa.BigInteger, pl.Boolean: sa.Boolean, pl.Date: sa.Date, pl.String: sa.Text}
+_TYPES: dict[Any, Any] = {pl.Float32: sa.REAL, pl.Boolean: sa.Boolean, pl.Date: sa.Date, pl.String: sa.Text}
 
 
 class _Named(sa.types.UserDefinedType[Any]):
@@ -41,7 +41,9 @@ def replace_tables(place: str | Path, tables: dict[str, Iterator[pl.DataFrame]])
 
 def _table(connection: sa.Connection, full_name: str, columns: pl.Schema) -> sa.Table:
     schema, _, name = full_name.rpartition(".")
-    types = {column: _TYPES.get(kind, sa.REAL) for column, kind in columns.items()}
+    types = {
+        column: _TYPES.get(kind, sa.BigInteger if kind.is_integer() else sa.Double) for column, kind in columns.items()
+    }
     types |= {"embedding": _Named(_vector_type(connection))} if "embedding" in types else {}
     table = sa.Table(name, sa.MetaData(), *(sa.Column(*each) for each in types.items()), schema=schema or None)
     table.create(connection, checkfirst=True)
@@ -80,4 +82,5 @@ def _copy(connection: sa.Connection, table: sa.Table, rows: pl.DataFrame) -> Non
         kind = connection.exec_driver_sql(f"select pg_typeof((null::{name}).embedding)::text").scalar_one()
         rows = _with_vectors_as_text(rows, "{}" if kind.endswith("[]") else "[]")
     text = io.StringIO(rows.write_csv(include_header=False, quote_style="non_numeric"))
-    connection.connection.cursor().copy_expert(f"copy {name} ({', '.join(rows.columns)}) from stdin csv", text)
+    columns = ", ".join(map(connection.dialect.identifier_preparer.quote, rows.columns))
+    connection.connection.cursor().copy_expert(f"copy {name} ({columns}) from stdin csv", text)

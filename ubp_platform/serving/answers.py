@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from ubp_platform.config.source import OwnTask
+from ubp_platform.config.tasks import OwnTask
 from ubp_platform.embedding.names import EXTRA_METHODS
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.features.named_items import named_items
@@ -28,28 +28,37 @@ from ubp_platform.tasks.declared import DeclaredTask
 from ubp_platform.tasks.labelled import LabelFile, LabelledTask
 from ubp_platform.tasks.launch import Launch
 from ubp_platform.tasks.next_order import NextOrder
-from ubp_platform.tasks.reasons import churn_reasons
+from ubp_platform.tasks.reasons import Reasons
 from ubp_platform.tasks.recommend import Recommend
 from ubp_platform.tasks.recommendation_scores import Recommendations
 from ubp_platform.tasks.shop import Shop
 from ubp_platform.tasks.value import Value
 from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.warehouse.expressions import names_in
 
 
 @dataclass(frozen=True)
 class Answers:
     version: LoadedVersion
 
-    def own_task(self, name: str, definition: OwnTask, client_ids: pl.Series) -> pl.DataFrame:
-        task = self._custom(definition)
-        fitted = self.version.fitted(task, f"own_{name}")
+    def own_task(
+        self, name: str, definition: OwnTask, client_ids: pl.Series, is_baseline: bool = False
+    ) -> pl.DataFrame:
+        """Its baseline is the same trees on recency, frequency and spend alone."""
+        task = replace(self.custom(definition), inputs="rfm") if is_baseline else self.custom(definition)
+        fitted = self.version.fitted(task, f"{'baseline' if is_baseline else 'own'}_{name}")
+        if caveat := task.caveat(fitted):
+            warnings.warn(caveat, UbpWarning, stacklevel=3)
         return self._for(client_ids, lambda version, some: task.predict(fitted, version.shop, some))
 
     def own_backtest(self, name: str, definition: OwnTask, compare_vectors: bool) -> dict[str, Any]:
-        task, version = replace(self._custom(definition), compares_vectors=compare_vectors), self.version
-        embed = version.embed_blind_to(task.tested_window(version.shop)[0])
+        task, version = replace(self.custom(definition), compares_vectors=compare_vectors), self.version
+        is_needed = compare_vectors or task.uses_vectors
+        embed = version.embed_blind_to(task.tested_window(version.shop)[0]) if is_needed else None
         name = f"own_{name}_{'compared' if compare_vectors else 'alone'}"
-        return version.backtest(task, name, lambda: Shop(version.data, version.as_of, embed=embed))
+        return version.backtest(
+            task, name, lambda: Shop(version.data, version.as_of, embed=embed) if is_needed else version.shop
+        )
 
     def backtest(self, name: str, horizon_days: int) -> dict[str, Any]:
         """Of a built-in task or question."""
@@ -73,6 +82,7 @@ class Answers:
         return version.backtest(of_the_events[name], f"{name}_{horizon_days}", lambda: version.shop)
 
     def net_spend(self, client_ids: pl.Series, horizon_days: int) -> pl.DataFrame:
+        """With `guess`, which is that of the classic models."""
         self.version.require_amounts()
         task = Value(horizon_days)
         fitted = self.version.fitted(task, f"net_spend_{horizon_days}")
@@ -81,7 +91,7 @@ class Answers:
             raise UbpError("None of these customers has bought anything.")
         if caveat := task.caveat(fitted):
             warnings.warn(caveat, UbpWarning, stacklevel=3)
-        return rows.select("client_id", "value", "low", "high")
+        return rows.drop("client_index")
 
     def next_order(self, client_ids: pl.Series, product_id: str | None, by_product: bool) -> pl.DataFrame:
         task = NextOrder(by_product=by_product or product_id is not None)
@@ -131,8 +141,15 @@ class Answers:
         best = Baskets.between(data, data.timeline.first_day, self.version.as_of).partners(given, count)
         return self._with_products(best).select("product_id", "name", "orders", "share", "lift")
 
-    def reasons(self, client_ids: pl.Series, count: int) -> pl.DataFrame:
-        return self._for(client_ids, lambda version, some: churn_reasons(version.predictor, some, count))
+    def reasons(
+        self, client_ids: pl.Series, count: int, name: str = "churn", own: OwnTask | None = None
+    ) -> pl.DataFrame:
+        if not own:
+            return self._for(client_ids, lambda version, some: Reasons.of_churn(version.predictor).of(some, count))
+        fitted = self.version.fitted(task := self.custom(own), f"own_{name}")
+        return self._for(
+            client_ids, lambda version, some: Reasons.of_task(name, task, fitted, version.shop).of(some, count)
+        )
 
     def recommend(self, client_ids: pl.Series, wish: Wish, block: str | None) -> pl.DataFrame:
         """By the recommender, or by an extra block."""
@@ -170,13 +187,18 @@ class Answers:
     def recommendation_scores(self) -> pl.DataFrame:
         return Recommendations(_rankers(self.version.tested_model())).table(self.version.tested_shop())
 
-    def _custom(self, definition: OwnTask) -> CustomTask:
+    def custom(self, definition: OwnTask) -> CustomTask:
         """A file's task reads the vectors only if it can also be tested with them."""
-        shop, days = self.version.shop, definition.horizon_days or self.version.manifest["horizon_days"]
-        if definition.measure == "amount":
+        days = definition.horizon_days or self.version.manifest["horizon_days"]
+        definition = definition.model_copy(update={"horizon_days": days})
+        if "spend" in names_in(definition.among, "among"):
             self.version.require_amounts()
         if not definition.labels:
-            return DeclaredTask(days, definition)
+            declared = DeclaredTask.of(definition, days, self.version.data)
+            if declared.outcome.names & {"amount", "order_amount"}:
+                self.version.require_amounts()
+            return declared
+        shop = self.version.shop
         task = LabelledTask(days, definition, labels=LabelFile.read(shop, definition, days))
         return replace(task, inputs="vectors") if self.version.embed_blind_to(task.tested_window(shop)[0]) else task
 

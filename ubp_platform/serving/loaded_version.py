@@ -1,7 +1,7 @@
 """A published model, run on its version's data: it fits and tests a task on demand, and keeps the result."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from datetime import date
@@ -18,7 +18,7 @@ from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.model import Model
 from ubp_platform.schema import KEYS
 from ubp_platform.sources.pieces import file_stamp
-from ubp_platform.store.checksums import cached
+from ubp_platform.store.checksums import cached, damaged_files
 from ubp_platform.tasks.backtest import Question, backtest
 from ubp_platform.tasks.engine import FittedTask, Task, fit_task
 from ubp_platform.tasks.predictor import DayPredictor
@@ -26,22 +26,25 @@ from ubp_platform.tasks.shop import Embed, Shop
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import files_of
 
-FITS_VERSION = "8"  # raise it when the same inputs would give other trees or another backtest
+FITS_VERSION = "9"  # raise it when the same inputs would give other trees or another backtest
+ORIGIN_FILE = "origin.json"  # what a fit is of, and the date of its data
 
 
 @dataclass
 class LoadedVersion:
     events: Warehouse
-    model: Model
-    backtest_model: Model | None  # fitted without the hold-out
+    models: Callable[[], tuple["Model", "Model | None"]]  # the published one, and that without the hold-out
     manifest: dict[str, Any]
     published_vectors: Callable[[pl.Series], np.ndarray]
     heads: Path  # where what is fitted on demand is kept
     reopen: Callable[[], AbstractContextManager["LoadedVersion"]]  # on a Ray worker
+    nightly_fits: Sequence[Path] = ()  # folders such as `heads`, whose trees serve for as long as the model does
 
     def __post_init__(self) -> None:
+        self.model, self.backtest_model = self.models()
         self.data = self.model.dataset(self.events)
         self.as_of = date.fromisoformat(self.manifest["as_of"])
+        self.new_fits: dict[str, FittedTask] = {}
 
     @cached_property
     def shop(self) -> Shop:
@@ -52,11 +55,19 @@ class LoadedVersion:
         return self.model.predictor.at(self.data, self.as_of)
 
     def fitted(self, task: Task, name: str) -> FittedTask:
-        return FittedTask.load(self._cached(name, task, lambda folder: fit_task(task, self.shop).save(folder)))
+        def write(folder: Path, earlier: Path | None) -> None:
+            if earlier:
+                task.updated(FittedTask.load(earlier), self.shop).save(folder)
+            else:
+                self.new_fits[name] = fit_task(task, self.shop)
+                self.new_fits[name].save(folder)
+
+        return FittedTask.load(self._cached(name, task, write))
 
     def backtest(self, question: Question, name: str, shop: Callable[[], Shop]) -> dict[str, Any]:
-        def write(folder: Path) -> None:
-            write_json(folder / "result.json", asdict(backtest(question, shop())))
+        def write(folder: Path, earlier: Path | None) -> None:
+            result = read_json(earlier / "result.json") if earlier else asdict(backtest(question, shop()))
+            write_json(folder / "result.json", result)
 
         result = read_json(self._cached(f"backtest_{name}", question, write) / "result.json")
         return dict(result, model_version=self.manifest["model_version"])
@@ -119,8 +130,25 @@ class LoadedVersion:
     def _embedded(self, model: Model, snapshots: pl.DataFrame) -> np.ndarray:
         return model.embed(self.events, snapshots.select(*KEYS, "client_index"))["embedding"].to_numpy()
 
-    def _cached(self, name: str, question: object, write: Callable[[Path], object]) -> Path:
-        """It is made again whenever the question, the model or the data has changed."""
+    def _cached(self, name: str, question: object, write: Callable[[Path, Path | None], object]) -> Path:
+        """It is made again whenever the question, the model or the data has changed: from a nightly fit, if any."""
+        name = name if name.isidentifier() and len(name) < 100 else digest(name)
+        attributes = self.data.attributes
+        asked = digest(
+            FITS_VERSION, repr(question), self.manifest["model_version"], attributes.feature_names, attributes.doubted
+        )
+
+        def is_usable(folder: Path) -> bool:
+            origin = {} if damaged_files(folder) else read_json(folder / ORIGIN_FILE)
+            return origin.get("asked") == asked and origin["as_of"] <= str(self.as_of)
+
+        def fill(folder: Path) -> None:
+            earlier = next(
+                filter(is_usable, (each for fits in self.nightly_fits for each in fits.glob(f"{name}.*"))), None
+            )
+            write(folder, earlier)
+            origin = read_json(earlier / ORIGIN_FILE) if earlier else {"asked": asked, "as_of": str(self.as_of)}
+            write_json(folder / ORIGIN_FILE, origin)
+
         stamps = [file_stamp(file)[1:] for file in files_of(self.events.locate("events"))]
-        key = digest(FITS_VERSION, repr(question), self.manifest["model_version"], self.as_of, stamps)
-        return cached(self.heads / f"{name if name.isidentifier() and len(name) < 100 else digest(name)}.{key}", write)
+        return cached(self.heads / f"{name}.{digest(asked, self.manifest.get('version'), self.as_of, stamps)}", fill)

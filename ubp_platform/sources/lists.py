@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from ubp_platform.config.source import EventTable, Source, Table
+from ubp_platform.config.tasks import Challenger
 from ubp_platform.errors import UbpError
 from ubp_platform.sources.column_names import HEADER_WORDS, named_as
 from ubp_platform.sources.layouts import layout
@@ -19,6 +20,7 @@ from ubp_platform.warehouse.models import identifier, render_text
 TRUTH = dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1.0) | dict.fromkeys(
     ["0", "0.0", "false", "f", "no", "n"], 0.0
 )
+_DATED = {"client_id": "client_id", "timestamp": "as_of"}
 _STOCK_LEVEL = (
     r"(is)?(in)?(stock(level|count)?|inventory|available|availability|onhand|(stock)?(quantity|qty|units)\w*)"
 )
@@ -67,15 +69,39 @@ def read_list(table: Table, role: str) -> pl.DataFrame:
 
 def read_labels(table: Table, source: Source) -> pl.DataFrame:
     """`client_id` and `label` as text, `number` where the label is one, and `cutoff`: the day of `as_of`."""
-    labels = _dated_rows(table, source, label="label").rename({"as_of": "cutoff"}).unique()
+    rows = _dated_rows(table, source, _DATED | {"amount": "label"}, needs_label=True)
+    labels = rows.drop("name").rename({"as_of": "cutoff"}).unique()
     if labels.is_empty() or labels.select("client_id", "cutoff").is_duplicated().any():
         raise UbpError(f"{table.path} must have labels, and only one for each customer and date.")
     return labels
 
 
+def label_values(labels: pl.DataFrame, kind: str) -> pl.Series:
+    """As numbers, or as they are written if they are classes."""
+    if kind == "multiclass":
+        return labels["label"]
+    truth = labels["label"].str.to_lowercase().replace_strict(TRUTH, default=None, return_dtype=pl.Float64)
+    if (values := truth if kind == "binary" else labels["number"]).has_nulls():
+        raise UbpError(f"The task is {kind}, but has the label {labels['label'].filter(values.is_null())[0]!r}.")
+    return values
+
+
+def read_scores(table: Challenger, source: Source) -> pl.DataFrame:
+    """`client_id` as text, `as_of`, `label` and `score`. A customer with a blank score has none."""
+    columns = {"client_id": table.client_id, "timestamp": table.timestamp, "amount": table.score}
+    rows = _dated_rows(table, source, columns | ({"name": table.label_column} if table.label_column else {}))
+    if len(wrong := rows.filter(pl.col("label").is_not_null(), pl.col("number").is_null())):
+        raise UbpError(f"{table.label} has the score {wrong['label'][0]!r}, which is not a number.")
+    score = pl.col("number") * (-1 if table.lower_is_likelier else 1)
+    rows = rows.select("client_id", "as_of", label="name", score=score).filter(pl.col("score").is_finite()).unique()
+    if rows.is_empty() or rows.drop("score").is_duplicated().any():
+        raise UbpError(f"{table.label} must have scores, and only one for each customer and date, or label.")
+    return rows
+
+
 def read_dated_ids(table: Table, source: Source) -> pl.DataFrame:
     """`client_id` as text and `as_of` as a day, in the file's order."""
-    return _dated_rows(table, source, label=None).select("client_id", "as_of")
+    return _dated_rows(table, source, _DATED).select("client_id", "as_of")
 
 
 def read_dialogue(file: Path) -> list[tuple[str | None, str | None]]:
@@ -110,21 +136,25 @@ def read_like_the_source(file: Path, source: Source) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal_relaxed")
 
 
-def _dated_rows(table: Table, source: Source, label: str | None) -> pl.DataFrame:
-    mapped = EventTable(**table.model_dump(), client_id="client_id", timestamp="as_of", amount=label)
+def _dated_rows(table: Table, source: Source, columns: dict[str, str], needs_label: bool = False) -> pl.DataFrame:
+    """`columns` map it as if it were a table of events, whose amount is its label."""
+    mapped = EventTable.model_validate(table.model_dump(include=set(Table.model_fields)) | columns)
     as_text = Source(client_ids=source.client_ids, timezone=source.timezone)  # even where the log's ids are numbers
     sql = render_text("""
         {% from 'macros/parsing.sql' import local_time, number %}
         select source_row, client_id, ({{ local_time('source.timestamp', 'source.date_order') }})::date as as_of,
-            amount as label, ({{ number('source.amount', 'source.decimal') }})::double as number
+            amount as label, name, coalesce(
+                try_cast(if(source.decimal = '.', amount, replace(replace(amount, '.', ''), ',', '.')) as double),
+                ({{ number('source.amount', 'source.decimal') }})::double
+            ) as number
         from source where left_out is null order by source_row
     """)
-    parts, needed = [], ["client_id", "as_of", *filter(None, [label])]
+    parts, needed = [], ["client_id", "as_of", *["label"] * needs_label]
     for piece in pieces_of(table):
-        with connect(source.timezone) as connection, open_sheet(connection, piece, mapped, needed) as sheet:
+        with connect(source.timezone) as connection, open_sheet(connection, piece, mapped, columns.values()) as sheet:
             create_source(sheet, mapped, as_text)
             parts.append(connection.sql(sql).pl())
         if len(wrong := parts[-1].filter(pl.any_horizontal(pl.col(needed).is_null()))):
-            needs = "a client_id, a date as as_of, and a label" if label else "a client_id, and a date as as_of"
+            needs = "a client_id, a date as as_of, and a label" if needs_label else "a client_id, and a date as as_of"
             raise UbpError(f"{piece.name}, row {wrong['source_row'][0]}: it needs {needs}.")
     return pl.concat(parts).drop("source_row")

@@ -26,7 +26,7 @@ def create_source(sheet: Sheet, table: Table, source: Source, lookups: list[Look
 def columns_wanted(table: Table) -> list[str]:
     """Every column that the settings name."""
     joins = table.join if isinstance(table, EventTable) else ()
-    return [*table.columns().values(), *(join.on for join in joins), *columns_read(table)]
+    return [*table.columns().values(), *(join.on for join in joins), *columns_read(table), *_attributes(table)]
 
 
 def source_sql(
@@ -52,6 +52,8 @@ def source_sql(
     columns = {role: text.get(role, NULL) for role in roles}
     columns |= {"unmatched": _first_named(sheet, UNMATCHED), "left_out": _first_named(sheet, LEFT_OUT)}
     columns |= {identifier(f"other:{name}"): sheet.texts[cell] for name, cell in others.items()}
+    if isinstance(table, EventTable) and source.order_attributes:
+        columns["attributes"] = _attribute_values(sheet, table, source)
     rows = _filled_rows(sheet, columns, [*cells.values(), *own])
     rows = f"select * exclude (time_of_day) replace ({_timestamp(text)} as timestamp) from ({rows})"
 
@@ -70,6 +72,16 @@ def source_sql(
         more |= money_columns(sheet, text, table, source, decimal)
     rows = f"select * replace ({_aliased(final)}), {_aliased(more)} from ({rows})"
     return _with_further_ids(rows, table, source) if isinstance(table, EventTable) else rows, list(others)
+
+
+def _attributes(table: Table) -> tuple[str, ...]:
+    return table.attributes if isinstance(table, EventTable) else ()
+
+
+def _attribute_values(sheet: Sheet, table: EventTable, source: Source) -> str:
+    """A list, in the order of the settings. An older file, or a frame to embed, may lack such a column."""
+    found = {name: sheet.texts[sheet.cell(name, "an attribute")] for name in table.attributes if sheet.matches(name)}
+    return f"[{', '.join(found.get(name, NULL) for name in source.order_attributes)}]"
 
 
 def _with_further_ids(rows: str, table: EventTable, source: Source) -> str:

@@ -1,11 +1,18 @@
 """How a file writes its dates and numbers. Where its own values do not tell, the user is asked."""
 
+from contextlib import suppress
+
 import duckdb
+import polars as pl
 
 from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError
 from ubp_platform.sources.readers.sheet import Sheet, as_text
+from ubp_platform.warehouse.engine import connect
+from ubp_platform.warehouse.models import render_text
 
+_SIGN = r"(\p{Sc}|[A-Z]{1,2}\$|zł|Kč|kr\.?)"
+NUMBER = rf"^[-+\x{{2212}}(]?({_SIGN}|[A-Z]{{3}} )? ?-?\.?\d[\d.,'’\s]*([eE][-+]?\d+)? ?({_SIGN}|%|[A-Z]{{3}})?[-)]?$"
 _PLAIN = "0123456789.,-:/"
 _FULL_WIDTH = "".join(chr(ord(character) + 0xFEE0) for character in _PLAIN)  # as East Asian keyboards type them
 _BEGINS_WITH_YEAR = "value between '200' and '20:'"  # of this century, which is quickly told
@@ -42,6 +49,23 @@ def of_sheet(sheet: Sheet, table: Table, numbers: list[str], times: list[str]) -
     if not order and (values := written(times, unless=_BEGINS_WITH_YEAR)) is not None:
         order = date_order(values, sheet.where)
     return mark or ".", order
+
+
+def as_numbers(texts: pl.DataFrame, decimal: str | None = None) -> pl.DataFrame:
+    """Columns of text as numbers, with null for what is none. Where the values cannot tell the mark, it is a point."""
+    cells = pl.concat([pl.Series(dtype=pl.String), *(column.unique() for column in texts)]).unique()
+    template = """
+        {% from 'macros/parsing.sql' import number %}
+        select value, ({{ number('bare', decimal | literal) }})::double
+        from (select value, {{ bare }} as bare from cells)
+    """
+    with connect() as connection:
+        connection.from_arrow(cells.drop_nulls().to_frame("value").to_arrow()).create("cells")
+        with suppress(AmbiguousError):
+            decimal = decimal or decimal_mark(tidied(connection.table("cells")), "", default=".")
+        bare = with_plain_digits("rtrim(value, ' %')")
+        written, values = connection.sql(render_text(template, decimal=decimal or ".", bare=bare)).pl()
+    return texts.select(pl.all().replace_strict(written, values, default=None, return_dtype=pl.Float64))
 
 
 def date_order(values: duckdb.DuckDBPyRelation, where: str) -> str | None:

@@ -39,6 +39,9 @@ from ubp_platform.warehouse.models import identifier, render_text
 from ubp_platform.warehouse.tables import TABLE_FILE, files_of
 
 READERS_VERSION = "5"  # raise it when the same file would be read otherwise, so that it is cleaned again
+_KNOWN_AT = (
+    "{% from 'macros/parsing.sql' import local_time %}({{ local_time('source.timestamp', 'source.date_order') }})"
+)
 
 
 class Stage(NamedTuple):
@@ -116,6 +119,14 @@ def source_stamps(name: str, source: Source, run_id: str) -> list[Any]:
     return [*stamps, *map(file_stamp, challenge_lists(source))]
 
 
+def table_stamp(table: Table, run_id: str) -> object:
+    """The same for a table that a night can do without, and which may well be missing."""
+    try:
+        return run_id if is_live(table) else [piece.stamp for piece in pieces_of(table)]
+    except UbpError:
+        return None
+
+
 def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> dict[str, int]:
     """Clean each piece into a part of its own, taking over the warehouse's parts whose piece is unchanged."""
     source, sql = warehouse.config.source, warehouse.models["stg_events"].sql
@@ -136,6 +147,7 @@ def stage_events(warehouse: Warehouse, forgotten: list[str], folder: Path) -> di
         *CONVERSATION_TABLES,
     }
     rules = source.model_dump(exclude={*tables, "max_malformed_share", "max_unreconciled_share"})
+    rules["attributes"] = source.order_attributes
     counts = {"files_cleaned": 0, "files_unchanged": 0, "rows_cleaned": 0}
     parts, unchanged = [], set()
     for number, table in enumerate(layout(source).events):
@@ -245,8 +257,7 @@ def read_clients(warehouse: Warehouse, table: ClientTable | None, forgotten: lis
             if isinstance(table, FeatureTable):
                 parts.append(_features(connection, piece.name, table, others))
             else:
-                columns = "".join(f", {identifier('other:' + name)} as {identifier(name)}" for name in others)
-                parts.append(connection.sql(f"select client_id {columns} from source").pl())
+                parts.append(_customers(connection, piece.name, table, others))
     source = warehouse.config.source
     left_out = respell([*forgotten, *(source.anonymous_ids or [])], source.client_ids)
     rows = pl.concat(parts, how="diagonal").drop_nulls("client_id")
@@ -275,6 +286,17 @@ def _under_published_ids(warehouse: Warehouse, rows: pl.DataFrame) -> pl.DataFra
 
 def _is_among(ids: list[str]) -> pl.Expr:
     return pl.col("client_id").cast(pl.String).is_in(ids)
+
+
+def _customers(connection: duckdb.DuckDBPyConnection, file: str, table: ClientTable, names: list[str]) -> pl.DataFrame:
+    columns = ["client_id", *(f"{identifier('other:' + name)} as {identifier(name)}" for name in names)]
+    if "timestamp" in table.columns():
+        known_at = render_text(_KNOWN_AT)
+        undated = f"select source_row, source.timestamp from source where {known_at} is null and client_id is not null"
+        for row, written in connection.sql(f"{undated} order by all limit 1").fetchall():
+            raise UbpError(f"{file}, row {row}: {written or ''!r} is not a date.")
+        columns.append(f"{known_at} as known_at")
+    return connection.sql(f"select {', '.join(columns)} from source").pl()
 
 
 def _features(connection: duckdb.DuckDBPyConnection, file: str, table: FeatureTable, names: list[str]) -> pl.DataFrame:

@@ -18,6 +18,7 @@ from ubp_platform.files import replacing_together
 from ubp_platform.progress import log
 from ubp_platform.remote import s3
 from ubp_platform.remote.addresses import kind_of
+from ubp_platform.schema import DELIVERED_TABLES
 from ubp_platform.store.version import Version
 from ubp_platform.temporary import temporary_folder
 from ubp_platform.warehouse.tables import read_parts, write_parts
@@ -28,17 +29,28 @@ MAX_FOOTER_BYTES = 8 << 20  # a Parquet file's columns are listed at its end
 
 def deliver(version: Version, outputs: dict[str, Output]) -> None:
     """One output that is down does not keep the version from the others."""
-    version.verify(*{f"{name}.parquet" for output in outputs.values() for name in output.tables})
-    if failures := [f"{name}: {why}" for name, output in outputs.items() if (why := _failure(version, name, output))]:
+    there = [*DELIVERED_TABLES, *version.manifest.get("answers", ())]
+    failures, lacking = [], {table for output in outputs.values() for table in output.tables or ()} - set(there)
+    for name, output in outputs.items():
+        tables = [table for table in output.tables or there if table in there]
+        version.verify(*(f"{table}.parquet" for table in tables))
+        if tables and (why := _failure(version, name, output, tables)):
+            failures.append(f"{name}: {why}")
+    if failures:
         headline = f"Version {version.name} is published, but its delivery failed. `ubp deliver` tries again."
         raise UbpError("\n".join([headline, *failures]))
+    if lacking:
+        raise UbpError(
+            f"Version {version.name} is delivered, but for {', '.join(sorted(lacking))}, which it does not have. Any "
+            "such table in an output is still that of an earlier version. `ubp refresh` makes it, or says why not."
+        )
 
 
-def _failure(version: Version, name: str, output: Output) -> str | None:
+def _failure(version: Version, name: str, output: Output, tables: list[str]) -> str | None:
     for attempt in range(output.attempts):
         try:
             with explained():
-                _write(version, output)
+                _write(version, output, tables)
         except UbpError as error:
             if attempt + 1 == output.attempts:
                 return str(error)
@@ -50,9 +62,9 @@ def _failure(version: Version, name: str, output: Output) -> str | None:
     return None
 
 
-def _write(version: Version, output: Output) -> None:
+def _write(version: Version, output: Output, names: list[str]) -> None:
     """The tables change together, so that a failure leaves none of them a version ahead."""
-    tables = {output.prefix + name: _parts(version, name) for name in output.tables}
+    tables = {output.prefix + name: _parts(version, name) for name in names}
     if kind_of(output.path) == "database":
         from ubp_platform.remote.database_output import replace_tables
 

@@ -11,7 +11,7 @@ from ubp_platform.files import discard, read_json, remove, replacing, write_json
 from ubp_platform.progress import log
 from ubp_platform.sources.staging import part_suffix
 from ubp_platform.store import ledger
-from ubp_platform.store.cache import RECORD_FILE, Cache
+from ubp_platform.store.cache import FAILURE, RECORD_FILE, Cache
 from ubp_platform.store.campaign_files import MEMBERS_FILE, read_members
 from ubp_platform.store.entries import ENTRY_FILES, VECTOR_TABLE, write_entry
 from ubp_platform.store.erasure import Client
@@ -147,8 +147,9 @@ def _remove_from_files(files: list[Path], client: Client) -> bool:
 
 def _remove_from_cache(workspace: Workspace, client: Client) -> int:
     cache, tables = Cache(workspace.build), 0
+    failed = [name for name in cache.names() if FAILURE in cache.output(name).metadata]  # a message may quote them
     for folder in list(workspace.build.glob("*/")):
-        if folder.name in _REBUILT:
+        if folder.name in (*_REBUILT, *failed):
             discard(folder)
             continue
         tables += (had := _remove_from_files(files_in(folder), client))

@@ -1,120 +1,124 @@
-"""The ledger: what was predicted on each as-of date, and how it scored once its horizon had passed."""
+"""The ledger: what was predicted on each as-of date, and the scores that each version carries forward."""
 
-from collections.abc import Iterator
 from datetime import date
-from math import isclose
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from ubp_platform.config.source import Source
+from ubp_platform.evaluation.findings import Findings
+from ubp_platform.evaluation.track_record import TrackRecord
 from ubp_platform.files import replacing
-from ubp_platform.history.timeline import DAY, window_end
+from ubp_platform.history.timeline import DAY
 from ubp_platform.progress import log
-from ubp_platform.sources.aliases import under_todays_ids
+from ubp_platform.schema import SCORED_TASKS
 from ubp_platform.store.version import MANIFEST, Version
-from ubp_platform.store.versions import sound_predecessor, source_kind
-from ubp_platform.warehouse.engine import Warehouse
+from ubp_platform.store.versions import sound_predecessor
 from ubp_platform.warehouse.tables import write_parts
 from ubp_platform.workspace import Workspace
 
-SCORES = "ledger_scores"  # the asset, and the table that each version carries forward
-SCORE_COLUMNS = pl.Schema(
-    {"task": pl.String, "as_of": pl.Date, "horizon_days": pl.Int64, "version": pl.String, "model_version": pl.String}
-    | {"clients": pl.Int64, "purchases": pl.Int64, "actual": pl.Int64}
-    | dict.fromkeys(["expected", "calibration_error", "auroc", "low", "high"], pl.Float64)
-    | dict.fromkeys(["baseline_auroc", "lead_low", "lead_high"], pl.Float64)
-)
-MAX_CHANGE = 0.02  # in a window's purchases. Beyond it, the export has been fixed and the window is scored again
-_FACTS = ("version", "model_version", "horizon_days", "source_kind")
+SCORES, CHALLENGERS = "ledger_scores", "challenger_scores"  # assets, and tables that each version carries forward
+_ENTERED = {
+    "task": pl.String,
+    "as_of": pl.Date,
+    "horizon_days": pl.Int64,
+    "version": pl.String,
+    "model_version": pl.String,
+}
+_COUNTS = {"clients": pl.Int64, "purchases": pl.Int64}
+COLUMNS = {
+    SCORES: pl.Schema(
+        _ENTERED
+        | _COUNTS
+        | dict.fromkeys(["actual", "expected", "calibration_error", "auroc", "low", "high"], pl.Float64)
+        | dict.fromkeys(["baseline_auroc", "lead_low", "lead_high", "mae", "baseline_mae", "rmse"], pl.Float64)
+    ),
+    CHALLENGERS: pl.Schema(
+        {"challenger": pl.String}
+        | _ENTERED
+        | _COUNTS
+        | dict.fromkeys(["their_rows", "metric"], pl.String)
+        | dict.fromkeys(["ours", "theirs", "lead_low", "lead_high", "blend", "blend_low", "blend_high"], pl.Float64)
+    ),
+}
+ENTRY_FILE = "ledger/entry.parquet"  # in the output of an own task's asset
+_OF_THE_VERSION = ("version", "model_version", "source_kind")
 
 
 class Ledger(NamedTuple):
-    entries: dict[date, Path]
+    entries: dict[str, Path]  # by their date; and after that, for an own task, by its table
     scores: pl.DataFrame  # those that are known so far
 
 
-def entries(workspace: Workspace) -> dict[date, Path]:
+def entries(workspace: Workspace) -> dict[str, Path]:
     """One that cannot be read is deleted, or it would stop every run until it expired."""
     found = {}
     for file in sorted(workspace.ledger.glob("[0-9]*.parquet")):
         try:
-            _facts(file)
-            found[date.fromisoformat(file.stem)] = file
+            facts_of(file)
+            found[file.stem] = file
         except pl.exceptions.PolarsError:
             log.warning(f"The ledger's entry {file.name} is damaged, so that day's predictions will not be scored.")
             file.unlink()
     return found
 
 
-def scores_of(version: Version | None) -> pl.DataFrame:
-    if not version:
-        return SCORE_COLUMNS.to_frame()
-    return pl.read_parquet(version.file(f"{SCORES}.parquet").read_bytes())
+def facts_of(file: Path) -> dict[str, Any]:
+    """What all its rows share, with the first one's `task`. Only `as_of` is left if all have been forgotten."""
+    first = pl.scan_parquet(file, glob=False).select(*_OF_THE_VERSION, "horizon_days", "task", "^asked$").head(1)
+    return next(iter(first.collect().to_dicts()), {}) | {"as_of": date.fromisoformat(file.name[:10])}
 
 
-def latest_scores(workspace: Workspace, source: Source) -> pl.DataFrame:
+def scores_of(version: Version | None, table: str = SCORES) -> pl.DataFrame:
+    """An earlier release had fewer columns, and no challengers."""
+    none, file = COLUMNS[table].to_frame(), f"{table}.parquet"
+    if not version or (table == CHALLENGERS and not version.was_published_with(file)):
+        return none
+    return pl.concat([none, pl.read_parquet(version.file(file).read_bytes())], how="diagonal_relaxed")
+
+
+def latest_scores(workspace: Workspace, source: Source, table: str) -> pl.DataFrame:
     """They outlive the damage of a version's other files, since the entries that they came from may be gone."""
-    return scores_of(sound_predecessor(workspace, source, MANIFEST, f"{SCORES}.parquet"))
+    return scores_of(sound_predecessor(workspace, source, MANIFEST, f"{table}.parquet"), table)
+
+
+def verdict_on(version: Version) -> list[str]:
+    """That of its model's backtest, and then the ledger's."""
+    return (
+        Findings.read(version.model).verdict()
+        + TrackRecord(scores_of(version), scores_of(version, CHALLENGERS)).verdict()
+    )
 
 
 def record(workspace: Workspace, version: Version, keep_days: int) -> None:
     """Enter the version's predictions, unless its model has seen their outcome. Drop entries that are too old."""
     manifest, as_of, kept = version.manifest, version.as_of, entries(workspace)
-    is_entered = as_of in kept and _facts(kept[as_of]).get("version") == version.name
-    if not is_entered and manifest["fitted_until"] <= manifest["as_of"]:
-        _write(version, workspace.ledger / f"{as_of}.parquet")
-    for day, file in kept.items():
-        if day + max(keep_days, _facts(file).get("horizon_days", 0)) * DAY <= as_of:
+    shared = {key: pl.lit(manifest[key]) for key in _OF_THE_VERSION}
+    own = {name: file for name in manifest.get("answers", ()) if (file := workspace.build / name / ENTRY_FILE).exists()}
+    for table in (None, *own) if manifest["fitted_until"] <= manifest["as_of"] else ():
+        name = f"{as_of}.{table}" if table else str(as_of)
+        if name not in kept or facts_of(kept[name]).get("version") != version.name:
+            parts = (
+                [pl.read_parquet(own[table].read_bytes())]
+                if table
+                else (_built_in(version, task) for task in SCORED_TASKS)
+            )
+            with replacing(workspace.ledger / f"{name}.parquet") as draft:
+                write_parts(draft, (part.with_columns(**shared) for part in parts))
+    for file in kept.values():
+        facts = facts_of(file)
+        if facts["as_of"] + max(keep_days, facts.get("horizon_days", 0)) * DAY <= as_of:
             file.unlink()
 
 
-def score(ledger: Ledger, events: Warehouse) -> pl.DataFrame:
-    """The known scores, and those of each entry whose horizon the events cover and that is new or has changed."""
-    found: list[dict[str, Any]] = []
-    timeline, by_day = events.timeline, events.read("event_counts")
-    scored_on = dict(ledger.scores.select("as_of", "purchases").rows())
-    for as_of, file in ledger.entries.items():
-        facts = _facts(file)
-        is_of_this_shop = facts.get("source_kind") == source_kind(events.config.source) and as_of > timeline.first_day
-        if not is_of_this_shop or (end := window_end(as_of, facts["horizon_days"])) > timeline.as_of:
-            continue
-        purchases = by_day.filter(pl.col("day").is_between(as_of, end, "left"), event_type="purchase")["events"].sum()
-        if as_of not in scored_on or not isclose(purchases, scored_on[as_of], rel_tol=MAX_CHANGE):
-            found += _scored(events, file, facts | {"as_of": as_of, "purchases": purchases})
-    new = pl.DataFrame([[row.get(name) for name in SCORE_COLUMNS] for row in found], SCORE_COLUMNS, orient="row")
-    return pl.concat([ledger.scores.join(new, "as_of", "anti"), new]).sort("task", "as_of")
-
-
-def _scored(events: Warehouse, file: Path, facts: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    from ubp_platform.evaluation.predictions import Outcomes  # most runs of a day have nothing to score
-
-    for (task,), entered in pl.read_parquet(file.read_bytes()).group_by("task"):
-        rows = under_todays_ids(events, entered, "label" if task == "propensity_sku" else None)
-        rows = rows.unique(["client_id", "label"], keep="first", maintain_order=True)
-        if scores := Outcomes(events, rows, task, facts["as_of"], facts["horizon_days"]).scores():
-            lead = {f"lead_{end}": value for end, value in (scores["lead"] or {}).items()}
-            yield facts | scores | lead | {"task": task}
-
-
-def _facts(file: Path) -> dict[str, Any]:
-    """Empty if every customer of the entry has been forgotten."""
-    return next(iter(pl.scan_parquet(file, glob=False).select(_FACTS).head(1).collect().to_dicts()), {})
-
-
-def _write(version: Version, file: Path) -> None:
+def _built_in(version: Version, task: str) -> pl.DataFrame:
     """Churn is kept for everyone, and the other tasks for a sample. Rounded probabilities take half the room."""
-    from ubp_platform.evaluation.predictions import SCORED_TASKS, sampled
+    from ubp_platform.evaluation.predictions import sampled
 
-    def rows_of(task: str) -> pl.DataFrame:
-        rows = pl.scan_parquet(version.tables[f"{task}_predictions"], glob=False)
-        if task != "churn":
-            clients = sampled(rows.select("client_id").unique().collect(), task)
-            rows = rows.filter(pl.col("client_id").is_in(clients["client_id"].implode()))
-        probability = pl.col("probability").round_sig_figs(4 if task == "churn" else 3).cast(pl.Float32)
-        facts = {key: pl.lit(version.manifest[key]) for key in _FACTS}
-        return rows.with_columns(probability, task=pl.lit(task), **facts).collect()
-
-    with replacing(file) as draft:
-        write_parts(draft, map(rows_of, SCORED_TASKS))
+    rows = pl.scan_parquet(version.tables[f"{task}_predictions"], glob=False)
+    if task != "churn":
+        clients = sampled(rows.select("client_id").unique().collect(), task)
+        rows = rows.filter(pl.col("client_id").is_in(clients["client_id"].implode()))
+    probability = pl.col("probability").round_sig_figs(4 if task == "churn" else 3).cast(pl.Float32)
+    return rows.with_columns(probability, task=pl.lit(task), horizon_days=version.manifest["horizon_days"]).collect()

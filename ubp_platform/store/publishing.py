@@ -1,6 +1,7 @@
 """Making a version of what the cache holds."""
 
 import shutil
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,9 @@ from ubp_platform.schema import FORMAT_VERSION, PREDICTION_TABLES, PRODUCT_VECTO
 from ubp_platform.sources.growth import growth_of
 from ubp_platform.sources.layouts import is_simulated
 from ubp_platform.store import ledger
-from ubp_platform.store.cache import Cache, copy_output
+from ubp_platform.store.cache import FAILURE, Cache, copy_output
 from ubp_platform.store.entries import write_entry
-from ubp_platform.store.version import MANIFEST
+from ubp_platform.store.version import FITS, MANIFEST
 from ubp_platform.store.version_data import keep_data, keep_derived
 from ubp_platform.store.versions import current_version, drop_leftovers, publishing, require_current, source_kind
 from ubp_platform.warehouse.engine import Warehouse
@@ -26,8 +27,9 @@ from ubp_platform.workspace import Workspace
 
 # What a manifest says of its model, and a refresh carries over.
 MODEL_FACTS = ("model_version", "fitted_until", "horizon_days", "blocks", "mlflow_run_ids")
-_COPIED = (*PREDICTION_TABLES, PRODUCT_VECTORS, ledger.SCORES)
+_COPIED = (*PREDICTION_TABLES, PRODUCT_VECTORS, ledger.SCORES, ledger.CHALLENGERS)
 PUBLISHED_ASSETS = ("stacked_embedding", "model", "report", "data_quality", *_COPIED)
+_ANSWER_FACTS = ("fitted_on", "mlflow_run_id", "mlflow_url")
 _AT_ONCE = 8_192  # vectors: few enough that their copies use the same memory again
 _MAY_HOLD_SECRETS = {"tracking": {"uri"}, "schedule": {"failure_webhook", "webhook_headers"}}
 
@@ -54,7 +56,10 @@ def _publish_version(workspace: Workspace, events: Warehouse, checks: dict[str, 
     data_versions = {table: cache.output(table).version for table in (*events.models, "history")}
     with publishing(workspace, settings.publish.keep_versions) as (version, draft), ThreadPoolExecutor(1) as pool:
         # Copying waits for the disk, and encoding the vectors for the processor.
-        copies = pool.submit(keep_data, version, events, data_versions), pool.submit(_copy_results, cache, draft)
+        copies = (
+            pool.submit(keep_data, version, events, data_versions),
+            pool.submit(_copy_results, cache, draft, manifest["answers"]),
+        )
         _write_vectors(events, draft)
         for each in copies:
             each.result()
@@ -73,13 +78,15 @@ def _write_vectors(events: Warehouse, folder: Path) -> None:
     write_entry(folder, (part for shard in events.filled_shards() for part in vectors(shard).iter_slices(_AT_ONCE)))
 
 
-def _copy_results(cache: Cache, folder: Path) -> None:
+def _copy_results(cache: Cache, folder: Path, answers: Iterable[str]) -> None:
     model = cache.folder("model")
     copy_output(model, folder / "model")
     write_json(folder / "scores.json", read_json(model / VECTOR_SCORES)["scores"])
     shutil.copyfile(cache.folder("report") / "report.html", folder / "report.html")
-    for name in _COPIED:
+    for name in (*_COPIED, *answers):
         shutil.copyfile(cache.folder(name) / TABLE_FILE, folder / f"{name}.parquet")
+        if (fits := cache.folder(name) / FITS).exists():
+            shutil.copytree(fits, folder / FITS / name)
 
 
 def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, Any]:
@@ -88,6 +95,7 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
 
     settings: Config = events.config
     model, data = cache.output("model").metadata, cache.output("data_quality").metadata
+    answers = {name: found for name in settings.answers if FAILURE not in (found := cache.output(name).metadata)}
     return {key: model[key] for key in MODEL_FACTS} | {
         "format_version": FORMAT_VERSION,
         "as_of": str(events.timeline.as_of),
@@ -98,9 +106,10 @@ def _manifest(cache: Cache, events: Warehouse, is_refresh: bool) -> dict[str, An
         "is_simulated": is_simulated(settings.source.challenge),
         "input_fingerprint": contents("sequences", "products", "clients"),
         # The report names the model's version, so it stands for the model, wherever the source files have moved to.
-        "content": contents(
-            "report", "stacked_embedding", "data_quality", PRODUCT_VECTORS, ledger.SCORES, *PREDICTION_TABLES
-        ),
+        "content": contents("report", "stacked_embedding", "data_quality", *_COPIED, *answers),
+        "answers": {
+            name: {key: found[key] for key in _ANSWER_FACTS if key in found} for name, found in answers.items()
+        },
         "data": {key: data[key] for key in ("events", "rejected", "clients", "first_event", "last_event")},
         "waiting": data["waiting"],
         # A frame of events is too small to show which ids are shared. As digests, they name nobody.

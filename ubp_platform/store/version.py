@@ -15,6 +15,7 @@ from ubp_platform.store.checksums import CHECKSUM_FILE, damaged_files, listed
 
 ACCEPTED = "Accepted: "
 MANIFEST = "manifest.json"
+FITS = "fits"
 MODEL_PARTS = (MANIFEST, "model")  # all that a refresh cannot do without
 
 
@@ -83,6 +84,11 @@ class Version:
     @property
     def model(self) -> Path:
         return self.folder / "model"
+
+    @property
+    def fits(self) -> list[Path]:
+        """A folder for each nightly answer, with the trees that gave it."""
+        return sorted(self.folder.glob(f"{FITS}/*"))
 
     @property
     def data(self) -> Path:

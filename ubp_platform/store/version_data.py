@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ubp_platform.config import Config
 from ubp_platform.files import discard, read_json, remove, replacing, write_json
+from ubp_platform.schema import ATTRIBUTE_HISTORY
 from ubp_platform.store.cache import Cache, copy_output
 from ubp_platform.store.checksums import damaged_files, seal
 from ubp_platform.store.version import Damage, Version
@@ -26,6 +27,7 @@ _KEPT = (
     "sharding",
     "event_counts",
     "activity_features",
+    ATTRIBUTE_HISTORY,
 )
 
 

@@ -19,6 +19,7 @@ class BacktestResult:
     horizon_days: int
     tested_from: str
     tested_examples: int
+    base_rate: float | dict[str, float] | None  # of an own task: the mean outcome, or the share of each class
     scores: dict[str, dict[str, float]]  # for each model. `profile` is the one that is served
     leads: dict[str, dict[str, Any]]  # its lead over each rule in the main score, with a paired interval
     uses_vectors: bool
@@ -68,6 +69,7 @@ def backtest(question: Question, today: Shop) -> BacktestResult:
         horizon_days=days,
         tested_from=str(start),
         tested_examples=len(trial.predicted["profile"]),
+        base_rate=trial.base_rate,
         scores=scores,
         leads={rule: difference("lead", "profile", rule) for rule in rules},
         uses_vectors=question.uses_vectors,

@@ -1,10 +1,11 @@
-"""The corrections that bring a prediction's level up to date."""
+"""The corrections that bring a prediction's level up to date, and the intervals around a value."""
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
 LEVEL_PRIOR = 4  # how firmly a correction is held at 0, where few customers speak for another
+COVERAGE, INTERVAL_GROUPS = 0.8, 20
 
 
 def logit_shift(logits: np.ndarray, rate: float) -> float:
@@ -19,3 +20,14 @@ def log_shift(expected: np.ndarray, actual: np.ndarray) -> float:
         each.clip(max=10 * large).mean() * len(expected) + LEVEL_PRIOR * large for each in (actual, expected)
     )
     return float(np.log(wanted / found))
+
+
+def interval_ends(sizes: np.ndarray, outcomes: np.ndarray) -> list[list[float]]:
+    """For groups of cases that are alike in size: their median size, and the low and high ends of their outcomes."""
+    ends, tail = [], (1 - COVERAGE) / 2
+    for group in np.array_split(np.argsort(sizes), min(INTERVAL_GROUPS, len(outcomes) // 100 + 1)):
+        low = np.quantile(outcomes[group], tail)
+        # An interval that starts at the least there is has nothing below it, so all its misses are above.
+        high = np.quantile(outcomes[group], 1 - tail if low > outcomes.min() else COVERAGE)
+        ends.append([np.median(sizes[group]), low, high])
+    return list(np.transpose(ends).tolist())

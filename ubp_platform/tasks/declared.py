@@ -1,14 +1,16 @@
-"""A task that is declared in the settings, or `spend`: whom it is about, what it counts, and its features."""
+"""A task that is worked out from the events: whom it is about, what it counts, and its features."""
 
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 from scipy.special import logit
 
+from ubp_platform.config.tasks import OwnTask
 from ubp_platform.errors import UbpError
+from ubp_platform.evaluation.outcome import NET_SPEND, Lines, Outcome
 from ubp_platform.features.customers import Features, Past, take_rows
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.named_items import named_items
@@ -16,110 +18,143 @@ from ubp_platform.features.pairs import pair_features
 from ubp_platform.history.visits import PURCHASE
 from ubp_platform.schema import EVENT_NAMES, ORDER_EVENTS
 from ubp_platform.tasks.calibration import log_shift, logit_shift
-from ubp_platform.tasks.custom import CustomTask
+from ubp_platform.tasks.custom import CustomTask, linked
 from ubp_platform.tasks.engine import FittedTask, TrainingSet
+from ubp_platform.tasks.own_past import own_past
+from ubp_platform.tasks.population import is_among
 from ubp_platform.tasks.shop import Cutoff, Shop
+from ubp_platform.warehouse.expressions import names_in
+from ubp_platform.warehouse.models import literal
 
 CUTOFFS, CUSTOMERS_PER_CUTOFF = 16, 10_000
-PAST_WINDOWS = (1, 4, 16)
 
 
+@dataclass(frozen=True)
 class DeclaredTask(CustomTask):
+    outcome: Outcome = field(kw_only=True)
+
+    max_classes = 20
+
+    @classmethod
+    def of(cls, definition: OwnTask, horizon_days: int, data: Dataset) -> "DeclaredTask":
+        return cls(horizon_days, definition, outcome=_outcome(definition, data))
+
     @property
     def kind(self) -> str:
-        return "binary" if self.definition.measure == "any" else "numeric"
+        return self.outcome.kind
 
     def cutoffs(self, shop: Shop) -> list[int]:
         return shop.calendar.cutoffs(self.horizon_days, CUTOFFS, step_days=max(7, self.horizon_days // 2))[::-1]
 
     def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet | None:
-        rows = np.sort(rng.permutation(self._population(at, at.past))[:CUSTOMERS_PER_CUTOFF])
+        shop = at.shop
+        rows = np.sort(rng.permutation(self._population(at, shop.sample.customers, at.past))[:CUSTOMERS_PER_CUTOFF])
         if not len(rows):
             return None
-        snapshots = at.shop.data.snapshots_at(at.shop.sample.customers[rows], at.date)
-        past, every = (self._daily(at.shop, snapshots, until) for until in (at.date, at.shop.as_of))
-        return TrainingSet(self._features(at, at.past, rows, past), self._target(every, at.day), snapshots=snapshots)
+        lines, snapshots = self._sampled_lines(shop), shop.data.snapshots_at(shop.sample.customers[rows], at.date)
+        target = lines.following(at.day, self.horizon_days)[rows]
+        return TrainingSet(self._features(at, at.past, rows, lines), target, snapshots=snapshots)
 
     def features(self, at: Cutoff, customers: pl.DataFrame, past: Past) -> tuple[np.ndarray, Features]:
-        rows = self._population(at, past)
-        return rows, self._features(at, past, rows, self._daily(at.shop, customers[rows], at.date)) if len(rows) else {}
+        if not len(rows := self._population(at, customers, past)):
+            return rows, {}
+        is_the_sample = np.array_equal(past.visits.customers, at.shop.sample.visits.customers)
+        lines = self._sampled_lines(at.shop) if is_the_sample else self._lines(at.shop, customers)
+        return rows, self._features(at, past, rows, lines)
 
     def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
-        """Its level is brought to that of the latest usual window."""
-        fitted, days = super().fit(shop, examples), np.unique(examples.day)[::-1].tolist()
-        usual = shop.calendar.level_cutoff(self.horizon_days, days)
-        # An unusual week since then has moved today's features, so it is those that must give the usual level.
-        at = Cutoff(shop, usual if usual == days[0] else shop.today, self.horizon_days)
-        assert examples.snapshots is not None
-        snapshots = examples.snapshots.filter(examples.day == usual) if at.day == usual else shop.sample.customers
-        expected = self.values(fitted, at, shop.data.snapshots_at(snapshots, at.date))[1]
-        if len(expected):
-            actual = examples.target[examples.day == usual]
-            is_binary = self.kind == "binary"
-            fitted.state["shift"] = (
-                logit_shift(logit(expected), actual.mean()) if is_binary else log_shift(expected, actual)
-            )
-        return fitted
+        return self._levelled(super().fit(shop, examples), shop, examples)
+
+    def updated(self, fitted: FittedTask, shop: Shop) -> FittedTask:
+        day = shop.calendar.level_cutoff(self.horizon_days, self.cutoffs(shop)[::-1])
+        latest = self.examples(Cutoff(shop, day, self.horizon_days), np.random.default_rng(shop.seed))
+        return self._levelled(fitted, shop, replace(latest, day=np.full(len(latest.target), day))) if latest else fitted
 
     def tested_window(self, shop: Shop) -> tuple[date, int]:
         if not (days := self.cutoffs(shop)):
             raise UbpError(self.lacks)
         return shop.calendar.date(days[-1]), self.horizon_days
 
-    def tested(self, before: Shop, today: Shop) -> tuple[pl.DataFrame, np.ndarray]:
+    def tested(self, before: Shop, today: Shop) -> TrainingSet:
         at = Cutoff(today, today.calendar.day(before.as_of), self.horizon_days)
-        latest = self.examples(at, np.random.default_rng(today.seed))
-        if not latest or latest.snapshots is None:
+        if not (latest := self.examples(at, np.random.default_rng(today.seed))):
             raise UbpError(f"There is nothing to test on: the task was about nobody on {before.as_of}.")
-        return latest.snapshots, latest.target
+        return latest
+
+    def _levelled(self, fitted: FittedTask, shop: Shop, examples: TrainingSet) -> FittedTask:
+        """Brought to the level of the latest usual window."""
+        if fitted.state["objective"] not in ("binary", "tweedie"):
+            return fitted
+        assert examples.snapshots is not None
+        plain = replace(fitted, state=fitted.state | {"shift": 0})
+        usual = shop.calendar.level_cutoff(self.horizon_days, np.unique(examples.day)[::-1].tolist())
+        rows = np.flatnonzero(examples.day == usual)
+        if usual == self.cutoffs(shop)[-1]:
+            features = take_rows(examples.features, rows)
+            expected = linked(plain, self.inputs_of(plain.state, shop, examples.snapshots[rows], features))
+        else:  # an unusual week since then has moved today's features, so it is those that must give the usual level
+            today = shop.data.snapshots_at(shop.sample.customers, shop.as_of)
+            expected = self.values(plain, shop.now(self.horizon_days), today)[1]
+        if not len(expected):
+            return fitted
+        actual = examples.target[rows]
+        shift = logit_shift(logit(expected), actual.mean()) if self.kind == "binary" else log_shift(expected, actual)
+        return replace(fitted, state=fitted.state | {"shift": shift})
+
+    def _population(self, at: Cutoff, customers: pl.DataFrame, past: Past) -> np.ndarray:
+        """Past buyers, unless the definition says otherwise: by `who`, or by naming `orders` in `among`."""
+        definition, dates = self.definition, at.shop.calendar.open_dates
+        is_anyone = definition.who == "all" or "orders" in names_in(definition.among, "among")
+        is_active = dates[at.day] - dates[past.visits.day.clip(0)] <= (definition.active_within_days or np.inf)
+        rows = np.unique(past.visits.client[((past.visits.kind == PURCHASE) | is_anyone) & is_active])
+        return rows[is_among(at.shop.data, definition.among, at.shop.data.snapshots_at(customers[rows], at.date))]
+
+    def _lines(self, shop: Shop, customers: pl.DataFrame) -> Lines:
+        return Lines(shop.data.warehouse, self.outcome, customers, shop.calendar)
+
+    def _sampled_lines(self, shop: Shop) -> Lines:
+        return shop.kept(self.outcome, lambda: self._lines(shop, shop.sample.customers))
 
     def _counted_items(self, data: Dataset) -> np.ndarray | None:
-        """For each item, unless the task counts them all."""
-        products, categories = self.definition.products, self.definition.categories
-        if not (products or categories):
-            return None
-        return data.cached((*products, None, *categories), lambda: named_items(data, products, categories))
+        """For each item, unless `where` picks out no products."""
 
-    def _population(self, at: Cutoff, past: Past) -> np.ndarray:
-        counted = (past.visits.kind == PURCHASE) | (self.definition.who == "all")
-        dates = at.shop.calendar.open_dates
-        age_days = dates[at.day] - dates[past.visits.day.clip(0)]
-        return np.unique(past.visits.client[counted & (age_days <= (self.definition.active_within_days or np.inf))])
+        def counted() -> np.ndarray | None:
+            is_counted, items = self.outcome.may_count(data.products), np.zeros(len(data.items), bool)
+            items[data.products["item_index"].to_numpy()] = is_counted
+            return items if 0 < is_counted.sum() < len(is_counted) else None
 
-    def _daily(self, shop: Shop, customers: pl.DataFrame, until: date) -> sparse.csr_array:
-        """Customers by the shop's days: what the task measures. The amount of purchases is net of returns."""
-        event_type = EVENT_NAMES.get(self.definition.event, self.definition.event)
-        is_amount = self.definition.measure == "amount"
-        types = ORDER_EVENTS if is_amount and event_type == "purchase" else [event_type]
-        events = shop.data.history.before(customers["client_index"], until).events(types)
-        if (counted := self._counted_items(shop.data)) is not None:
-            events = events.where(counted[events.item])
-        values = events.amount.astype(float) if is_amount else np.ones(len(events.row))
-        cells = events.row, shop.calendar.days(events.date).clip(0)
-        return sparse.csr_array(
-            (abs(values) if event_type == "return" else values, cells), (len(customers), shop.today)
-        )
+        return data.cached(self.outcome, counted)
 
-    def _target(self, daily: sparse.csr_array, day: int) -> np.ndarray:
-        totals = daily[:, day : day + self.horizon_days].sum(1)
-        return np.asarray((totals > 0).astype(float) if self.kind == "binary" else totals.clip(0))
-
-    def _features(self, at: Cutoff, past: Past, rows: np.ndarray, daily: sparse.csr_array) -> Features:
-        """With the customer's own past of what is measured; and `scale`, a first guess at an amount or a count."""
+    def _features(self, at: Cutoff, past: Past, rows: np.ndarray, lines: Lines) -> Features:
         if (counted := self._counted_items(at.shop.data)) is not None:
-            features = pair_features(
-                at.statistics, at.statistics.describe_one(counted), past, rows, np.zeros_like(rows)
-            )
+            label = at.statistics.describe_one(counted)
+            features = pair_features(at.statistics, label, past, rows, np.zeros_like(rows))
         else:
             features = take_rows(at.statistics.client_features(past), rows)
-        known = past.age[np.searchsorted(past.visits.client, rows)] / self.horizon_days
-        for windows in PAST_WINDOWS:
-            total = daily[:, max(0, at.day - windows * self.horizon_days) : at.day].sum(1)
-            features[f"total_of_{windows}"] = total
-            features[f"mean_of_{windows}"] = total.clip(0) / (np.minimum(known, windows) + 1)
-        if self.kind == "numeric":
-            # Half of it is the rate over their whole life, which a first order alone says little of.
-            life = daily[:, : at.day]
-            rate = life.sum(1).clip(0) * (1 - 0.5 / np.diff(life.indptr).clip(1)) / (known + 45 / self.horizon_days)
-            features["scale"] = 0.5 + rate / 2 + (features["mean_of_4"] + features["mean_of_16"]) / 4
-        return features
+        known_days = np.zeros(past.visits.clients)
+        np.maximum.at(known_days, past.visits.client, past.age)
+        return features | take_rows(own_past(lines, at.day, self.horizon_days, known_days), rows)
+
+
+def _outcome(definition: OwnTask, data: Dataset) -> Outcome:
+    """With the shorthand spelt out. An amount of purchases is net of returns."""
+    event, conditions = EVENT_NAMES.get(definition.event, definition.event), []
+    is_amount = definition.measure == "amount"
+    if event != "purchase" or (is_amount and "event" not in names_in(definition.where, "where")):
+        conditions.append(_is_in("event", list(ORDER_EVENTS) if event == "purchase" else [event]))
+    if definition.products or definition.categories:
+        named_items(data, [], definition.categories)
+        products = data.items["product"].filter(named_items(data, definition.products, [])).to_list()
+        lists = {"product_id": products, "category": definition.categories}
+        conditions.append(" or ".join(_is_in(column, values) for column, values in lists.items() if values))
+    if definition.where:
+        conditions.append(definition.where)
+    amount = "abs(sum(amount))" if event == "return" else NET_SPEND[0]
+    target = definition.target or {"any": "count(*) > 0", "count": "count(*)", "amount": amount}[definition.measure]
+    return Outcome(
+        target, " and ".join(f"({each}\n)" for each in conditions) if conditions[1:] else next(iter(conditions), None)
+    )
+
+
+def _is_in(column: str, values: list[str]) -> str:
+    return f"{column} in ({', '.join(map(literal, values))})"

@@ -15,6 +15,8 @@ from scipy.special import expit
 
 from ubp_platform.boosting import THREADS, fit_trees
 from ubp_platform.errors import UbpError
+from ubp_platform.features.attributes import PREFIX
+from ubp_platform.features.codes import CODED, categories, common_codes
 from ubp_platform.features.customers import Features, concat
 from ubp_platform.files import read_json, write_json
 from ubp_platform.forest import Forest
@@ -24,6 +26,7 @@ from ubp_platform.threads import one_ahead
 
 # For a few thousand customers, each seen at many cut-offs: slow learning, and each tree on a few of the features.
 CUSTOMER_TREES = {"rounds": 200, "learning_rate": 0.05, "num_leaves": 8, "feature_fraction": 0.35, "lambda_l2": 30}
+_BESIDE_THE_TREES = ("state", "codes")
 
 
 @dataclass(frozen=True)
@@ -47,29 +50,34 @@ class TrainingSet:
 class FittedTask:
     trees: lightgbm.Booster
     state: dict[str, Any] = field(default_factory=dict)  # what else the task has learned, such as its calibration
+    codes: dict[str, list[float]] = field(default_factory=dict)  # the common values of each feature that is text
+    curve: dict[int, float] = field(default_factory=dict)  # the training loss after some rounds. It is not saved
 
     def score(self, features: Features) -> np.ndarray:
         """Before the link function, and without any offset or scale. The features may broadcast."""
         forest, names = self._forest
-        return forest.scores([features[name] for name in names])
+        return forest.scores(_columns(features, names, self.codes))
 
     def probability(self, features: Features) -> np.ndarray:
         return np.asarray(expit(self.score(features)))
 
     def contributions(self, features: Features) -> np.ndarray:
-        """Rows by the trees' own features: their SHAP values."""
-        matrix = _matrix(features, self.trees.feature_name())
-        return np.asarray(self.trees.predict(matrix, pred_contrib=True, num_threads=THREADS))[:, :-1]
+        """Rows by classes by the trees' own features: their SHAP values."""
+        matrix = _matrix(features, self.trees.feature_name(), self.codes)
+        values = np.asarray(self.trees.predict(matrix, pred_contrib=True, num_threads=THREADS))
+        return values.reshape(len(matrix), -1, matrix.shape[1] + 1)[..., :-1]
 
     def save(self, folder: Path, name: str = "trees") -> None:
         write_json(folder / f"{name}.json", self.trees.model_to_string())
-        if self.state:
-            write_json(folder / f"{name}.state.json", self.state)
+        for part in _BESIDE_THE_TREES:
+            if getattr(self, part):
+                write_json(folder / f"{name}.{part}.json", getattr(self, part))
 
     @classmethod
     def load(cls, folder: Path, name: str = "trees") -> "FittedTask":
-        trees, state = read_json(folder / f"{name}.json"), folder / f"{name}.state.json"
-        return cls(lightgbm.Booster(model_str=trees), read_json(state) if state.exists() else {})
+        files = {part: folder / f"{name}.{part}.json" for part in _BESIDE_THE_TREES}
+        parts = {part: read_json(file) for part, file in files.items() if file.exists()}
+        return cls(lightgbm.Booster(model_str=read_json(folder / f"{name}.json")), **parts)
 
     @cached_property
     def _forest(self) -> tuple[Forest, list[str]]:
@@ -95,6 +103,13 @@ class Task(ABC):
     def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet | None:
         """A sample of the population at a cut-off, with features from before it and the target from after."""
 
+    def drawn(self, shop: Shop) -> TrainingSet:
+        """The examples of every cut-off."""
+        [examples] = draw_examples([self], shop)
+        if not examples:
+            raise UbpError(self.lacks)
+        return examples
+
     def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
         """A task that has more to learn than its trees, such as a level, extends this."""
         target, weight = examples.target, examples.weight
@@ -106,22 +121,23 @@ class Task(ABC):
         options = {"min_data_in_leaf": int(np.clip(len(target) // 100, 5, 100))} | self.trees | options
         if self.grows:
             options |= {name: shop.data.growth.grown(options[name], 1 / 4) for name in ("rounds", "num_leaves")}
-        matrix = _matrix(examples.features, names)
-        return FittedTask(
-            fit_trees(matrix, target, shop.seed, weights=weight, offsets=examples.offset, names=names, **options)
+        codes = {name: common_codes(examples.features[name]) for name in names if name.endswith(CODED)}
+        matrix, coded, curve = (
+            _matrix(examples.features, names, codes),
+            list(map(names.index, codes)),
+            dict[int, float](),
         )
+        options |= {"weights": weight, "offsets": examples.offset, "names": names, "coded": coded, "curve": curve}
+        return FittedTask(fit_trees(matrix, target, shop.seed, **options), codes=codes, curve=curve)
+
+    def updated(self, fitted: FittedTask, shop: Shop) -> FittedTask:
+        """The same trees on a later day. A task that has a level reads it anew."""
+        return fitted
 
 
 def fit_task(task: Task, shop: Shop) -> FittedTask:
     """On all that the shop knew at its as-of date."""
-    return task.fit(shop, required_examples(task, shop))
-
-
-def required_examples(task: Task, shop: Shop) -> TrainingSet:
-    [examples] = draw_examples([task], shop)
-    if not examples:
-        raise UbpError(task.lacks)
-    return examples
+    return task.fit(shop, task.drawn(shop))
 
 
 def draw_examples(tasks: Sequence[Task], shop: Shop, ahead: bool = False) -> list[TrainingSet | None]:
@@ -148,5 +164,12 @@ def _varies(values: np.ndarray) -> bool:
     return bool(values.min() < values.max())
 
 
-def _matrix(features: Features, names: list[str]) -> np.ndarray:
-    return np.array([features[name] for name in names], np.float32).T
+def _columns(features: Features, names: list[str], codes: dict[str, list[float]]) -> list[np.ndarray]:
+    """An attribute that the settings have lost since the fit is missing for everyone."""
+    lost = {name: np.full(1, np.nan) for name in names if name.startswith(PREFIX)}
+    columns = lost | features
+    return [categories(columns[name], codes[name]) if name in codes else columns[name] for name in names]
+
+
+def _matrix(features: Features, names: list[str], codes: dict[str, list[float]]) -> np.ndarray:
+    return np.array(np.broadcast_arrays(*_columns(features, names, codes)), np.float32).T

@@ -6,17 +6,18 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from ubp_platform.config.source import OwnTask
+from ubp_platform.config.tasks import OwnTask
 from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
-from ubp_platform.features.customers import Features, Past, concat
+from ubp_platform.features.customers import Features, Past, concat, take_rows
 from ubp_platform.files import digest
 from ubp_platform.history.timeline import DAY, window_end
 from ubp_platform.schema import KEYS
 from ubp_platform.sources.aliases import published_customers
-from ubp_platform.sources.lists import TRUTH, read_labels
+from ubp_platform.sources.lists import TRUTH, label_values, read_labels
 from ubp_platform.tasks.custom import MIN_EXAMPLES, CustomTask
 from ubp_platform.tasks.engine import TrainingSet
+from ubp_platform.tasks.population import is_among
 from ubp_platform.tasks.shop import Cutoff, Shop
 
 MAX_LABELS = 14_000  # each is embedded
@@ -29,7 +30,6 @@ class LabelFile:
     snapshots: pl.DataFrame = field(repr=False)  # with each one's `target`, in the order of their dates
     content: str  # a digest of them
     kind: str
-    classes: list[str]
     unknown: int  # labels of customers that the data does not have
 
     @classmethod
@@ -50,43 +50,46 @@ class LabelFile:
             raise UbpError(f"{definition.labels.path} has labels of one date for several ids of the same customer.")
         if known.is_empty():
             raise UbpError(f"None of the customer ids in {definition.labels.path} is in the data.")
-        snapshots = _sampled(known, shop.seed)
-        targets, kind, classes = _targets(snapshots["label"], snapshots["number"], definition.kind)
+        if (wanted := known.filter(is_among(shop.data, definition.among, known))).is_empty():
+            raise UbpError(f"No label in {definition.labels.path} is of a customer who then met {definition.among!r}.")
+        snapshots = _sampled(wanted, shop.seed)
+        targets = label_values(snapshots, kind := definition.kind or _kind(snapshots))
+        if kind == "multiclass" and (classes := targets.n_unique()) > MAX_CLASSES:
+            raise UbpError(
+                f"The labels have {classes:,} classes, such as {targets[0]!r}, and the limit is {MAX_CLASSES}."
+            )
         snapshots = snapshots.select(*KEYS, "client_index", target=targets)
-        return cls(snapshots, digest(snapshots.rows()), kind, classes, len(rows) - len(known))
+        return cls(snapshots, digest(snapshots.rows()), kind, len(rows) - len(known))
 
 
 @dataclass(frozen=True)
 class LabelledTask(CustomTask):
     labels: LabelFile = field(kw_only=True)
 
+    max_classes = MAX_CLASSES
+
     @property
     def kind(self) -> str:
         return self.labels.kind
-
-    @property
-    def classes(self) -> list[str]:
-        return self.labels.classes
 
     def cutoffs(self, shop: Shop) -> list[int]:
         return self._finished(shop)["day"].unique().sort().to_list()
 
     def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet:
-        snapshots = self._finished(at.shop).filter(day=at.day)
-        features = concat(at.for_each_chunk(snapshots, lambda _, past: past.activity))
-        return TrainingSet(features, snapshots["target"].to_numpy(), snapshots=snapshots)
+        return _examples(at, self._finished(at.shop).filter(day=at.day))
 
     def features(self, at: Cutoff, customers: pl.DataFrame, past: Past) -> tuple[np.ndarray, Features]:
-        return np.arange(len(customers)), past.activity
+        rows = np.flatnonzero(is_among(at.shop.data, self.definition.among, customers))
+        return rows, take_rows(past.activity, rows)
 
     def tested_window(self, shop: Shop) -> tuple[date, int]:
         """The latest date is tested, or as many as make up a share of the labels."""
         dates = self.labels.snapshots["cutoff"].tail(max(int(len(self.labels.snapshots) * TESTED_SHARE), MIN_EXAMPLES))
         return max(dates[0], shop.data.timeline.first_day + DAY), self.horizon_days
 
-    def tested(self, before: Shop, today: Shop) -> tuple[pl.DataFrame, np.ndarray]:
-        snapshots = self.labels.snapshots.filter(pl.col("cutoff") >= before.as_of)
-        return snapshots, snapshots["target"].to_numpy()
+    def tested(self, before: Shop, today: Shop) -> TrainingSet:
+        dates = self._finished(today).filter(pl.col("cutoff") >= before.as_of).partition_by("day")
+        return TrainingSet.concat([_examples(Cutoff(today, rows["day"][0], self.horizon_days), rows) for rows in dates])
 
     def warnings(self, today: Shop, days: int) -> list[str]:
         unknown = f"{self.labels.unknown:,} labels are of customers that the data does not have."
@@ -98,22 +101,17 @@ class LabelledTask(CustomTask):
         return rows.with_columns(day=np.searchsorted(shop.calendar.open_dates, rows["cutoff"].cast(pl.Int64)))
 
 
-def _targets(labels: pl.Series, numbers: pl.Series, kind: str | None) -> tuple[np.ndarray, str, list[str]]:
-    """The labels as numbers, the kind of task, and any classes."""
-    truth = labels.str.to_lowercase().replace_strict(TRUTH, default=None)
+def _examples(at: Cutoff, snapshots: pl.DataFrame) -> TrainingSet:
+    features = concat(at.for_each_chunk(snapshots, lambda _, past: past.activity))
+    return TrainingSet(features, snapshots["target"].to_numpy(), snapshots=snapshots)
+
+
+def _kind(rows: pl.DataFrame) -> str:
+    numbers = rows["number"]
+    if rows["label"].str.to_lowercase().is_in(TRUTH).all():
+        return "binary"
     is_measure = not numbers.has_nulls() and (numbers.n_unique() > 10 or (numbers % 1 != 0).any())
-    kind = kind or ("binary" if not truth.has_nulls() else "numeric" if is_measure else "multiclass")
-    if kind == "multiclass":
-        classes = labels.unique().sort().to_list()
-        if len(classes) > MAX_CLASSES:
-            raise UbpError(
-                f"The labels have {len(classes):,} classes, such as {classes[-1]!r}, and the limit is {MAX_CLASSES}."
-            )
-        return labels.rank("dense").to_numpy() - 1, kind, classes
-    targets = truth if kind == "binary" else numbers
-    if targets.has_nulls():
-        raise UbpError(f"The task is {kind}, but has the label {labels.filter(targets.is_null())[0]!r}.")
-    return targets.to_numpy(), kind, []
+    return "numeric" if is_measure else "multiclass"
 
 
 def _sampled(snapshots: pl.DataFrame, seed: int) -> pl.DataFrame:

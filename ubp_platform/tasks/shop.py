@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -51,6 +51,7 @@ class Shop:
         self.calendar = Calendar.of(dates.clip(first), first, as_of)
         self.today = self.calendar.today
         self.visits = self.read(self.panel)
+        self._kept: dict[object, Any] = {}
         self.catalogue = Catalogue(
             price=data.items["price"].cast(pl.Float32).fill_null(0).to_numpy(),
             text=np.ascontiguousarray(data.item_text),
@@ -63,6 +64,13 @@ class Shop:
         """Whom the trees learn from. They are drawn apart, so that they are in the panel as often as anyone is."""
         customers = self._draw(self.seed + 1)
         return Sample(customers, self.visits if customers.equals(self.panel) else self.read(customers))
+
+    def kept(self, key: object, compute: Callable[[], Result]) -> Result:
+        """For what a task needs more than once."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        result: Result = self._kept[key]
+        return result
 
     def on(self, day: date) -> "Shop":
         return Shop(self.data, day, self.networks, self.embed)
@@ -118,7 +126,8 @@ class Cutoff:
         return self.shop.sample.visits.bought(self.day, self.day + (days or self.horizon_days))
 
     def past_of(self, visits: Visits) -> Past:
-        return Past(visits, self.day, self.horizon_days, self.shop.catalogue)
+        attributes = self.shop.data.attributes.features(visits.customers, self.date)
+        return Past(visits, self.day, self.horizon_days, self.shop.catalogue, attributes)
 
     def for_each_chunk(
         self, customers: pl.DataFrame, work: Callable[[pl.DataFrame, Past], Result], labels: int = 1

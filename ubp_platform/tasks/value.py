@@ -21,13 +21,13 @@ from ubp_platform.history.visits import PAID, Visits
 from ubp_platform.schema import MIN_BUYERS, ORDER_EVENTS
 from ubp_platform.tasks.backtest import Question
 from ubp_platform.tasks.bg_nbd import BgNbd, Buyers
+from ubp_platform.tasks.calibration import interval_ends
 from ubp_platform.tasks.engine import CUSTOMER_TREES, FittedTask, Task, TrainingSet, fit_task
 from ubp_platform.tasks.shop import Cutoff, Shop
 
 CUTOFFS, CLIENTS_PER_CUTOFF, MAX_REACH_DAYS = 8, 8_000, 250
 RHYTHM_DAYS = 14  # the window of the features that count windows
 TREES = CUSTOMER_TREES | {"objective": "tweedie", "rounds": 150, "num_leaves": 6}
-COVERAGE, INTERVAL_GROUPS = 0.8, 20
 MIN_TEST_HISTORY_DAYS = 90
 
 
@@ -56,16 +56,18 @@ class Value(Task, Question):
     def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
         fitted = super().fit(shop, examples, min_data_in_leaf=min(200, len(examples.target) // 20))
         expected = examples.scale * np.exp(fitted.score(examples.features))
+        state = {  # spend varies less, for its size, the more orders it is made of
+            "ends": interval_ends(expected / examples.features["order_value"], examples.target / expected),
+            "learned_days": min(self.horizon_days, shop.today - int(examples.day.min())),  # the longest window
+        }
+        return self.updated(replace(fitted, state=state), shop)
+
+    def updated(self, fitted: FittedTask, shop: Shop) -> FittedTask:
         past = shop.now(RHYTHM_DAYS).past
         classic = BgNbd.fit(_buyers(past)[1])
         features, guess = _features(past, classic, self.horizon_days)
-        state = {
-            "classic": vars(classic),
-            "level": float(1 / np.average(np.exp(fitted.score(features)), weights=guess)),
-            "ends": _interval_ends(expected / examples.features["order_value"], examples.target / expected),
-            "learned_days": min(self.horizon_days, shop.today - int(examples.day.min())),  # the longest window
-        }
-        return replace(fitted, state=state)
+        level = float(1 / np.average(np.exp(fitted.score(features)), weights=guess))
+        return replace(fitted, state=fitted.state | {"classic": vars(classic), "level": level})
 
     def predict(self, fitted: FittedTask, shop: Shop, customers: pl.DataFrame) -> pl.DataFrame:
         """For the past buyers among them: `value`, its interval from `low` to `high`, and the first `guess`."""
@@ -156,15 +158,3 @@ def _features(past: Past, classic: BgNbd, days: int) -> tuple[Features, np.ndarr
 def _spend(visits: Visits, start: int, end: int) -> np.ndarray:
     counted = (visits.day >= start) & (visits.day < end) & np.isin(visits.kind, PAID)
     return np.bincount(visits.client, visits.amount * counted, visits.clients).clip(0)
-
-
-def _interval_ends(expected_orders: np.ndarray, outcomes: np.ndarray) -> list[list[float]]:
-    """Spend varies less, for its size, the more orders it is made of. `outcomes` are multiples of the expected."""
-    ends, tail = [], (1 - COVERAGE) / 2
-    for group in np.array_split(np.argsort(expected_orders), min(INTERVAL_GROUPS, len(outcomes) // 100 + 1)):
-        low = np.quantile(outcomes[group], tail)
-        # An interval that starts at 0 has nothing below it, so all its misses are above.
-        ends.append(
-            [np.median(expected_orders[group]), low, np.quantile(outcomes[group], 1 - tail if low else COVERAGE)]
-        )
-    return list(np.transpose(ends).tolist())

@@ -4,15 +4,14 @@ The workspace is the record and MLflow its mirror, so a server that is down cost
 """
 
 import json
+import re
 import time
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
-from urllib.parse import urlsplit
 
 from ubp_platform import mlflow_artifacts
 from ubp_platform.config.operations import Tracking
@@ -27,6 +26,7 @@ from ubp_platform.store.versions import all_versions
 from ubp_platform.temporary import temporary_folder
 from ubp_platform.tracking.connection import client_of, every, own_store
 from ubp_platform.tracking.ownership import WORKSPACE_TAG, own_model_name
+from ubp_platform.tracking.registered import page_of, save_pyfunc, usage
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -36,18 +36,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 TRAINING_VIEW = "?workflowType=machine_learning"  # or MLflow opens its GenAI one
-LOADER = Path(__file__).parents[1] / "serving/mlflow_model.py"
+_KIND_TAG = "mlflow.experimentKind", "custom_model_development"  # the same for every link that leads on
+MAX_DESCRIPTION = 5_000
 _OWN_TAG = "ubp_platform"  # on our runs: the user may log others to the same experiment
 _OLD_SCHEMA = "out-of-date database schema"
-_USAGE = """Turns customers' events into their 512-dimension vectors. Load it where ubp-platform is installed.
-
-```python
-model = mlflow.pyfunc.load_model("models:/{name}@champion")
-vectors = model.predict(events, params={{"as_of": "{as_of}"}})
-```
-
-`events` is a pandas frame in the export's own columns, with each customer's whole history.
-The result has `client_id` and `embedding`."""
 
 
 def _mirrored(
@@ -112,6 +104,7 @@ class Tracker:
 
         self._model_name(client)  # which gives a copied workspace an id of its own
         experiment, tags = self._experiment(client), {_OWN_TAG: "true", WORKSPACE_TAG: self.workspace.id}
+        tags |= {"model_version": params["model_version"]} if "model_version" in params else {}
         run_id = client.create_run(experiment, tags=tags, run_name=name).info.run_id
         client.log_batch(run_id, params=[Param(key, str(value)) for key, value in params.items()])
         if data_set:
@@ -128,6 +121,25 @@ class Tracker:
         client.log_batch(run_id, [Metric(key, value, now, step) for key, value in metrics.items()])
 
     @_mirrored
+    def log_curve(self, run_id: str, name: str, curve: dict[int, float], params: dict[str, Any]) -> None:
+        client = client_of(self.uri())
+        from mlflow.entities import Metric, Param
+
+        now = int(time.time() * 1000)
+        points = [Metric(name, value, now, step) for step, value in curve.items()]
+        client.log_batch(run_id, points, [Param(key, str(value)) for key, value in params.items()])
+
+    @_mirrored
+    def tag_runs(self, run_ids: list[str], model_version: str) -> None:
+        """A model has its version only once all its parts are trained. A part's run may have been deleted since."""
+        client = client_of(self.uri())
+        from mlflow.exceptions import MlflowException
+
+        for run_id in run_ids:
+            with suppress(MlflowException):
+                client.set_tag(run_id, "model_version", model_version)
+
+    @_mirrored
     def end(self, run_id: str, status: str, artifacts: Path | None = None) -> None:
         client = client_of(self.uri())
         if artifacts:
@@ -139,11 +151,14 @@ class Tracker:
         """Point the registry's `champion` at the version's model, and return a link that opens its report."""
         client = client_of(self.uri())
         name, wanted = self._model_name(client), version.manifest["model_version"]
-        usage = _USAGE.format(name=name, as_of=version.manifest["as_of"])
-        client.update_registered_model(name, usage)
+        client.update_registered_model(name, usage(self._shown_uri(), f"{name}@champion"))
         known = every(client.search_model_versions, f"tags.model_version = '{wanted}'")
         found = next((each for each in known if each.name == name and _is_loadable(client, each)), None)
-        found = found or self._register(client, version, usage)
+        found = found or self._register(client, version)
+        page = f"{usage(self._shown_uri(), f'{name}/{found.version}')}\n\n{page_of(version)}"
+        client.update_model_version(name, found.version, page[:MAX_DESCRIPTION])
+        for key in ("as_of", "version"):
+            client.set_model_version_tag(name, found.version, key, version.manifest[key])
         client.set_registered_model_alias(name, "champion", found.version)
         run = client.get_run(found.run_id or "").info
         # Each refresh has a newer report, and a later as-of date.
@@ -165,6 +180,7 @@ class Tracker:
             return
         kept = [each.manifest for each in all_versions(self.workspace).values() if not each.damaged_files(MANIFEST)]
         needed = {run_id for manifest in kept for run_id in manifest["mlflow_run_ids"].values()}
+        needed |= {each.get("mlflow_run_id") for manifest in kept for each in manifest.get("answers", {}).values()}
         models, aliased = {manifest["model_version"] for manifest in kept}, client.get_registered_model(name).aliases
         for run in (run for run in old if run.info.run_id not in needed):
             registered = list(every(client.search_model_versions, f"run_id = '{run.info.run_id}'"))
@@ -193,43 +209,52 @@ class Tracker:
                         client.log_artifact(each.run_id, str(file), "/".join(file.relative_to(folder).parts[:-1]))
 
     def page(self) -> str:
-        uri = urlsplit(self.settings.uri or "")
-        is_server = uri.scheme in ("http", "https") and "ui_url" not in self.settings.model_fields_set
-        without_password = uri._replace(netloc=uri.netloc.rpartition("@")[2]).geturl()
-        return (without_password if is_server else self.settings.ui_url).rstrip("/")
+        is_server = (self.settings.uri or "").startswith("http") and "ui_url" not in self.settings.model_fields_set
+        return (self._shown_uri() if is_server else self.settings.ui_url).rstrip("/")
+
+    @_mirrored
+    def runs_page(self) -> str:
+        """The part of the address that opens our experiment's runs."""
+        return f"/#/experiments/{self._experiment(client_of(self.uri()))}/runs{TRAINING_VIEW}"
+
+    def _shown_uri(self) -> str:
+        """Without a password, or any options, which may hold one."""
+        if not self.settings.uri:
+            return self.uri()
+        return re.sub(r"(?<=://)[^/]*@|\?.*", "", self.settings.uri)
 
     def _model_name(self, client: "MlflowClient") -> str:
         self._name = self._name or own_model_name(client, self.workspace, self.settings)
         return self._name
 
-    def _register(self, client: "MlflowClient", version: Version, usage: str) -> Any:
+    def _register(self, client: "MlflowClient", version: Version) -> Any:
         manifest, means = version.manifest, Findings.read(version.model).vectors["means"]
         facts = {key: manifest[key] for key in ("model_version", "as_of", "fitted_until")}
         run_id = (self.start("published_model", facts) or {})["mlflow_run_id"]
         self.log_metrics(run_id, {f"mean_auroc/{name}": mean["auroc"] for name, mean in means.items()})
         with temporary_folder() as folder:
-            _save_pyfunc(Version(plain_path(self.workspace.versions) / version.folder.name), folder)
+            save_pyfunc(Version(plain_path(self.workspace.versions) / version.folder.name), folder)
             self.end(run_id, "FINISHED", folder)
-        scores = "\n".join(f"| {name} | {mean['auroc']:.4f} |" for name, mean in means.items())
         return client.create_model_version(
             self._model_name(client),
             f"{client.get_run(run_id).info.artifact_uri}/model",
             run_id,
             tags=facts | {"mean_auroc": f"{means[FINAL]['auroc']:.4f}"},
-            description=f"{usage}\n\n| On the hold-out | Mean AUROC |\n|---|---|\n{scores}",
         )
 
     def _experiment(self, client: "MlflowClient") -> str:
         name, location = self.settings.experiment, None if self.settings.uri else f"{mlflow_artifacts.SCHEME}:/runs"
         found = client.get_experiment_by_name(name)
         if not found:
-            return str(client.create_experiment(name, location))
+            return str(client.create_experiment(name, location, dict([_KIND_TAG])))
         if found.lifecycle_stage == "deleted":  # it keeps its name, so no other can be made
             client.restore_experiment(found.experiment_id)
         here = (self.workspace.home / mlflow_artifacts.FOLDER).as_uri()
         if location and found.artifact_location not in (location, here):  # the workspace has moved
             client.rename_experiment(found.experiment_id, f"{name} ({found.experiment_id}, before the move)")
-            return str(client.create_experiment(name, location))
+            return str(client.create_experiment(name, location, dict([_KIND_TAG])))
+        if _KIND_TAG[0] not in found.tags:
+            client.set_experiment_tag(found.experiment_id, *_KIND_TAG)
         return str(found.experiment_id)
 
     def _link(self, experiment: str, run_id: str, tab: str = "") -> str:
@@ -239,19 +264,3 @@ class Tracker:
 def _is_loadable(client: "MlflowClient", registered: Any) -> bool:
     """Its run may have been deleted, or hold no model that MLflow can load."""
     return any(file.path == "model/MLmodel" for file in client.list_artifacts(registered.run_id, "model"))
-
-
-def _save_pyfunc(version: Version, folder: Path) -> None:
-    """The model, with the code that loads it. No customer's vector goes along."""
-    from mlflow import pyfunc
-    from mlflow.models import ModelSignature
-    from mlflow.types import ParamSchema, ParamSpec
-
-    with warnings.catch_warnings(action="ignore"):  # it asks for an example, which would be a customer's rows
-        pyfunc.save_model(
-            folder / "model",
-            python_model=str(LOADER),
-            artifacts={"model": str(version.model), "manifest": str(version.folder / "manifest.json")},
-            signature=ModelSignature(params=ParamSchema([ParamSpec("as_of", "string", "")])),
-            pip_requirements=[],  # the project is installed from its source, so its name would find another package
-        )

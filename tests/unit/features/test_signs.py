@@ -21,7 +21,12 @@ def past_of(events, cutoff):
     customer, day, kind, item = np.array(events).T
     identity, ones = sparse.eye_array(ITEMS, dtype=np.float32, format="csr"), np.ones(len(day), np.float32)
     catalogue = Catalogue(np.zeros(ITEMS), np.zeros((ITEMS, 1)), identity, [PURCHASE, BROWSE])
-    return Past(Visits(customer.max() + 1, customer, day, kind, ones, ones, day, identity[item]), cutoff, 14, catalogue)
+    return Past(
+        Visits(np.arange(customer.max() + 1), customer, day, kind, ones, ones, day, identity[item]),
+        cutoff,
+        14,
+        catalogue,
+    )
 
 
 def test_a_page_is_a_sign_of_what_was_bought_soon_after_it_and_before_the_cutoff():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ubp_platform.errors import UbpError
-from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet, draw_examples, fit_task, required_examples
+from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet, draw_examples, fit_task
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def test_an_offset_or_a_scale_is_not_learned():
         return TrainingSet(features, 300 * features["signal"], scale=100 * features["signal"])
 
     task = Made(14, rule)
-    scaled = task.fit(SHOP, required_examples(task, SHOP), objective="tweedie")
+    scaled = task.fit(SHOP, task.drawn(SHOP), objective="tweedie")
     assert np.exp(scaled.score(ENDS)) == pytest.approx([3, 3], rel=0.01)
     known = Made(
         14,

@@ -18,7 +18,7 @@ from ubp_platform.files import read_json, remove, replacing, write_json
 from ubp_platform.schema import DAGSTER_COPY_MARK
 from ubp_platform.store.checksums import seal
 from ubp_platform.store.entries import ENTRY_FILES, VECTOR_TABLE, id_array
-from ubp_platform.store.ledger import SCORE_COLUMNS, SCORES
+from ubp_platform.store.ledger import COLUMNS, SCORES
 from ubp_platform.store.version import Damage, Version
 from ubp_platform.store.version_data import keep_data, open_events
 from ubp_platform.warehouse.models import load_models
@@ -48,7 +48,7 @@ def add_checksums(workspace: Workspace, version: Version, settings: Config) -> N
         keep_data(version, events if is_its_own else replace(events, tables={}), {})
     if SCORES not in version.tables:
         with replacing(version.folder / f"{SCORES}.parquet") as draft:
-            SCORE_COLUMNS.to_frame().write_parquet(draft)
+            COLUMNS[SCORES].to_frame().write_parquet(draft)
     seal(version.folder, {file.relative_to(version.folder).as_posix(): _UNMATCHED for file in damaged})
 
 

@@ -7,19 +7,19 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
-from ubp_platform.errors import UbpWarning
+from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.store.checksums import cached, damaged_files
-from ubp_platform.store.version import Version
 
 MAX_FITTED = 50_000
 CENTRES_FILE = "centres.npy"
 
 
-def segments_of(version: Version, count: int, folder: Path) -> np.ndarray:
+def segments_of(vectors: np.ndarray, model_version: str, count: int, folder: Path) -> np.ndarray:
     """Each customer's segment, from 1. The first are numbered by size. A new model's start from the latest, which
     keeps their numbers if its space is aligned."""
-    vectors = np.load(version.file("embeddings.npy"), mmap_mode="r")
-    kept = folder / str(count) / version.manifest["model_version"]
+    if count > len(vectors):
+        raise UbpError(f"There are only {len(vectors):,} customers to put in {count:,} segments.")
+    kept = folder / str(count) / model_version
 
     def fit(out: Path) -> None:
         sound = (each / CENTRES_FILE for each in kept.parent.glob("[!.]*/") if not damaged_files(each))

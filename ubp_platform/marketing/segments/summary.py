@@ -5,12 +5,14 @@ from typing import Any
 
 import polars as pl
 
+from ubp_platform.features.attributes import attributes_today
 from ubp_platform.marketing.segments.centres import MAX_FITTED
 from ubp_platform.schema import ORDER_EVENTS
 from ubp_platform.warehouse.engine import Warehouse
 
 TYPICAL_PRODUCTS, MIN_PRODUCT_BUYERS = 3, 3
-MIN_REACH = 0.4  # of a typical product, against the segment's best seller
+MIN_REACH = 0.4  # of a typical product, against the best seller of those that the segment buys more than others do
+MIN_SHARE, MIN_LIFT, MIN_DEVIATIONS = 0.05, 1.2, 3
 
 
 def summarise(events: Warehouse, clients: pl.DataFrame, churn: pl.DataFrame) -> pl.DataFrame:
@@ -38,37 +40,77 @@ def summarise(events: Warehouse, clients: pl.DataFrame, churn: pl.DataFrame) -> 
             churn=pl.col("churn").mean(),
         )
         .join(_typical_products(events, clients), "segment", "left")
-        .with_columns(pl.col("typical_products").fill_null([]))
+        .join(_typical_attributes(events, clients), "segment", "left")
+        .with_columns(pl.col("^typical_.*$", "named_products").fill_null([]))
         .sort("segment")
     )
-    shown = ("clients", "share", "revenue_share", "churn", "orders", "days_since_last", "typical_products")
+    shown: tuple[str, ...] = (
+        "clients",
+        "share",
+        "revenue_share",
+        "churn",
+        "orders",
+        "days_since_last",
+        "typical_products",
+    )
+    shown += ("typical_attributes",) * bool(events.config.source.attributes)
     return segments.select("segment", pl.Series("name", _names(segments.to_dicts())), *shown)
 
 
 def _typical_products(events: Warehouse, clients: pl.DataFrame) -> pl.DataFrame:
-    """Those that many in the segment buy, and more of them than elsewhere."""
-    sample = clients.gather_every(len(clients) // MAX_FITTED + 1).with_columns(size=pl.len().over("segment"))
+    """By their names, or else their ids. Only those that have a name in words can name a segment."""
+    sample = clients.gather_every(len(clients) // MAX_FITTED + 1)
     bought = events.scan("events").filter(event_type="purchase").join(sample.lazy(), "client_id")
     named = bought.drop("name").join(events.scan("products").select("product_id", "name"), "product_id")
+    code = pl.col("product_id").cast(pl.String)
+    is_in_words = (pl.col("name") != code) & pl.col("name").str.contains(r"(^|\s)\W*\p{L}{2,}\W*(\s|$)")
     pairs = named.select(
-        "client_id", "segment", "size", product=pl.coalesce("name", pl.col("product_id").cast(pl.String))
+        "client_id", "segment", thing=pl.coalesce("name", code), is_in_words=is_in_words.fill_null(False)
     )
-    counts = pairs.unique().group_by("segment", "size", "product").len().collect(engine="streaming")
-    inside, overall = pl.col("len") / pl.col("size"), pl.col("len").sum().over("product") / len(sample)
-    ranked = counts.with_columns(weight=inside * (inside / overall).log())
-    ranked = ranked.filter(pl.col("len") >= (MIN_REACH * pl.col("len").max().over("segment")).clip(MIN_PRODUCT_BUYERS))
-    # A segment of light buyers is below the shop's rate in everything, and is told by its best sellers.
-    ranked = ranked.sort(pl.col("weight").clip(0), "len", "product", descending=[True, True, False])
-    return ranked.group_by("segment").agg(typical_products=pl.col("product").head(TYPICAL_PRODUCTS))
+    typical = _typical(pairs, sample, "is_in_words")
+    return typical.group_by("segment").agg(
+        typical_products=pl.col("thing").head(TYPICAL_PRODUCTS),
+        named_products=pl.col("thing").filter("is_in_words").head(TYPICAL_PRODUCTS),
+    )
+
+
+def _typical_attributes(events: Warehouse, clients: pl.DataFrame) -> pl.DataFrame:
+    """Such as "Country Germany", or "age above 41", which is the median."""
+    known = attributes_today(events).join(clients, "client_id")
+    parts = [known.select("client_id", "segment", thing=pl.lit(None, pl.String)).clear()]
+    for name in events.config.source.attributes:
+        values = pl.lit(known[name])
+        if (median := known[name].quantile(0.5) if known[name].dtype.is_numeric() else None) is not None:
+            values = (values > median).replace_strict({True: f"above {median:g}", False: f"up to {median:g}"})
+        parts.append(known.select("client_id", "segment", thing=f"{name} " + values.cast(pl.String)).drop_nulls())
+    typical = _typical(pl.concat(parts).lazy(), clients)
+    return typical.group_by("segment").agg(typical_attributes=pl.col("thing").head(TYPICAL_PRODUCTS))
+
+
+def _typical(pairs: pl.LazyFrame, clients: pl.DataFrame, *facts: str) -> pl.DataFrame:
+    """The things that many in a segment have, and clearly more of them than of the others. The most telling first."""
+    counts = pairs.unique().group_by("segment", "thing", *facts).len().collect(engine="streaming")
+    counts = counts.join(clients.group_by("segment").len("size"), "segment")
+    having, size, overall = pl.col("len"), pl.col("size"), pl.col("len").sum().over("thing") / len(clients)
+    inside, outside = having / size, (overall * len(clients) - having) / (len(clients) - size)
+    noise = (overall * (1 - overall) * (1 / size + 1 / (len(clients) - size))).sqrt()
+    more = counts.with_columns(weight=inside * (inside / overall).log()).filter(
+        (inside > MIN_LIFT * outside) & (inside - outside > MIN_DEVIATIONS * noise)
+    )
+    common = more.filter(
+        having >= (MIN_REACH * having.max().over("segment")).clip(MIN_PRODUCT_BUYERS), inside >= MIN_SHARE
+    )
+    return common.sort("weight", "len", "thing", descending=[True, True, False])
 
 
 def _names(segments: list[dict[str, Any]]) -> list[str]:
-    """Segments that behave alike are told apart by a product that the others are not named for."""
+    """Segments that behave alike are told apart by what is typical of each, or else by their own figures."""
     habits, names = list(map(_habit, segments)), list[str]()
     for segment, habit in zip(segments, habits, strict=True):
-        choices = (
-            [habit] if Counter(habits)[habit] == 1 else [f"{habit}: {each}" for each in segment["typical_products"]]
-        )
+        marks = [*segment["named_products"], *segment["typical_attributes"]]
+        if segment["orders"]:
+            marks.append(f"last order about {segment['days_since_last']:.0f} days ago")
+        choices = [habit] if Counter(habits)[habit] == 1 else [f"{habit}: {each}" for each in marks]
         names.append(next((name for name in choices if name not in names), f"{habit} {segment['segment']}"))
     return names
 

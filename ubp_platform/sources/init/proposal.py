@@ -23,6 +23,7 @@ from ubp_platform.sources.column_names import (
 )
 from ubp_platform.sources.data_warnings import as_toml
 from ubp_platform.sources.ids import NOBODY
+from ubp_platform.sources.init.attributes import propose_attributes
 from ubp_platform.sources.init.money import is_in_minor_units, read_money
 from ubp_platform.sources.init.purchases import Asked, MoneyColumns
 from ubp_platform.sources.init.rows import discount_lines, leave_out_other_rows
@@ -38,6 +39,8 @@ from ubp_platform.warehouse.engine import connect
 _NEEDED = ("client_id", "timestamp")
 _SEVERAL = ("other_client_ids", "other_product_ids", "event", "status", "cancelled")
 _REMARKS = {
+    "attributes": "they describe the customer: tasks, segments and outputs get them",
+    "vouched": "these have no dates, and are taken to have been so all along",
     "timezone": 'of times that name none, such as "Europe/London"',
     "other_client_ids": "rows that share one are one customer's",
     "device_id": "what was done on it before a log-in joins that customer's history",
@@ -66,6 +69,7 @@ class Proposal:
     questions: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     event_names: dict[str, str | None] = field(default_factory=dict)  # None for a type of its own
+    attributes: list[str] = field(default_factory=list)
     statuses: list[str] = field(default_factory=list)  # that are not known
 
     def text(self) -> str:
@@ -109,6 +113,8 @@ class Proposal:
             types = seen.event_types().items()
             self.event_names |= {name: kind for name, kind in types if not kind or kind != known_event(name)}
         self._add_units(seen, money)
+        if event_type in (None, "purchase"):
+            self.add_attributes(seen, is_of_customers=False)
         self._add_conditions("source.events", seen.table)
         self._add_money(seen, money)
         self._tell_statuses(seen)
@@ -130,6 +136,19 @@ class Proposal:
         self._notation(seen, [role for role in roles if seen.found.get(role)])
         if kind_of(seen.table.path) == "database" and "client_id" in roles and heading == "[[source.events]]":
             self.tables.append('# new_rows_by = "COLUMN"  # such as updated_at: a night then reads only what is new')
+
+    def add_attributes(self, seen: Seen, is_of_customers: bool) -> None:
+        """Several tables of orders may tell the same attribute, and the customers table must not tell it again."""
+        found = propose_attributes(seen, is_of_customers, self.attributes if is_of_customers else [])
+        spelt = {name.lower(): name for name in self.attributes}
+        for setting, names in {"attributes": found.attributes, "vouched": found.vouched}.items():
+            self.tables += [_line(setting, [spelt.get(name.lower(), name) for name in names])] if names else []
+        self.attributes += found.attributes
+        if found.derived:
+            self.remarks.append(
+                f"These seem to be worked out from what customers did, and would give the future away, so they are "
+                f"not among the attributes: {', '.join(found.derived)}."
+            )
 
     def _add_units(self, seen: Seen, money: MoneyColumns) -> None:
         if (is_minor := is_in_minor_units(seen, money)) is None:
@@ -272,6 +291,7 @@ def propose(tables: list[Table], folder: Path) -> Proposal:
         proposal.add_table("[source.products]", found.products, ["product_id", "category", "name", "price"])
     if found.clients:
         proposal.add_table("[source.clients]", found.clients, ["client_id"])
+        proposal.add_attributes(found.clients, is_of_customers=True)
     for role, seen in found.aliases.items():
         roles = [role, "alias", *["timestamp"] * bool(seen.found.get("timestamp"))]
         proposal.add_table(f"[source.{role.removesuffix('_id')}_aliases]", seen, roles)

@@ -26,8 +26,6 @@ from ubp_platform.warehouse.models import render_text
 SAMPLE_ROWS, MAX_PIECES = 50_000, 40
 BLOCK_ROWS = 500  # that follow each other, so that an order's lines stay together
 TIMES_TRIED = 300  # of each column
-_SIGN = r"(\p{Sc}|[A-Z]{1,2}\$|zł|Kč|kr\.?)"
-_NUMBER = rf"^[-+\x{{2212}}(]?({_SIGN}|[A-Z]{{3}} )? ?-?\.?\d[\d.,'’\s]*([eE][-+]?\d+)? ?({_SIGN}|%|[A-Z]{{3}})?[-)]?$"
 
 
 @dataclass(frozen=True)
@@ -40,25 +38,8 @@ class Sample:
     @cached_property
     def numbers(self) -> pl.DataFrame:
         """The columns that are mostly numbers, or empty, as numbers."""
-        names = [column.name for column in self.rows if column.str.contains(_NUMBER).sum() >= column.count() / 2]
-        cells = pl.concat([pl.Series(dtype=pl.String), *(self.rows[name].unique() for name in names)]).unique()
-        template = """
-            {% from 'macros/parsing.sql' import number %}
-            select value, ({{ number('bare', decimal | literal) }})::double
-            from (select value, {{ bare }} as bare from cells)
-        """
-        with connect() as connection:
-            connection.from_arrow(cells.drop_nulls().to_frame("value").to_arrow()).create("cells")
-            try:
-                decimal = notation.decimal_mark(notation.tidied(connection.table("cells")), "", default=".")
-            except notation.AmbiguousError:
-                decimal = "."  # the proposal asks, if it matters
-            bare = notation.with_plain_digits("rtrim(value, ' %')")
-            written, values = connection.sql(render_text(template, decimal=decimal, bare=bare)).pl()
-        read = (
-            self.rows[name].replace_strict(written, values, default=None, return_dtype=pl.Float64) for name in names
-        )
-        return pl.DataFrame(height=len(self.rows)).with_columns(read)
+        texts = [column for column in self.rows if column.str.contains(notation.NUMBER).sum() >= column.count() / 2]
+        return pl.DataFrame(height=len(self.rows)).with_columns(notation.as_numbers(pl.DataFrame(texts)))
 
     @cached_property
     def times(self) -> dict[str, date]:
