@@ -12,6 +12,7 @@ from benchmarks import (
     measures,
     next_basket,
     next_product,
+    own_tasks,
     quality,
     questions,
     scale,
@@ -36,6 +37,7 @@ PLAN = {
     forest.forest: REAL,
     measures.uses: REAL,
     questions.questions: [*REAL, "cdnow"],
+    own_tasks.own_tasks: list(own_tasks.TASKS),
     questions.one_vector: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
     measures.audience: ["generated"],

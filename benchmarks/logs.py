@@ -36,7 +36,7 @@ AS_OF = {
 }
 # The logs that are read from `--data`, each as NAME.parquet in the columns below.
 PREPARED = ("online_retail_2010", "amazon_beauty", "cdnow", "ta_feng", "merchandise_store")
-NEED_DATA = (*PREPARED, "amazon_scientific", "nbr_tafeng", "redial")
+NEED_DATA = (*PREPARED, "amazon_scientific", "nbr_tafeng", "online_retail_two_years", "redial")
 PREPARED_SOURCE = """
 [[source.events]]
 path = '{file}'
@@ -130,7 +130,7 @@ def prepare(name: str, work: Path, data: Path | None) -> Log:
     log.folder.mkdir(parents=True, exist_ok=True)
     if name == "complete_journey":
         (log.folder / "ubp.toml").write_text(COMPLETE_JOURNEY)
-    elif name == "online_retail":
+    elif name in ("online_retail", "online_retail_two_years"):
         log.run("ubp", "init", data.resolve() / f"{name}.parquet" if data else _download(log.folder))
     elif name in (*PREPARED, "amazon_scientific"):  # which has no dates, and is never run
         (log.folder / "ubp.toml").write_text(PREPARED_SOURCE.format(file=data.resolve() / f"{name}.parquet"))

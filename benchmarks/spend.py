@@ -15,10 +15,10 @@ from ubp_platform.tasks.shop import Cutoff, Shop
 
 
 def classic_scores(data: Dataset, tested_from: date, horizon_days: int) -> dict[str, dict[str, float]]:
-    shop, task = Shop(data, data.timeline.as_of), DeclaredTask(horizon_days, OwnTask(measure="amount"))
+    shop, task = Shop(data, data.timeline.as_of), DeclaredTask.of(OwnTask(measure="amount"), horizon_days, data)
     tested = task.examples(Cutoff(shop, shop.calendar.day(tested_from), horizon_days), np.random.default_rng(shop.seed))
     predicted = {
-        "same_as_last_period": tested.features["total_of_1"],
+        "same_as_last_period": tested.features["past_latest"],
         "bg_nbd_gamma_gamma": _bg_nbd(data.sql_features("activity_features", tested.snapshots), horizon_days),
     }
     return {name: Trial(predicted, tested.target, VALUE_METRICS).scores(name) for name in predicted}

@@ -14,6 +14,7 @@ from ubp_platform.warehouse.engine import Warehouse
 
 DOUBTS_FILE = "doubts.json"
 PREFIX = "attribute_"  # of their features' names
+MIN_CUSTOMERS = 20
 _DAY_BITS = 20
 
 
@@ -53,8 +54,16 @@ class Attributes:
     @cached_property
     def _for_trees(self) -> pl.DataFrame:
         columns = {feature: self.values[name] for name, feature in self.feature_names.items()}
-        numbers = {name: codes(each) if each.dtype == pl.String else each for name, each in columns.items()}
+        numbers = {
+            name: codes(self._common(each)) if each.dtype == pl.String else each for name, each in columns.items()
+        }
         return pl.DataFrame(numbers).cast(pl.Float32)
+
+    def _common(self, values: pl.Series) -> pl.Series:
+        """The rare ones are taken together, or trees would learn their few customers by heart."""
+        rows = values.to_frame("value").with_columns(customer=self.keys >> _DAY_BITS)
+        is_rare = pl.col("value").is_not_null() & (pl.n_unique("customer").over("value") < MIN_CUSTOMERS)
+        return rows.select(pl.when(is_rare).then(pl.lit("")).otherwise("value")).to_series()
 
     def _rows(self, table: pl.DataFrame, customers: np.ndarray, cutoff: date | pl.Series) -> pl.DataFrame:
         if not table.width:

@@ -24,6 +24,7 @@ from ubp_platform.tasks.themes import THEMES, Facts, Theme, facts_of, figure, th
 COLUMNS = pl.Schema({"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64})
 TYPICAL_CUSTOMERS, SEARCHED_CUSTOMERS = 1_000, 10_000
 MIN_EFFECT, MIN_CORRELATION = 0.01, 0.05
+MIN_LEAN = 0.2  # a fact in the middle fifth of the customers says nothing, unless it is none at all
 _FACTS_IN_FEATURES = ("purchase_mean_price_bucket", "similar_long_mean", "past_total", "past_periods")
 
 
@@ -142,7 +143,7 @@ class Reasons:
                 name, theme = themes[place]
                 said = theme.sentence(facts | shared | {"is_above": above[row, place] > 0})
                 if usual[name] and usual[name] != figure(facts[theme.fact]):
-                    said += f"; the typical customer's figure is {usual[name]}"
+                    said += f", against {usual[name]} for the typical customer"
                 said = said if name.startswith("attribute") else said[0].upper() + said[1:]
                 told.append(
                     (facts["client_id"], rank, name.split()[0], said, effects[row, place], classes[chosen[row]])
@@ -163,9 +164,9 @@ def _sides(name: str, theme: Theme, facts: pl.DataFrame, typical: pl.DataFrame) 
     if name == "returns":
         return np.isfinite(values).astype(float)
     below, above = np.searchsorted(others, values), len(others) - np.searchsorted(others, values, "right")
-    # The typical figure itself says nothing, unless it is none at all.
+    is_unusual = (abs(below - above) > MIN_LEAN * len(others)) | (values == 0)
     is_typical = (values == others[len(others) // 2]) & (values != 0) if len(others) else True
-    sides = np.sign(below - above) * np.isfinite(values) * ~np.asarray(is_typical)
+    sides = np.sign(below - above) * np.isfinite(values) * is_unusual * ~np.asarray(is_typical)
     if name == "recency":
         return np.where(values > OVERDUE_GAPS * facts["gap"].cast(pl.Float64).to_numpy() + 1, 1, sides)
     return np.asarray(sides)

@@ -100,7 +100,7 @@ THEMES = {
         lambda facts: f"Buys {'dearer' if facts['is_above'] else 'cheaper'} products than most customers do",
         False,
     ),
-    "products": _lately("distinct_items|repeat_share", "products_90", "different product", 90),
+    "products": _lately("distinct_items|repeat_share", "products_90", "product", 90),
     "loyalty": Theme(
         ".*",
         "orders",
