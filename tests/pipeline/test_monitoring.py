@@ -185,7 +185,8 @@ def test_the_ledger_scores_what_was_published_once_its_horizon_has_passed(store,
     assert rows["churn"]["expected"] == pytest.approx((1 - churn["probability"]).sum(), abs=0.1)
     assert rows["churn"]["actual"] == bought.sum() and rows["churn"]["baseline_auroc"] > 0.7
     assert f"{rows['churn']['auroc']:.4f}" in store.ubp("monitor").out
-    assert "Churn: expected and actual" in (store.current / "report.html").read_text()
+    page = (store.current / "report.html").read_text()
+    assert f"<td>{rows['churn']['auroc']:.3f}</td>" in page and "In what has since come true" in page.split("<h2")[0]
 
     store.ubp("forget", client := churn["client_id"][0])
     for file in (store.workspace / "published").rglob("*.parquet"):

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from ubp_platform.config.loader import load_config
-from ubp_platform.config.source import OwnTask
+from ubp_platform.config.tasks import OwnTask
 from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.embedding.examples import Examples
 from ubp_platform.embedding.training import Trainer
@@ -21,7 +21,7 @@ from ubp_platform.tasks import shop as sampling
 from ubp_platform.tasks.declared import DeclaredTask
 from ubp_platform.tasks.engine import fit_task
 from ubp_platform.tasks.predictor import Predictor
-from ubp_platform.tasks.reasons import churn_reasons
+from ubp_platform.tasks.reasons import Reasons
 from ubp_platform.tasks.recommendation_scores import Recommendations
 from ubp_platform.tasks.shop import Shop
 
@@ -147,7 +147,7 @@ def test_the_level_is_the_shops_current_one(daily_pace, note, tmp_path):
     predictor, shop, spend = (
         Predictor.fit(case.data, TODAY, Networks()),
         Shop(case.data, TODAY),
-        DeclaredTask(HORIZON, OwnTask(measure="amount")),
+        DeclaredTask.of(OwnTask(measure="amount"), HORIZON, case.data),
     )
     churn, products = (case.scored(predictor, task) for task in ("churn", "propensity_sku"))
     assert churn["probability"].mean() == pytest.approx(churn["happened"].mean(), abs=0.05)
@@ -193,7 +193,9 @@ def test_products_on_sale_are_scored_and_withdrawn_ones_are_not(tmp_path):
 def test_a_frequent_buyers_churn_is_explained_by_their_frequency(steady):
     case, predictor = steady
     client = case.orders["client_id"].mode().sort()[0]
-    [reason] = churn_reasons(predictor.at(case.data, TODAY), case.snapshots.filter(client_id=client), 1).to_dicts()
+    [reason] = (
+        Reasons.of_churn(predictor.at(case.data, TODAY)).of(case.snapshots.filter(client_id=client), 1).to_dicts()
+    )
     assert reason["theme"] in ("loyalty", "recent_orders", "products", "order_size") and reason["effect"] < 0
 
 

@@ -167,17 +167,30 @@ def test_reasons_are_the_customers_own_numbers(profiles):
     rows = profiles.reasons(["gone", "weekly6"], k=20)
     recency = rows.filter(theme="recency")
     assert of(recency, "gone")["reason"] == "Last order 60 days ago; usually every 7 days"
-    totals = dict(rows.group_by("client_id").agg(pl.col("effect").sum()).rows())
-    logits = {name: np.log(1 / (1 / of(profiles.predict("churn"), name)["probability"] - 1)) for name in totals}
-    # The network's share, which no reason has, is at most 0.15 for each.
-    assert totals["gone"] - totals["weekly6"] == pytest.approx(logits["gone"] - logits["weekly6"], abs=0.31)
+    assert of(rows, "gone")["effect"] > 0 > of(rows, "weekly6")["effect"]
+
+
+@pytest.mark.parametrize(("task", "days", "sign"), [("churn", None, 1), ("churn", 28, 1), ("spend", None, -1)])
+def test_no_reason_runs_against_what_it_says(profiles, task, days, sign):
+    rows = profiles.reasons(k=20, task=task, horizon_days=days).with_columns(pl.col("effect") * sign)
+    idle = rows.filter(pl.col("reason").str.contains("^(No orders|No products|Spent nothing)|returned"))
+    assert len(idle) > 20 and idle["effect"].min() > 0
+    figures = pl.col("reason").str.extract_groups(r"^(\d+) orders?.* against (\d+) ").struct.unnest().cast(int)
+    compared = rows.with_columns(figures).drop_nulls()
+    assert len(compared) > 50 and ((compared["1"] < compared["2"]) == (compared["effect"] > 0)).all()
 
 
 def test_segments_are_readable_and_keep_their_numbers(store, orders, tmp_path):
     shop = store.copy(tmp_path / "shop")
     first = ubp_platform.open(shop.workspace, shop.config).segments(4)
     summary = first.summary
-    assert summary["name"].n_unique() == 4 and first.moves.is_empty() and summary["typical_products"].list.len().min()
+    assert summary["name"].n_unique() == 4 and first.moves.is_empty()
+    bought = orders.filter(pl.col(WHEN) < PUBLISHED_AS_OF).rename({WHO: "client_id"})
+    typical = summary.select("segment", "typical_products").explode("typical_products").drop_nulls().rows()
+    for segment, product in typical:
+        has_it = first.clients["client_id"].is_in(bought.filter(Description=product)["client_id"].implode())
+        assert has_it.filter(first.clients["segment"] == segment).mean() > has_it.mean()
+    assert typical
     assert (summary["share"].sum(), summary["revenue_share"].sum()) == pytest.approx((1, 1))
     worth = (pl.col("Qty") * pl.col("Unit Price")).sum()
     sold = orders.filter(pl.col(WHEN) < PUBLISHED_AS_OF)

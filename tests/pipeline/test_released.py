@@ -58,7 +58,10 @@ def test_format_2_keeps_its_ledger_campaign_segments_and_task(tmp_path):
         assert_frame_equal(profiles.segments(3).clients, segments, check_row_order=False, abs_tol=0.02)
         # It is fitted again, on today's features. One answer for everybody would be 0.08 off.
         assert_close(profiles.predict("first_aisle"), pl.read_parquet(answers / "first_aisle.parquet"), 0.02)
-        assert json.loads(old.ubp("monitor", "--json").out) == read_json(answers / "monitor.json")
+        for now, then in zip(
+            json.loads(old.ubp("monitor", "--json").out), read_json(answers / "monitor.json"), strict=True
+        ):
+            assert now.items() >= then.items()
         report, expected = profiles.campaign_report("spring"), read_json(answers / "campaign.json")
         for measure in ("purchase_rate", "spend"):
             assert report.pop(measure) == pytest.approx(expected.pop(measure))

@@ -10,7 +10,18 @@ from contextlib import contextmanager, suppress
 
 import polars as pl
 import pytest
-from support import HANG_SECONDS, PUBLISHED_AS_OF, Shop, as_dict, champion, messages, mlflow_of, same_vectors, shown
+from support import (
+    HANG_SECONDS,
+    LOG_END,
+    PUBLISHED_AS_OF,
+    Shop,
+    as_dict,
+    champion,
+    messages,
+    mlflow_of,
+    same_vectors,
+    shown,
+)
 
 from ubp_platform.schema import CHALLENGE_TABLES, FINAL
 from ubp_platform.store.versions import require_current
@@ -48,6 +59,11 @@ def test_each_training_has_a_live_run_linked_from_dagster(published):
         "predictor",
         "recommender",
     }
+    tagged = {client.get_run(run_id).data.tags["model_version"] for run_id in run_ids.values()}
+    assert tagged == {published.json("manifest")["model_version"]}
+    assert client.get_run(run_ids["predictor"]).data.params["churn.learning_rate"] == "0.05"
+    curve = client.get_metric_history(run_ids["predictor"], "loss/churn")
+    assert max(curve, key=lambda point: point.step).value < min(curve, key=lambda point: point.step).value
     del run_ids["recommender"]
     for name, run_id in run_ids.items():
         run, baseline = client.get_run(run_id), "baseline_auroc" if name == "predictor" else "rfm_lightgbm/auroc"
@@ -69,6 +85,18 @@ def test_the_champion_gives_the_published_vectors_in_a_workspace_that_has_moved(
     expected = with_history(shop)
     found = champions_vectors(f"sqlite:///{shop.workspace}/mlflow.db", shop, list(expected))
     assert same_vectors(found, expected, tolerance=0.001)
+
+
+def test_the_champions_page_follows_a_refresh_and_its_snippet_runs_when_pasted(shop, log):
+    shop.export(log, LOG_END)
+    shop.build(refresh=True, tracked=True).ensure([FINAL])
+    registered = mlflow_of(shop).get_model_version_by_alias("ubp", "champion")
+    assert registered.tags["as_of"] == LOG_END and f"version 000002, as of {LOG_END}" in registered.description
+    snippet = registered.description.split("```")[1].removeprefix("python")
+    events = f"import pandas; events = pandas.read_parquet({str(shop.log / 'product_buy.parquet')!r}).head(20)"
+    script = f"{events}.assign(source_table='product_buy'){snippet}print(list(vectors), model.metadata.signature)"
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=os.environ | OFFLINE)
+    assert "['client_id', 'embedding']" in said.stdout and "'embedding': Array(float)" in said.stdout, said.stderr
 
 
 def test_a_deleted_experiment_comes_back_and_other_experiments_are_left_alone(shop):

@@ -35,7 +35,6 @@ STOP_SCHEDULE = "mutation($id: String!) { stopRunningSchedule(id: $id) { __typen
 def eventually(find):
     for _ in range(5 * HANG_SECONDS):
         if found := find():
-            print("T", round(time.time()) % 1000, find.__code__.co_firstlineno)
             return found
         time.sleep(0.2)
     raise TimeoutError

@@ -44,3 +44,15 @@ def test_trees_that_never_split_and_no_rows():
     trees = lightgbm.train({"verbosity": -1}, lightgbm.Dataset(np.zeros((50, 1)), np.full(50, 3.0)), 3)
     assert Forest(trees).scores([np.ones(2)]).tolist() == [3, 3]
     assert Forest(random_trees(np.random.default_rng(0), 16)).scores([np.ones(0)] * 5).shape == (0,)
+
+
+@given(st.integers(0, 999), st.integers(2, 40))
+def test_it_follows_splits_on_categories(seed, kinds):
+    rng = np.random.default_rng(seed)
+    features = np.column_stack([rng.integers(kinds, size=3_000), rng.normal(size=3_000)]).astype(np.float32)
+    targets = rng.normal(size=kinds)[features[:, 0].astype(int)] + features[:, 1]
+    features[rng.random(3_000) < 0.1, 0] = np.nan
+    trees = fit_trees(features, targets, 0, "regression", 7, coded=[0], min_data_per_group=5)
+    assert (trees.trees_to_dataframe()["decision_type"] == "==").any()
+    features[:9, 0] = kinds + 3  # which it has never met
+    np.testing.assert_allclose(Forest(trees).scores(list(features.T)), trees.predict(features), atol=1e-5)

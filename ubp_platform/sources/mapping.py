@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ubp_platform.config.source import EventTable, IdRules, Source, Table
+from ubp_platform.config.source import EventTable, FeatureTable, IdRules, Source, Table
 from ubp_platform.sources import notation, orders, zones
 from ubp_platform.sources.ids import further_id, respell, respelt
 from ubp_platform.sources.joins import UNMATCHED, Lookup, joined
@@ -46,7 +46,8 @@ def source_sql(
         text |= {role: cell for role, cell in cells.items() if role in ID_ROLES and sheet.types[cell] == "BIGINT"}
     numbers = [cell for role, cell in cells.items() if role.startswith((*NUMBER_ROLES, "money_"))]
     times = [cells["timestamp"]] if "timestamp" in cells else []
-    decimal, date_order = notation.of_sheet(sheet, table, [*numbers, *others.values()], times)
+    numbers += others.values() if isinstance(table, FeatureTable) else ()
+    decimal, date_order = notation.of_sheet(sheet, table, numbers, times)
 
     roles = (*ID_ROLES, *NUMBER_ROLES, *TEXT_ROLES, "time_of_day", *table.columns())
     columns = {role: text.get(role, NULL) for role in roles}

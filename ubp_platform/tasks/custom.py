@@ -18,7 +18,7 @@ from ubp_platform.features.customers import Features, Past, concat
 from ubp_platform.features.linear import principal_axes
 from ubp_platform.tasks.backtest import Question
 from ubp_platform.tasks.calibration import interval_ends
-from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet
+from ubp_platform.tasks.engine import CUSTOMER_TREES, FittedTask, Task, TrainingSet
 from ubp_platform.tasks.probabilities import NO_LABEL
 from ubp_platform.tasks.shop import Cutoff, Shop
 
@@ -38,6 +38,7 @@ class CustomTask(Task, Question):
     inputs: Literal["events", "vectors", "rfm"] = field(default="events", repr=False)
     compares_vectors: bool = field(default=True, repr=False)  # whether its backtest also tries the other choice
 
+    trees = CUSTOMER_TREES | {"random_splits": True, "rounds": 250}
     max_classes: ClassVar[int]  # beyond it, the rarest are one class
     lacks = (
         "The task has no example: it was about nobody on any date whose horizon has passed. Widen among, add earlier "

@@ -12,7 +12,11 @@ from ubp_platform.evaluation.findings import Findings
     [
         ({}, None),
         ({"auroc": 0.76, "high": 0.82, "baseline_auroc": 0.76}, None),
-        ({"auroc": 0.7, "high": 0.72, "baseline_auroc": 0.7}, "0.700, where 0.800 is usual"),
+        ({"auroc": 0.7, "high": 0.72, "baseline_auroc": 0.7}, None),
+        ({"auroc": 0.7, "high": 0.72, "baseline_auroc": 0.725, "lead_high": -0.01}, "0.700, where 0.800 is usual"),
+        ({"auroc": 0.7, "high": 0.72, "baseline_auroc": None}, "0.700, where 0.800 is usual"),
+        ({"auroc": None, "rmse": 5.0, "clients": 100, "actual": 1200}, "a total of 800, and it came to 1,200"),
+        ({"auroc": None, "rmse": 50.0, "clients": 100, "actual": 1200}, None),
         ({"baseline_auroc": 0.86, "lead_high": -0.03}, "the baseline trees 0.860"),
         ({"expected": 628.0, "actual": 806}, "expected 628 buyers, and there were 806"),
     ],

@@ -44,7 +44,7 @@ def propose_attributes(seen: Seen, is_of_customers: bool, taken: list[str]) -> P
         is_taken = name.lower() in (*RESERVED_NAMES, *map(str.lower, taken))
         if is_taken or name in seen.sample.times or values.n_unique() < 2 or re.search(_PERSONAL, words):
             continue
-        is_known = bool(re.search(_LASTING, words) or (not is_of_customers and re.search(_OF_ORDERS, words)))
+        is_known = says_where_or_who(name) or (not is_of_customers and bool(re.search(_OF_ORDERS, words)))
         if not is_known and (re.search(_DERIVED, words) or money_in_name(name)):
             found.derived.extend([name] * is_of_customers)
             continue
@@ -56,9 +56,13 @@ def propose_attributes(seen: Seen, is_of_customers: bool, taken: list[str]) -> P
         )
         if is_shared and is_plain and (is_of_customers or is_known or _is_each_customers(seen, customer, name)):
             found.attributes.append(name)
-            found.vouched.extend([name] * bool(is_of_customers and re.search(_LASTING, words)))
+            found.vouched.extend([name] * (is_of_customers and says_where_or_who(name)))
     kept = found.attributes[:MAX_ATTRIBUTES]
     return Proposed(kept, [name for name in found.vouched if name in kept], found.derived)
+
+
+def says_where_or_who(name: str) -> bool:
+    return bool(re.search(_LASTING, words_of(name)))
 
 
 def _is_each_customers(seen: Seen, customer: list[str], name: str) -> bool:

@@ -23,7 +23,7 @@ from ubp_platform.sources.column_names import (
 )
 from ubp_platform.sources.data_warnings import as_toml
 from ubp_platform.sources.ids import NOBODY
-from ubp_platform.sources.init.attributes import propose_attributes
+from ubp_platform.sources.init.attributes import propose_attributes, says_where_or_who
 from ubp_platform.sources.init.money import is_in_minor_units, read_money
 from ubp_platform.sources.init.purchases import Asked, MoneyColumns
 from ubp_platform.sources.init.rows import discount_lines, leave_out_other_rows
@@ -215,7 +215,8 @@ class Proposal:
                     f"By {column}, these count as purchases: {sold or 'none'}. These do not: {cancelled or 'none'}. "
                     "source.statuses changes that."
                 )
-        few = [name for name in seen.unused if 1 < lines[name].drop_nulls().n_unique() <= 5 and not money_in_name(name)]
+        unused = [name for name in seen.unused if not says_where_or_who(name)]
+        few = [name for name in unused if 1 < lines[name].drop_nulls().n_unique() <= 5 and not money_in_name(name)]
         if few and not meanings and len(lines) >= MIN_EVIDENCE:
             listed = "; ".join(
                 f"{name} ({', '.join(lines[name].drop_nulls().unique().sort())[:60]})" for name in few[:8]
