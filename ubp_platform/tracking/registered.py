@@ -34,6 +34,9 @@ def page_of(version: Version) -> str:
     means = Findings.read(version.model).vectors["means"]
     scores = "\n".join(f"| {name} | {mean['auroc']:.4f} |" for name, mean in means.items())
     published = f"It was last published in version {version.name}, as of {version.as_of}."
+    source = Source.model_validate(version.manifest["settings"]["source"])
+    if columns := sorted({name for table in source.events for name in table.columns().values()}):
+        published = f"The columns that it reads are {', '.join(map(json.dumps, columns))}. {published}"
     return "\n\n".join([published, *verdict_on(version), f"| On the hold-out | Mean AUROC |\n|---|---|\n{scores}"])
 
 
