@@ -46,7 +46,7 @@ services:
   mlflow:
     <<: *ubp
     command: >
-      mlflow server --host 0.0.0.0 --port 5000 --workers 1
+      mlflow server --host 0.0.0.0 --port 5000 --workers 1 --app-name ubp
       --backend-store-uri sqlite:////mlflow/mlflow.db --artifacts-destination /mlflow/artifacts
     environment:
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"

@@ -105,6 +105,7 @@ def test_the_schedule_publishes_the_ui_terminates_a_run_and_a_typo_alerts(shop, 
     shop.export(log, LOG_END)
     with servers.webhook(204) as (hook, posts):
         shop.configure(f'[schedule]\nretrain = "0 0 29 2 *"\nfailure_webhook = "{hook}"')
+        shop.configure("[tasks.first]")
         with ExitStack() as locked:
             locked.enter_context(Workspace(shop.workspace).locked())  # which keeps the run going until it is terminated
             with dagster_services(shop, tmp_path / "home", monkeypatch) as (instance, ui):
@@ -119,9 +120,11 @@ def test_the_schedule_publishes_the_ui_terminates_a_run_and_a_typo_alerts(shop, 
                 assert runs(dg.DagsterRunStatus.CANCELED)
                 locked.close()
 
+                shop.config.write_text(shop.config.read_text().replace("tasks.first", "tasks.second"))  # with no reload
                 assert mutate(ui, RE_EXECUTE, run.run_id)["__typename"] == "LaunchRunSuccess"
                 eventually(lambda: runs(dg.DagsterRunStatus.SUCCESS) or runs(dg.DagsterRunStatus.FAILURE))
                 assert not posts and shop.json("manifest")["as_of"] == LOG_END
+                assert list(shop.json("manifest")["answers"]) == ["second_predictions"]
 
                 shop.configure("[pubish]")
                 assert mutate(ui, RE_EXECUTE, run.run_id)["__typename"] == "LaunchRunSuccess"

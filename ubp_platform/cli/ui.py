@@ -55,8 +55,8 @@ def ui(
     if not (chosen.tracking.uri or "").startswith("http"):
         uri = Tracker(place, chosen.tracking).uri()
         environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-        mlflow = ["mlflow", "server", "--backend-store-uri", uri, "--workers", "1", "--artifacts-destination"]
-        mlflow.append((plain_path(place.root) / mlflow_artifacts.FOLDER).as_uri())
+        mlflow = ["mlflow", "server", "--backend-store-uri", uri, "--workers", "1", "--app-name", "ubp"]
+        mlflow += ["--artifacts-destination", (plain_path(place.root) / mlflow_artifacts.FOLDER).as_uri()]
         environment = _behind_proxy(chosen.tracking.ui_url) | environment
         servers["MLflow", urlsplit(chosen.tracking.ui_url).port or 5000] = mlflow
     for name, number in servers:

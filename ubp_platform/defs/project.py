@@ -1,6 +1,6 @@
 """The whole project on one page: the asset groups, resources, jobs, schedules and sensors, for given settings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import dagster as dg
@@ -17,6 +17,7 @@ from ubp_platform.defs.published import final_embedding
 from ubp_platform.defs.resources import DELIVER, REFRESH, RETRAIN, UPSTREAM, run_resource
 from ubp_platform.defs.run import Run
 from ubp_platform.defs.settings import ReadSettings, settings_resource
+from ubp_platform.defs.withdrawn import withdrawn_asset
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import FINAL
 from ubp_platform.store.publishing import PUBLISHED_ASSETS
@@ -24,7 +25,9 @@ from ubp_platform.warehouse.models import load_models
 from ubp_platform.workspace import Workspace
 
 
-def make_definitions(workspace: Workspace, settings: Config, read: ReadSettings, mistake: str = "") -> dg.Definitions:
+def make_definitions(
+    workspace: Workspace, settings: Config, read: ReadSettings, mistake: str = "", withdrawn: Sequence[str] = ()
+) -> dg.Definitions:
     """`settings` shape the graph. Each run has its own, which `read` gives, or fails with the `mistake` in them."""
     assets = all_assets(settings, load_models(settings))
     read_by_others = {name for each in assets.values() for name in each.upstream}
@@ -57,7 +60,7 @@ def make_definitions(workspace: Workspace, settings: Config, read: ReadSettings,
     def job(name: str, description: str, selected: Iterable[str]) -> Any:
         return dg.define_asset_job(name, dg.AssetSelection.assets(*selected), description=description)
 
-    last = [FINAL, DELIVERY] if settings.outputs else [FINAL]
+    last = [*withdrawn, FINAL, *[DELIVERY] * bool(settings.outputs)]
     retrain = job(RETRAIN, "Train, check and publish.", [*assets, *last])
     applied = [name for name, each in assets.items() if not each.is_training]
     refresh = job(REFRESH, "Embed today's data with the published model.", [*applied, *last])
@@ -70,6 +73,7 @@ def make_definitions(workspace: Workspace, settings: Config, read: ReadSettings,
                 for name, each in assets.items()
             ),
             final_embedding(list(dict.fromkeys([*PUBLISHED_ASSETS, *leaves])), build, deliver),
+            *map(withdrawn_asset, withdrawn),
             *([delivery] if settings.outputs else []),
         ],
         resources={"settings": settings_resource(read), "run": run_resource(workspace, assets, mistake)},

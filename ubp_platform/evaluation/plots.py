@@ -44,9 +44,7 @@ def lead_over_time(rows: pl.DataFrame) -> str:
     """Each date's lead with its interval, around a line at zero. The axis never zooms in on a small difference."""
     is_auroc = rows["metric"][-1] == "auroc"
     rows = rows.filter(metric=rows["metric"][-1])
-    axes = _panel(
-        xlabel="date of the predictions", ylabel="our lead in AUROC" if is_auroc else "how much less our error is"
-    )
+    axes = _panel(ylabel="our lead in AUROC" if is_auroc else "how much less our error is")
     days, unit = rows["as_of"].to_list(), 1 if is_auroc else rows["theirs"].to_numpy().clip(1e-9)
     lead, low, high = (rows[name].to_numpy() / unit for name in ("lead", "lead_low", "lead_high"))
     axes.axhline(0, linestyle="--", color=OTHER)

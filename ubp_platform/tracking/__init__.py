@@ -36,7 +36,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 TRAINING_VIEW = "?workflowType=machine_learning"  # or MLflow opens its GenAI one
-_KIND_TAG = "mlflow.experimentKind", "custom_model_development"  # the same for every link that leads on
+_KIND_TAG = "mlflow.experimentKind", "custom_model_development"
 MAX_DESCRIPTION = 5_000
 _OWN_TAG = "ubp_platform"  # on our runs: the user may log others to the same experiment
 _OLD_SCHEMA = "out-of-date database schema"
