@@ -154,7 +154,7 @@ def test_a_refresh_keeps_the_trees_until_the_task_changes_and_an_output_tells_wh
     assert len(table(store, "dear_predictions")) > len(before)
 
     store.config.write_text(store.config.read_text().replace('"max(price) > 15"', '"max(price) > 1e9"'))
-    assert "delivered, but for dear_predictions, dear_reasons" in store.ubp("refresh", expect=1).err
+    assert "has no table dear_predictions, dear_reasons" in store.ubp("refresh", expect=1).err
     with closing(sqlite3.connect(store.folder / "shop.db")) as database:
         assert database.execute("select distinct as_of from ubp_segments").fetchall() == [(NEXT_AS_OF,)]
 
@@ -173,6 +173,8 @@ def test_the_ledger_follows_own_tasks_and_referees_challengers(store, orders):
     store.configure(
         "".join(f'[challengers.{name}]\npath = "{name}.csv"\n{columns}\n' for name in ("vendor", "late", "gone"))
     )
+    spend.select("client_id", as_of=pl.lit(FIRST_AS_OF), score=0).write_csv(store.folder / "zero.csv")
+    store.configure('[challengers.zero]\npath = "zero.csv"\ntask = "spend"')
     store.configure('[challengers.own]\npath = "own.csv"\ntask = "churn"\nlower_is_likelier = true')
     store.config.write_text(
         store.config.read_text().replace("max(price) > 15", "max(price) > 16")
@@ -188,7 +190,8 @@ def test_the_ledger_follows_own_tasks_and_referees_challengers(store, orders):
     assert rows["spend"]["mae"] == pytest.approx((spent["value"] - spent["Unit Price"]).abs().mean(), rel=1e-4)
 
     contests = {row["challenger"]: row for row in json.loads(store.ubp("monitor", "--challengers", "--json").out)}
-    assert contests.keys() == {"vendor", "own"} and contests["own"]["lead_high"] == pytest.approx(0, abs=1e-3)
+    assert contests.keys() == {"vendor", "own", "zero"} and contests["zero"]["lead_low"] > 0
+    assert contests["own"]["lead_high"] == pytest.approx(0, abs=1e-3)
     assert contests["vendor"]["theirs"] == pytest.approx(roc_auc_score(came_true[20:], theirs["risk"]))
     assert contests["vendor"]["ours"] == pytest.approx(
         roc_auc_score(came_true[20:], ours["probability"][20:]), abs=1e-4

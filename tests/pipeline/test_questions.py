@@ -173,7 +173,7 @@ def test_reasons_are_the_customers_own_numbers(profiles):
 @pytest.mark.parametrize(("task", "days", "sign"), [("churn", None, 1), ("churn", 28, 1), ("spend", None, -1)])
 def test_no_reason_runs_against_what_it_says(profiles, task, days, sign):
     rows = profiles.reasons(k=20, task=task, horizon_days=days).with_columns(pl.col("effect") * sign)
-    idle = rows.filter(pl.col("reason").str.contains("^(No orders|No products|Spent nothing)|returned"))
+    idle = rows.filter(pl.col("reason").str.contains("^(No orders|No products|Spent nothing)| returns?,"))
     assert len(idle) > 20 and idle["effect"].min() > 0
     figures = pl.col("reason").str.extract_groups(r"^(\d+) orders?.* against (\d+) ").struct.unnest().cast(int)
     compared = rows.with_columns(figures).drop_nulls()

@@ -40,8 +40,8 @@ attributes = ["Ship Country"]
 [source.clients]
 path = "customers.csv"
 client_id = "customer_id"
-attributes = ["age", "region", "plan", "lifetime_spend", "churned"]
-vouched = ["region"]
+attributes = ["age", "region", "plan", "lifetime_spend", "churned", "language"]
+vouched = ["region", "language"]
 """
 
 
@@ -65,7 +65,8 @@ def customers(lines):
     )
     return totals.sort("customer_id").with_columns(
         age=pl.format("{},5", 20 + NUMBER * 7 % 41),
-        region=pl.format("region {}", NUMBER % 3),
+        region=pl.when(NUMBER % 7 > 0).then(pl.lit("region ")).otherwise(pl.lit("REGION ")) + (NUMBER % 3).cast(str),
+        language=pl.when(~pl.col("churned")).then(pl.format("language {}", NUMBER % 2)),  # wiped for those who left
         plan=pl.format("plan {}", NUMBER // 3 % 2),
     )
 
@@ -172,7 +173,7 @@ def test_no_feature_changes_with_what_comes_after_the_cutoff(store):
         ({"among": "exists (from 'orders.csv')"}, "with no query in it"),
         ({"among": "Country = 'UK'"}, "no column 'Country'. The columns are orders, spend.*\"Ship Country\""),
         ({"among": "max(orders) > 1"}, "Cannot use among"),
-        ({"among": "orders > 1000"}, "was about nobody"),
+        ({"among": """"Ship Country" = 'U.K.'"""}, "Nobody meets.* is most often 'UK', 'France'"),
         ({"among": "lifetime_spend > 500"}, "lifetime_spend has no dates"),
     ],
 )
@@ -205,8 +206,8 @@ def test_each_kind_of_target_gives_its_kind_of_answer_for_its_population_alone(s
 
 
 def test_a_column_that_gives_the_future_away_is_kept_out(build, store):
-    assert store.data.attributes.kept_out == ["churned", "lifetime_spend"]
-    assert "No task reads churned, lifetime_spend" in build.verdicts("attribute_history")["no_leak"].message
+    assert store.data.attributes.kept_out == ["churned", "language", "lifetime_spend"]
+    assert "No task reads churned, language, lifetime_spend" in build.verdicts("attribute_history")["no_leak"].message
     assert set(store.data.attributes.feature_names) == {"Ship Country", "age", "region", "plan"}
 
 
@@ -243,6 +244,8 @@ def test_a_customers_table_with_a_history_is_read_as_of_each_date(lines, tmp_pat
 def test_init_proposes_attributes_and_no_personal_detail(lines, customers):
     personal = {
         "First Name": pl.format("name {}", NUMBER % 9),
+        "Given": pl.format("name {}", NUMBER % 9),
+        "Looked after by": pl.format("Some Body{}", (NUMBER % 2).replace_strict({0: "a", 1: "b"})),
         "Vorname": pl.format("name {}", NUMBER % 9),
         "Reach": pl.format("{}@example.com", WHO),
         "Billing City": pl.format("town {}", NUMBER % 9),
@@ -252,7 +255,7 @@ def test_init_proposes_attributes_and_no_personal_detail(lines, customers):
         "Known as": pl.format("somebody {}", WHO),
     }
     lines.with_columns(**personal).write_csv("orders.csv")
-    customers.with_columns(**personal).write_csv("customers.csv")
+    customers.drop("language").with_columns(**personal).write_csv("customers.csv")
     said = ubp("init", "orders.csv", "customers.csv").out
     source = tomllib.loads(Path("ubp.toml").read_text())["source"]
     assert source["events"][0]["attributes"] == ["Ship Country"]

@@ -199,8 +199,8 @@ def texts(ids: Iterable[Id] | Id) -> list[str]:
 
 
 def positive(count: int, name: str = "A count") -> int:
-    if count < 1:
-        raise UbpError(f"{name} must be at least 1, and not {count}.")
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise UbpError(f"{name} must be a whole number of at least 1, and not {count!r}.")
     return count
 
 

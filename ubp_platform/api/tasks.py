@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ubp_platform.api.published import Id, Published, positive
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import Table
-from ubp_platform.config.tasks import READY_TASKS, OwnTask
+from ubp_platform.config.tasks import READY_TASKS, OwnTask, table_name
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS, VALUE_HORIZON_DAYS
 
@@ -147,6 +147,7 @@ class Tasks(Published):
                 "`ubp ask`, or declare a task under [tasks], with another name."
             )
         tasks = READY_TASKS | load_config(self._config_file).own_tasks
+        name = name if name in tasks else {table_name(each): each for each in tasks}.get(table_name(name), name)
         if not labels and name not in tasks:
             known = ", ".join(dict.fromkeys([*PREDICTED_TASKS, "net_spend", *tasks]))
             raise UbpError(

@@ -137,7 +137,7 @@ def monitor(
         columns = ["task", "as_of", "metric", "ours", "theirs", "standing", "calibration_error", "expected", "actual"]
         rows = record.against_baselines.select(*columns, "model_version").rename({"theirs": "baseline"})
         print_table(rows.columns, [(*row[:-3], round(row[-3]), round(row[-2]), row[-1]) for row in rows.rows()])
-        say("For churn, the counts are of past buyers who bought.")
+        say("The counts are of those for whom it came true, but the task churn counts the past buyers who bought.")
     else:
         say("Nothing is scored yet. A refresh scores each night's predictions once their horizon has passed.")
     for sentence in record.verdict():

@@ -177,7 +177,7 @@ def _ranks_well(output: AssetOutput, settings: Config) -> Verdict:
     found, name = output.metadata, output.folder.name
     if "lead_low" not in found:
         return Verdict(FAILURE in found, f"{name} has no backtest: there is too little history for one.")
-    score = "auroc" if "auroc" in found else "mae"
+    score = next(each for each in ("auroc", "rmse", "mae") if each in found)
     is_behind = found["lead_high"] < 0 if score == "auroc" else found["lead_low"] > 0
     is_guesswork = found.get("auroc", 1) < settings.checks.min_auroc
     ours, theirs = found[score], found[f"baseline_{score}"]

@@ -28,10 +28,10 @@ def _history(step: Step) -> Metadata:
 
     source, (history, undated) = step.settings.source, attribute_history(step.warehouse)
     vouched = {name for table in (*source.events, source.clients) if table for name in table.vouched}
-    tested = [name for name in undated if name not in vouched]
-    kept_out = sorted(set(leaking(step.warehouse, Attributes.of(history, step.warehouse.read("clients")), tested)))
+    attributes = Attributes.of(history, step.warehouse.read("clients"))
+    kept_out = sorted(set(leaking(step.warehouse, attributes, undated, vouched)))
     history.write_parquet(step.out / TABLE_FILE)
-    doubted = [name for name in tested if name not in (*kept_out, *source.order_attributes)]
+    doubted = [name for name in undated if name not in (*vouched, *kept_out, *source.order_attributes)]
     write_json(step.out / DOUBTS_FILE, {"kept_out": kept_out, "doubted": doubted})
     return {"kept_out": kept_out, "undated": undated}
 
@@ -41,6 +41,7 @@ def _no_leak(output: AssetOutput) -> Verdict:
         return Verdict(True, "No attribute gives the future away.")
     return Verdict(
         False,
-        f"No task reads {', '.join(names)}: with no dates of its own, such a column tells what customers did later, as "
-        "a lifetime total does. If one was known all along, list it as vouched, beside the attributes.",
+        f"No task reads {', '.join(names)}. With no dates of its own, such a column tells what customers did later: by "
+        "its values, as a lifetime total does, or by being blank for those who left. If its values were known all "
+        "along, fill any gaps and list it as vouched, beside the attributes.",
     )

@@ -120,14 +120,16 @@ def challenger_scores(step: Step, ledger: Ledger, source_files: list[Any]) -> Me
 
 
 @asset(
-    "monitoring", reads=("top_values", "timeline", SCORES, CHALLENGERS), settings=("source", "checks.max_auroc_decay")
+    "monitoring",
+    reads=("top_values", "timeline", SCORES, CHALLENGERS),
+    settings=("source", "checks.max_auroc_decay", "tasks", "challengers"),
 )
 def report(step: Step, model: AssetOutput, data_quality: AssetOutput) -> Metadata:
     """report.html: the verdict on the vectors and the predictions, and the detail behind it."""
     from ubp_platform.evaluation.report import render_report
 
     version, events, own = model.metadata["model_version"], step.warehouse, model.folder / "report/report.html"
-    record = TrackRecord(events.read(SCORES), events.read(CHALLENGERS))
+    record = TrackRecord(events.read(SCORES), events.read(CHALLENGERS)).of_those_in(step.settings)
     if own.exists():  # a model whose backtest has too little for the report brings one
         shutil.copyfile(own, step.out / own.name)
     else:

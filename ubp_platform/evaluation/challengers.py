@@ -22,9 +22,9 @@ def compared(outcomes: Outcomes, theirs: pl.DataFrame) -> dict[str, Any] | None:
     trial = outcomes.trial(with_baseline=False, theirs=both.with_columns(probability="score"))
     [metric], pair = trial.metrics, np.stack(list(trial.predicted.values()))
     # Equal weights need no fitting, so the blend has seen none of these outcomes. Ranks put scores on one scale.
-    blend = (pair if metric == "mae" else rankdata(pair, axis=1)).mean(0)
+    blend = (pair if metric == "rmse" else rankdata(pair, axis=1)).mean(0)
     scores = replace(trial, predicted=trial.predicted | {"blend": blend}).resampled(outcomes.events.config.seed)
-    ours, other, blended = (scores[name] * (-1 if metric == "mae" else 1) for name in ("profile", "theirs", "blend"))
+    ours, other, blended = (scores[name] * (-1 if metric == "rmse" else 1) for name in ("profile", "theirs", "blend"))
     lead, gain = estimate("lead", ours - other), estimate("gain", blended - np.maximum(ours, other))
     return {
         "clients": len(blend),

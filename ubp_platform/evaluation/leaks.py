@@ -21,7 +21,8 @@ MIN_GAIN, MIN_DEVIATIONS = 0.03, 2.5  # in the squared error; and of that gain, 
 _TOTALS = ("spend", "orders", "lines")
 
 
-def leaking(warehouse: Warehouse, attributes: Attributes, names: list[str]) -> Iterator[str]:
+def leaking(warehouse: Warehouse, attributes: Attributes, names: list[str], vouched: set[str]) -> Iterator[str]:
+    """Of a column that is vouched for, only the gaps are tested: a table may have lost those who left."""
     timeline, seed = warehouse.timeline, warehouse.config.seed
     span = min(MAX_DAYS, (timeline.as_of - timeline.first_day).days // 3)
     for days in (span, span // 3) if names else ():  # "churned" may speak of the last few weeks alone
@@ -36,7 +37,9 @@ def leaking(warehouse: Warehouse, attributes: Attributes, names: list[str]) -> I
         plain = [_errors(past, outcome, seed) for outcome in outcomes]
         values = attributes.at(buyers["client_index"].to_numpy(), timeline.as_of - days * DAY)
         for name in names:
-            if values[name].dtype == pl.String:
+            if name in vouched:
+                more, coded = values[name].is_null().to_numpy()[:, None], list[int]()
+            elif values[name].dtype == pl.String:
                 column = codes(values[name])
                 more, coded = categories(column, common_codes(column))[:, None], [past.shape[1]]
             else:  # trees are slow to find a difference by themselves

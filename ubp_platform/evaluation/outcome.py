@@ -49,6 +49,9 @@ def explaining(setting: str, expression: str, columns: list[str]) -> Iterator[No
         if "Referenced column" in cause:
             listed = ", ".join(name if name.isidentifier() else identifier(name) for name in columns)
             cause = f"there is no column {cause.split(chr(34))[1]!r}. The columns are {listed}. Put text in 'quotes'"
+            cause += ", and a customer's attribute in among" * (setting != "among")
+        elif "convert string" in cause:
+            cause += ". Ids and categories are text, so put one in 'quotes'"
         elif "GROUP BY" in cause:
             cause = "it must sum up the customer's events, as in count(*) > 0, sum(amount) or max(order_amount) > 500"
         raise UbpError(f"Cannot use {setting} = {expression!r}: {cause}.") from error

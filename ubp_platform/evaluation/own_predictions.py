@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.evaluation.intervals import Metric, estimate
-from ubp_platform.evaluation.metrics import expected_calibration_error, mean_of
+from ubp_platform.evaluation.metrics import VALUE_METRICS, expected_calibration_error
 from ubp_platform.evaluation.outcome import Lines, Outcome, of_each_class
 from ubp_platform.evaluation.predictions import Outcomes
 from ubp_platform.history.calendar import Calendar
@@ -37,10 +37,10 @@ class OwnOutcomes(Outcomes):
             "expected": float(expected.sum()),
             "actual": float(actual.sum()),
             f"baseline_{metric}": float(theirs[0]),
-            "lead": estimate(metric, (ours - theirs) * (-1 if metric == "mae" else 1)),
+            "lead": estimate(metric, (ours - theirs) * (-1 if metric == "rmse" else 1)),
         }
-        if metric == "mae":
-            return scores | {"rmse": float(np.sqrt(np.mean((expected - actual) ** 2)))}
+        if metric == "rmse":
+            return scores | {"mae": float(abs(expected - actual).mean())}
         return scores | {"calibration_error": expected_calibration_error(expected, actual)}
 
     @property
@@ -50,7 +50,10 @@ class OwnOutcomes(Outcomes):
     @property
     def metrics(self) -> dict[str, Metric]:
         if self.kind == "numeric":
-            return {"mae": mean_of(lambda predicted, actual: abs(predicted - actual)[:, 0])}
+            # A value is a mean. By the absolute error, 0 for everyone would win wherever most customers stay away.
+            return {
+                "rmse": lambda predicted, actual, counts: VALUE_METRICS["rmse"](predicted[:, 0], actual[:, 0], counts)
+            }
         return super().metrics
 
     def _baseline(self) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from ubp_platform.config import Config
 from ubp_platform.evaluation.findings import TASK_NAMES
 from ubp_platform.evaluation.intervals import standing
 
@@ -17,11 +18,17 @@ class TrackRecord:
     scores: pl.DataFrame
     challengers: pl.DataFrame
 
+    def of_those_in(self, settings: Config) -> "TrackRecord":
+        """Without the tasks and challengers that have been taken out of the settings."""
+        is_declared = pl.col("task").is_in([*TASK_NAMES, "net_spend", *settings.own_tasks])
+        is_named = pl.col("challenger").is_in(list(settings.challengers))
+        return TrackRecord(self.scores.filter(is_declared), self.challengers.filter(is_declared, is_named))
+
     @property
     def against_baselines(self) -> pl.DataFrame:
         """The scores in the challengers' columns, whichever metric each task has."""
-        metric = pl.when(pl.col("mae").is_null()).then(pl.lit("auroc")).otherwise(pl.lit("mae"))
-        ours, theirs = pl.coalesce("auroc", "mae"), pl.coalesce("baseline_auroc", "baseline_mae")
+        metric = pl.when(pl.col("rmse").is_null()).then(pl.lit("auroc")).otherwise(pl.lit("rmse"))
+        ours, theirs = pl.coalesce("auroc", "rmse"), pl.coalesce("baseline_auroc", "baseline_rmse")
         return _with_leads(self.scores.with_columns(metric=metric, ours=ours, theirs=theirs))
 
     @property
@@ -71,7 +78,7 @@ def _lead(row: dict[str, Any]) -> str:
 
 
 def _with_leads(rows: pl.DataFrame) -> pl.DataFrame:
-    lead = (pl.col("ours") - pl.col("theirs")) * pl.when(pl.col("metric") == "mae").then(-1).otherwise(1)
+    lead = (pl.col("ours") - pl.col("theirs")) * pl.when(pl.col("metric") == "rmse").then(-1).otherwise(1)
     ends = rows.select(low="lead_low", high="lead_high").to_dicts()
     standings = pl.Series([None if each["low"] is None else standing(each) for each in ends], dtype=pl.String)
     return rows.with_columns(lead=lead, standing=standings)

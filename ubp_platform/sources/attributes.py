@@ -24,7 +24,9 @@ def attribute_history(warehouse: Warehouse) -> tuple[pl.DataFrame, list[str]]:
     rows = rows.filter(pl.col("known_on") < warehouse.timeline.as_of)
     history, undated = rows.select(keys).unique().sort(keys), []
     for name in source.attributes:
-        if (own := rows.filter(attribute=name).unique(keys, keep="last", maintain_order=True)).is_empty():
+        own = rows.filter(attribute=name).unique(keys, keep="last", maintain_order=True)
+        own = own.with_columns(pl.col("value").mode().min().over(pl.col("value").str.to_lowercase()))
+        if own.is_empty():
             raise UbpError(f"The attribute '{name}' has no value. Is it the name of a column, and is that filled in?")
         if own.group_by("client_id").agg(pl.n_unique("value") > 1)["value"].sum() < MIN_CHANGING * len(own):
             undated.append(name)
@@ -46,14 +48,11 @@ def _of_the_customers_table(warehouse: Warehouse) -> list[pl.DataFrame]:
         if plain_name(name) not in spelt:
             raise UbpError(f"{table.label} has no column '{name}'. Its others are {', '.join(listed.columns[1:30])}.")
         value = pl.nth(listed.columns.index(name if name in listed.columns else spelt[plain_name(name)]))
-        since = pl.col("known_at") if table.timestamp else pl.lit(ALWAYS)
-        rows = listed.select("client_id", value=value, attribute=pl.lit(name), since=since).drop_nulls()
-        known_on = pl.col("since").cast(pl.Date)
+        dated = pl.col("known_at") if table.timestamp else pl.lit(None, pl.Datetime)
+        rows = listed.select("client_id", value=value, attribute=pl.lit(name), since=dated).drop_nulls("value")
         # A shop may learn an address only with an order, so that having one would tell who is going to buy.
-        if not table.timestamp and len(first_purchases.join(rows, "client_id", "semi")) < NEARLY_ALL * len(
-            first_purchases
-        ):
-            known_on = pl.col("first_purchase_at")
+        is_everyones = len(first_purchases.join(rows, "client_id", "semi")) >= NEARLY_ALL * len(first_purchases)
+        known_on = pl.col("since").cast(pl.Date).fill_null(ALWAYS if is_everyones else pl.col("first_purchase_at"))
         rows = rows.join(first_purchases, "client_id", "left").sort("since", "value")
         parts.append(rows.with_columns(known_on=known_on))
     return parts

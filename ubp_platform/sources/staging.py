@@ -292,9 +292,11 @@ def _customers(connection: duckdb.DuckDBPyConnection, file: str, table: ClientTa
     columns = ["client_id", *(f"{identifier('other:' + name)} as {identifier(name)}" for name in names)]
     if "timestamp" in table.columns():
         known_at = render_text(_KNOWN_AT)
-        undated = f"select source_row, source.timestamp from source where {known_at} is null and client_id is not null"
+        undated = (
+            f"select source_row, source.timestamp from source where {known_at} is null and source.timestamp is not null"
+        )
         for row, written in connection.sql(f"{undated} order by all limit 1").fetchall():
-            raise UbpError(f"{file}, row {row}: {written or ''!r} is not a date.")
+            raise UbpError(f"{file}, row {row}: {written!r} is not a date.")
         columns.append(f"{known_at} as known_at")
     return connection.sql(f"select {', '.join(columns)} from source").pl()
 

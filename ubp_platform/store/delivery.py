@@ -41,8 +41,8 @@ def deliver(version: Version, outputs: dict[str, Output]) -> None:
         raise UbpError("\n".join([headline, *failures]))
     if lacking:
         raise UbpError(
-            f"Version {version.name} is delivered, but for {', '.join(sorted(lacking))}, which it does not have. Any "
-            "such table in an output is still that of an earlier version. `ubp refresh` makes it, or says why not."
+            f"Version {version.name} has no table {', '.join(sorted(lacking))}. The others are delivered, and any "
+            "such table in an output is still an earlier version's. `ubp refresh` makes it, or says why it cannot."
         )
 
 

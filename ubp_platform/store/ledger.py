@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from ubp_platform.config import Config
 from ubp_platform.config.source import Source
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.evaluation.track_record import TrackRecord
@@ -32,7 +33,7 @@ COLUMNS = {
         _ENTERED
         | _COUNTS
         | dict.fromkeys(["actual", "expected", "calibration_error", "auroc", "low", "high"], pl.Float64)
-        | dict.fromkeys(["baseline_auroc", "lead_low", "lead_high", "mae", "baseline_mae", "rmse"], pl.Float64)
+        | dict.fromkeys(["baseline_auroc", "lead_low", "lead_high", "rmse", "baseline_rmse", "mae"], pl.Float64)
     ),
     CHALLENGERS: pl.Schema(
         {"challenger": pl.String}
@@ -85,10 +86,9 @@ def latest_scores(workspace: Workspace, source: Source, table: str) -> pl.DataFr
 
 def verdict_on(version: Version) -> list[str]:
     """That of its model's backtest, and then the ledger's."""
-    return (
-        Findings.read(version.model).verdict()
-        + TrackRecord(scores_of(version), scores_of(version, CHALLENGERS)).verdict()
-    )
+    record = TrackRecord(scores_of(version), scores_of(version, CHALLENGERS))
+    settings = Config.model_validate(version.manifest["settings"])
+    return Findings.read(version.model).verdict() + record.of_those_in(settings).verdict()
 
 
 def record(workspace: Workspace, version: Version, keep_days: int) -> None:

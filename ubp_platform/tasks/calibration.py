@@ -5,7 +5,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 LEVEL_PRIOR = 4  # how firmly a correction is held at 0, where few customers speak for another
-COVERAGE, INTERVAL_GROUPS = 0.8, 20
+COVERAGE, INTERVAL_GROUPS, MIN_GROUP = 0.8, 20, 60
 
 
 def logit_shift(logits: np.ndarray, rate: float) -> float:
@@ -24,8 +24,11 @@ def log_shift(expected: np.ndarray, actual: np.ndarray) -> float:
 
 def interval_ends(sizes: np.ndarray, outcomes: np.ndarray) -> list[list[float]]:
     """For groups of cases that are alike in size: their median size, and the low and high ends of their outcomes."""
-    ends, tail = [], (1 - COVERAGE) / 2
-    for group in np.array_split(np.argsort(sizes), min(INTERVAL_GROUPS, len(outcomes) // 100 + 1)):
+    ends, tail, cases = [], (1 - COVERAGE) / 2, len(outcomes)
+    starts = list(np.linspace(0, cases, min(INTERVAL_GROUPS, cases // MIN_GROUP + 1), endpoint=False).astype(int))
+    while cases - starts[-1] >= 2 * MIN_GROUP:  # the largest differ most among themselves, so their group is halved
+        starts.append((starts[-1] + cases) // 2)
+    for group in np.split(np.argsort(sizes), starts[1:]):
         low = np.quantile(outcomes[group], tail)
         # An interval that starts at the least there is has nothing below it, so all its misses are above.
         high = np.quantile(outcomes[group], 1 - tail if low > outcomes.min() else COVERAGE)

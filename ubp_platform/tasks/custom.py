@@ -38,12 +38,9 @@ class CustomTask(Task, Question):
     inputs: Literal["events", "vectors", "rfm"] = field(default="events", repr=False)
     compares_vectors: bool = field(default=True, repr=False)  # whether its backtest also tries the other choice
 
-    trees = CUSTOMER_TREES | {"random_splits": True, "rounds": 250}
+    trees = CUSTOMER_TREES | {"random_splits": True, "rounds": 140}
     max_classes: ClassVar[int]  # beyond it, the rarest are one class
-    lacks = (
-        "The task has no example: it was about nobody on any date whose horizon has passed. Widen among, add earlier "
-        "dates, or shorten horizon_days."
-    )
+    lacks = "The task has no example whose horizon has passed. Add earlier dates, or shorten horizon_days."
 
     @abstractmethod
     def features(self, at: Cutoff, customers: pl.DataFrame, past: Past) -> tuple[np.ndarray, Features]:
@@ -136,7 +133,7 @@ class CustomTask(Task, Question):
             is_inside = (low <= actual) & (actual <= high)
             # Only our values have intervals.
             coverage = mean_of(lambda predicted, _: np.where(predicted is values["profile"], is_inside, np.nan))
-            metrics = VALUE_METRICS | {"coverage": coverage}
+            metrics = {"rmse": VALUE_METRICS["rmse"]} | VALUE_METRICS | {"coverage": coverage}
         elif self.kind == "binary":
             values, actual = {name: each[:, None] for name, each in values.items()}, actual[:, None] > 0
             metrics = {"auroc": resampled_aurocs}
@@ -189,7 +186,8 @@ class CustomTask(Task, Question):
         if len(values) < 2:
             raise UbpError(
                 f"The target never varies: it is {shown} in all {len(target):,} examples {before}, so there is nothing "
-                "to learn. Check its threshold, and the spelling of any text in it or in where."
+                "to learn. Check its threshold, the spelling of any text, and that the log has what it reads. Only "
+                "purchases count, unless where names the event."
             )
         if (others := examples.snapshots["client_id"].filter(target != usual).n_unique()) < MIN_POSITIVES:
             raise UbpError(

@@ -21,12 +21,12 @@ from ubp_platform.tasks.calibration import log_shift, logit_shift
 from ubp_platform.tasks.custom import CustomTask, linked
 from ubp_platform.tasks.engine import FittedTask, TrainingSet
 from ubp_platform.tasks.own_past import own_past
-from ubp_platform.tasks.population import is_among
+from ubp_platform.tasks.population import common_values, is_among
 from ubp_platform.tasks.shop import Cutoff, Shop
 from ubp_platform.warehouse.expressions import names_in
 from ubp_platform.warehouse.models import literal
 
-CUTOFFS, CUSTOMERS_PER_CUTOFF = 16, 10_000
+CUTOFFS, CUSTOMERS_PER_CUTOFF = 16, 20_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,12 @@ class DeclaredTask(CustomTask):
 
     def cutoffs(self, shop: Shop) -> list[int]:
         return shop.calendar.cutoffs(self.horizon_days, CUTOFFS, step_days=max(7, self.horizon_days // 2))[::-1]
+
+    def drawn(self, shop: Shop) -> TrainingSet:
+        among, today = self.definition.among, shop.data.snapshots_at(shop.sample.customers, shop.as_of)
+        if among and not is_among(shop.data, among, today).any():
+            raise UbpError(f"Nobody meets among = {among!r}.{common_values(shop.data, among)}")
+        return super().drawn(shop)
 
     def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet | None:
         shop = at.shop

@@ -30,6 +30,13 @@ def is_among(data: Dataset, among: str | None, snapshots: pl.DataFrame) -> np.nd
         return met.pl().to_series().fill_null(False).to_numpy()
 
 
+def common_values(data: Dataset, among: str) -> str:
+    """Of the attributes that it names, in case one is misspelt."""
+    named = (column for column in data.attributes.values if column.name.lower() in names_in(among, "among"))
+    commonest = (each.drop_nulls().value_counts(sort=True, name=":").to_series().head(8) for each in named)
+    return "".join(f" {each.name} is most often {', '.join(map(repr, each))}." for each in commonest)
+
+
 def standing(data: Dataset, snapshots: pl.DataFrame) -> pl.DataFrame:
     """Spend is net of returns. The days are since their first and last order, and missing if they have none."""
     history, spans = data.history, data.history.of(snapshots)

@@ -4,6 +4,7 @@ The trees' SHAP values are added up by theme. Features that move together can tr
 only where its effect agrees with what its sentence says: fewer orders than usual never *lower* churn.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +24,7 @@ from ubp_platform.tasks.themes import THEMES, Facts, Theme, facts_of, figure, th
 
 COLUMNS = pl.Schema({"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64})
 TYPICAL_CUSTOMERS, SEARCHED_CUSTOMERS = 1_000, 10_000
-MIN_EFFECT, MIN_CORRELATION = 0.01, 0.05
+MIN_EFFECT, MIN_ATTRIBUTE_EFFECT, MIN_CORRELATION, MIN_DEVIATIONS = 0.02, 0.1, 0.1, 3
 MIN_LEAN = 0.2  # a fact in the middle fifth of the customers says nothing, unless it is none at all
 _FACTS_IN_FEATURES = ("purchase_mean_price_bucket", "similar_long_mean", "past_total", "past_periods")
 
@@ -40,7 +41,7 @@ class Reasons:
     fitted: FittedTask
     now: Cutoff
     features: Callable[[pl.DataFrame, Past], tuple[np.ndarray, Features]]  # of those rows that the task is about
-    has_where: bool = False
+    where: str = ""
 
     @classmethod
     def of_churn(cls, predictor: DayPredictor) -> "Reasons":
@@ -58,7 +59,7 @@ class Reasons:
             rows, found = task.features(now, customers, past)
             return rows, task.inputs_of(fitted.state, shop, customers[rows], found) if len(rows) else found
 
-        return cls(name, fitted, now, features, isinstance(task, DeclaredTask) and bool(task.outcome.where))
+        return cls(name, fitted, now, features, task.outcome.where or "" if isinstance(task, DeclaredTask) else "")
 
     def of(self, customers: pl.DataFrame, count: int) -> pl.DataFrame:
         """`effect` is against the average customer: in log-odds, or for an amount in logarithms.
@@ -111,7 +112,8 @@ class Reasons:
             names, values, scores = [*names, "guess"], np.dstack([values, guess]), scores + guess
         attributes = {feature: name for name, feature in data.attributes.feature_names.items()}
         themes = [
-            f"attribute {attributes[name]}" if name in attributes else theme_of(name, self.has_where) for name in names
+            f"attribute {attributes[name]}" if name in attributes else theme_of(name, bool(self.where))
+            for name in names
         ]
         effects = values @ np.equal.outer(np.array(themes, object), np.array([*self._themes, None], object))
 
@@ -121,7 +123,11 @@ class Reasons:
             customers["client_id"], **{feature: known[name] for feature, name in attributes.items()}, **more
         )
         return Described(
-            facts.with_columns(past_mean=pl.col("past_total") / pl.col("past_periods")).fill_nan(None), effects, scores
+            facts.with_columns(
+                past_mean=pl.when(pl.col("past_periods") > 1).then(pl.col("past_total") / pl.col("past_periods"))
+            ).fill_nan(None),
+            effects,
+            scores,
         )
 
     def _told(self, own: Described, typical: Described, count: int) -> list[tuple[object, ...]]:
@@ -129,31 +135,47 @@ class Reasons:
         effects = (own.effects - typical.effects.mean(0))[rows, chosen]
         side, effects = np.sign(effects.sum(1)), effects[:, :-1]
         above = np.column_stack([_sides(name, theme, own.facts, typical.facts) for name, theme in self._themes.items()])
-        expected = np.stack([_expected(name, self._themes, own, typical) for name in self._themes], -1)[rows, chosen]
-        agrees = (np.sign(effects) == expected) & (abs(effects) > MIN_EFFECT)
+        expected = np.stack([self._expected(name, own, typical) for name in self._themes], -1)[rows, chosen]
+        agrees = (np.sign(effects) == expected) & (
+            abs(effects) > [MIN_EFFECT if name in THEMES else MIN_ATTRIBUTE_EFFECT for name in self._themes]
+        )
         order = np.lexsort((-abs(effects), np.sign(effects) != side[:, None], ~agrees))[:, :count]
 
         classes, themes = self.fitted.state.get("classes") or [""], list(self._themes.items())
         shared = {"task": self.task, "horizon_days": self.now.horizon_days}
         shared["is_numeric"] = self.fitted.state.get("objective") in ("tweedie", "regression")
-        usual = {name: _usual(theme, typical.facts) for name, theme in themes}
+        medians = {name: _median(typical.facts[theme.fact]) for name, theme in themes}
         told: list[tuple[object, ...]] = []
         for row, facts in enumerate(own.facts.iter_rows(named=True)):
             for rank, place in enumerate(order[row][agrees[row, order[row]]], 1):
                 name, theme = themes[place]
-                said = theme.sentence(facts | shared | {"is_above": above[row, place] > 0})
-                if usual[name] and usual[name] != figure(facts[theme.fact]):
-                    said += f", against {usual[name]} for the typical customer"
+                said = theme.sentence(facts | shared | {"is_above": above[row, place] > 0, "typical": medians[name]})
+                if theme.is_compared and (usual := medians[name]) and figure(usual) != figure(facts[theme.fact]):
+                    said += f", against {figure(usual)} for the typical customer"
                 said = said if name.startswith("attribute") else said[0].upper() + said[1:]
                 told.append(
                     (facts["client_id"], rank, name.split()[0], said, effects[row, place], classes[chosen[row]])
                 )
         return told
 
+    def _expected(self, name: str, own: Described, typical: Described) -> np.ndarray:
+        """Customers by classes: which way somebody who reads the theme's sentence would take it to move the score."""
+        theme, scores = self._themes[name], typical.scores
+        if (values := typical.facts[theme.fact]).dtype == pl.String:  # as it clearly is for all who have that value
+            deviations = pl.DataFrame((scores - scores.mean(0)) / (scores.std(0) + 1e-9)).group_by(values)
+            found = own.facts.select(values.name).join(
+                deviations.agg(pl.all().sum() / pl.len().sqrt()), values.name, "left", maintain_order="left"
+            )
+            leans = found.drop(values.name).fill_null(0).to_numpy()
+            return np.asarray(np.sign(leans) * (abs(leans) > MIN_DEVIATIONS))
+        sense = _sense(values, scores)
+        if name == "returns":  # those who return more also order more, but nobody would take a return for a good sign
+            sense = _sense(typical.facts["orders"], scores) * (1 if re.search("= *'return'", self.where) else -1)
+        return np.outer(_sides(name, theme, own.facts, typical.facts), sense)
 
-def _usual(theme: Theme, typical: pl.DataFrame) -> str | None:
-    median = typical[theme.fact].quantile(0.5) if theme.is_compared and typical[theme.fact].dtype.is_numeric() else None
-    return figure(median) if median else None
+
+def _median(values: pl.Series) -> float | None:
+    return values.quantile(0.5) if values.dtype.is_numeric() else None
 
 
 def _sides(name: str, theme: Theme, facts: pl.DataFrame, typical: pl.DataFrame) -> np.ndarray:
@@ -170,18 +192,6 @@ def _sides(name: str, theme: Theme, facts: pl.DataFrame, typical: pl.DataFrame) 
     if name == "recency":
         return np.where(values > OVERDUE_GAPS * facts["gap"].cast(pl.Float64).to_numpy() + 1, 1, sides)
     return np.asarray(sides)
-
-
-def _expected(name: str, themes: dict[str, Theme], own: Described, typical: Described) -> np.ndarray:
-    """Customers by classes: which way somebody who reads the theme's sentence would take it to move the score."""
-    values = typical.facts[themes[name].fact]
-    if values.dtype == pl.String:  # as it is for all who have that value
-        means = pl.DataFrame(typical.scores - typical.scores.mean(0)).group_by(values).mean()
-        found = own.facts.select(values.name).join(means, values.name, "left", maintain_order="left")
-        return np.asarray(np.sign(found.drop(values.name).to_numpy()))
-    # Those who return more also order more, but nobody would take a return for a good sign.
-    sense = -_sense(typical.facts["orders"], typical.scores) if name == "returns" else _sense(values, typical.scores)
-    return np.outer(_sides(name, themes[name], own.facts, typical.facts), sense)
 
 
 def _sense(values: pl.Series, scores: np.ndarray) -> np.ndarray:

@@ -35,18 +35,20 @@ def _ago(days: int) -> str:
 
 
 def _recency(facts: Facts) -> str:
-    gap = facts["gap"]
-    usual = "it is their only one" if gap is None else "usually daily" if gap < 1.5 else f"usually every {gap:.0f} days"
-    return f"Last order {_ago(facts['since_last'])}; {usual}"
+    """Their own rhythm is given only where it points the same way."""
+    gap, latest = facts["gap"], f"Last order {_ago(facts['since_last'])}"
+    if gap is None:
+        return f"{latest}; it is their only one"
+    if (facts["since_last"] > gap) != facts["is_above"]:
+        return f"{latest}, against {_count(facts['typical'], 'day')} for the typical customer"
+    return f"{latest}; usually {'daily' if gap < 1.5 else f'every {gap:.0f} days'}"
 
 
 def _own_past(facts: Facts) -> str:
-    periods = f"their last {_count(facts['past_periods'], 'period')} of {facts['horizon_days']} days"
+    periods = f"their last {facts['past_periods']:.0f} periods of {facts['horizon_days']} days"
     if facts["is_numeric"]:
         return f"Their {facts['task']} averaged {figure(facts['past_mean'])} in {periods}"
-    return f"The answer to {facts['task']} was yes in {facts['past_total']:.0f} of {periods}".replace(
-        " 0 of", " none of"
-    )
+    return f'"{facts["task"]}" held in {round(facts["past_total"]) or "none"} of {periods}'
 
 
 def _lately(pattern: str, fact: str, thing: str, days: int = 30) -> Theme:
@@ -68,7 +70,7 @@ THEMES = {
     "returns": Theme(
         "return_.*",
         "returns",
-        lambda facts: f"{_count(facts['returns'], 'returned item')}, the latest {_ago(facts['since_return'])}",
+        lambda facts: f"{_count(facts['returns'], 'return')}, the latest {_ago(facts['since_return'])}",
         False,
     ),
     "carts": _lately("cart_.*", "carts_30", "cart addition"),
@@ -86,7 +88,7 @@ THEMES = {
     ),
     "recent_orders": _lately(r".*(decayed_(3|10|30)d|recent_window_share|recent)", "orders_30", "order"),
     "order_size": Theme(
-        ".*(_per_day|last_events)", "order_size", lambda facts: f"{_count(facts['order_size'], 'item')} in an order"
+        ".*(_per_day|last_events)", "order_size", lambda facts: f"{_count(facts['order_size'], 'product')} in an order"
     ),
     "time_of_month": Theme(
         ".*time_of_month.*",

@@ -5,14 +5,14 @@ from typing import Any
 
 import polars as pl
 
-from ubp_platform.features.attributes import attributes_today
+from ubp_platform.features.attributes import Attributes, attributes_today
 from ubp_platform.marketing.segments.centres import MAX_FITTED
 from ubp_platform.schema import ORDER_EVENTS
 from ubp_platform.warehouse.engine import Warehouse
 
 TYPICAL_PRODUCTS, MIN_PRODUCT_BUYERS = 3, 3
 MIN_REACH = 0.4  # of a typical product, against the best seller of those that the segment buys more than others do
-MIN_SHARE, MIN_LIFT, MIN_DEVIATIONS = 0.05, 1.2, 3
+MIN_SHARE, MIN_LIFT, MIN_DEVIATIONS = 0.05, 1.2, 3.5
 
 
 def summarise(events: Warehouse, clients: pl.DataFrame, churn: pl.DataFrame) -> pl.DataFrame:
@@ -78,7 +78,7 @@ def _typical_attributes(events: Warehouse, clients: pl.DataFrame) -> pl.DataFram
     """Such as "Country Germany", or "age above 41", which is the median."""
     known = attributes_today(events).join(clients, "client_id")
     parts = [known.select("client_id", "segment", thing=pl.lit(None, pl.String)).clear()]
-    for name in events.config.source.attributes:
+    for name in Attributes.read(events).feature_names:  # the others only say again what the customers did
         values = pl.lit(known[name])
         if (median := known[name].quantile(0.5) if known[name].dtype.is_numeric() else None) is not None:
             values = (values > median).replace_strict({True: f"above {median:g}", False: f"up to {median:g}"})

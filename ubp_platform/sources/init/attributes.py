@@ -6,11 +6,12 @@ from typing import NamedTuple
 from ubp_platform.config.source import RESERVED_NAMES
 from ubp_platform.sources.column_names import money_in_name, words_of
 from ubp_platform.sources.init.seen import Seen
-from ubp_platform.sources.init.values import determines
+from ubp_platform.sources.init.values import determines, is_unique, mostly
 
-MAX_ATTRIBUTES, MAX_VALUES, MIN_CUSTOMERS_PER_VALUE, MAX_LENGTH = 12, 50, 5, 40
+MAX_ATTRIBUTES, MAX_VALUES, MIN_CUSTOMERS_PER_VALUE, MAX_LENGTH = 12, 12, 5, 40
 _PERSONAL = (
-    r"nam|naam|\bnom|nome|prénom|apellido|cognome|氏名|名前|姓|名字|имя|title|salut|anrede|initial|company|firma|employer"
+    r"nam|naam|\bnom|nome|prénom|apellido|cognome|氏名|名前|姓|名字|имя|title|salut|anrede|initial|firma|employer"
+    r"|given|first|family|\brep\b|manager|owner|staff|company(?! size)|gender|\bsex\b|geschlecht|marit"
     r"|addr|adres|direcc|indirizzo|endereço|住所|地址|street|stra(ss|ß)e|\brue\b"
     r"|house(?!hold)|apartment|line ?\d|city|town"
     r"|stadt|\bort\b|ville|ciudad|citt|cidade|zip|post|plz|\bcep\b|\bcp\b|郵便|\blat|\blon|\blng|geo|location"
@@ -25,7 +26,7 @@ _DERIVED = (
 )
 _LASTING = (
     r"country|\bland\b|\bpays\b|pa[ií]s|paese|国|region|\bstate\b|province|bundesland|prefecture|都道府県|language|locale"
-    r"|gender|\bsex\b|geschlecht|\bage\b|(sign ?up|acquisition|registration) (source|channel)"
+    r"|\bage\b|(sign ?up|acquisition|registration) (source|channel)"
 )
 _OF_ORDERS = r"channel|store|\bshop\b|branch|platform|payment (method|type)|customer (type|group|segment)"
 
@@ -48,17 +49,27 @@ def propose_attributes(seen: Seen, is_of_customers: bool, taken: list[str]) -> P
         if not is_known and (re.search(_DERIVED, words) or money_in_name(name)):
             found.derived.extend([name] * is_of_customers)
             continue
-        # Few values that many share name nobody, whatever the column is called.
-        most = min(customers / MIN_CUSTOMERS_PER_VALUE, 5 * MAX_VALUES if is_known else MAX_VALUES)
-        is_shared = values.n_unique() <= most or (is_known and name in seen.sample.numbers.columns)
-        is_plain = (
-            not values.str.contains(rf"@|\d{{5}}\s*$|^.{{{MAX_LENGTH}}}.").any() or name in seen.sample.numbers.columns
-        )
-        if is_shared and is_plain and (is_of_customers or is_known or _is_each_customers(seen, customer, name)):
+        if _names_nobody(seen, name, is_known, customers) and (
+            is_of_customers or is_known or _is_each_customers(seen, customer, name)
+        ):
             found.attributes.append(name)
             found.vouched.extend([name] * (is_of_customers and says_where_or_who(name)))
     kept = found.attributes[:MAX_ATTRIBUTES]
     return Proposed(kept, [name for name in found.vouched if name in kept], found.derived)
+
+
+def _names_nobody(seen: Seen, name: str, is_known: bool, customers: int) -> bool:
+    """Whatever the column is called: a small number, or a few words that many customers share."""
+    values, most = seen.rows[name].drop_nulls(), customers / MIN_CUSTOMERS_PER_VALUE
+    if name in seen.sample.numbers.columns:
+        return not values.str.contains(r"\d{5}|^0\d").any() and (is_known or not is_unique(values))
+    is_like_a_name = mostly(values.unique().str.contains(r"^\p{Lu}\p{Ll}+ \p{Lu}\p{Ll}+$"))
+    is_plain = not values.str.contains(rf"@|\d{{4}}|^.{{{MAX_LENGTH}}}.").any()
+    return (
+        is_plain
+        and values.n_unique() <= most
+        and (is_known or (values.n_unique() <= MAX_VALUES and not is_like_a_name))
+    )
 
 
 def says_where_or_who(name: str) -> bool:

@@ -126,7 +126,7 @@ class Proposal:
 
     def add_table(self, heading: str, seen: Seen, roles: list[str]) -> None:
         self._open(heading, seen.table)
-        self.remarks += seen.remarks
+        self.remarks += seen.remarks if roles != ["client_id"] else []  # those are about an order's columns
         for role in roles:
             columns = seen.found.get(role)
             if role in _NEEDED and (columns is None or len(columns) > 1):

@@ -130,6 +130,8 @@ def _is_of_clients(seen: Seen, several: bool) -> bool:
     if seen.is_named(_OF_CLIENTS) and seen.keys("client_id"):
         return True
     is_bare = not {"order_id", "url", "query", *LINE_ROLES} & set(seen.found)
+    if not is_bare and not seen.has("order_id") and not seen.has("quantity") and seen.has("client_id"):
+        is_bare = is_unique(seen.column("client_id")) and any(map(are_emails, seen.rows))  # with a credit limit, say
     return (
         several
         and is_bare
