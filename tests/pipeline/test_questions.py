@@ -167,12 +167,13 @@ def test_reasons_are_the_customers_own_numbers(profiles):
     rows = profiles.reasons(["gone", "weekly6"], k=20)
     recency = rows.filter(theme="recency")
     assert of(recency, "gone")["reason"] == "Last order 60 days ago; usually every 7 days"
-    assert of(rows, "gone")["effect"] > 0 > of(rows, "weekly6")["effect"]
+    assert of(recency, "gone")["effect"] > 0 > of(rows, "weekly6")["effect"]
 
 
 @pytest.mark.parametrize(("task", "days", "sign"), [("churn", None, 1), ("churn", 28, 1), ("spend", None, -1)])
 def test_no_reason_runs_against_what_it_says(profiles, task, days, sign):
     rows = profiles.reasons(k=20, task=task, horizon_days=days).with_columns(pl.col("effect") * sign)
+    assert set(rows["client_id"]) == set(profiles.predict("churn")["client_id"])
     idle = rows.filter(pl.col("reason").str.contains("^(No orders|No products|Spent nothing)| returns?,"))
     assert len(idle) > 20 and idle["effect"].min() > 0
     figures = pl.col("reason").str.extract_groups(r"^(\d+) orders?.* against (\d+) ").struct.unnest().cast(int)
@@ -186,9 +187,12 @@ def test_segments_are_readable_and_keep_their_numbers(store, orders, tmp_path):
     summary = first.summary
     assert summary["name"].n_unique() == 4 and first.moves.is_empty()
     bought = orders.filter(pl.col(WHEN) < PUBLISHED_AS_OF).rename({WHO: "client_id"})
+    sku_of = dict(bought.select("Description", "SKU").drop_nulls().rows())
     typical = summary.select("segment", "typical_products").explode("typical_products").drop_nulls().rows()
     for segment, product in typical:
-        has_it = first.clients["client_id"].is_in(bought.filter(Description=product)["client_id"].implode())
+        has_it = first.clients["client_id"].is_in(
+            bought.filter(pl.col("SKU") == sku_of[product])["client_id"].implode()
+        )
         assert has_it.filter(first.clients["segment"] == segment).mean() > has_it.mean()
     assert typical
     assert (summary["share"].sum(), summary["revenue_share"].sum()) == pytest.approx((1, 1))

@@ -124,6 +124,7 @@ def test_an_export_that_used_to_grow_and_stops_fails_the_night(shop, log, set_cl
         "data_changes",
         "result_changes",
         "ledger_scores",
+        "challenger_scores",
     }
     growth = shop.json("manifest")["growth"]
     overwrite(shop.current / "embeddings.npy")  # replacing a damaged version must not start the count again

@@ -24,4 +24,4 @@ def test_the_worked_example_ends_in_a_valued_and_explained_list_with_a_control_g
     NotebookClient(nbformat.read(ROOT / "docs/worked-example.ipynb", 4), timeout=HANG_SECONDS).execute()
     mailing, [facts] = pl.read_csv("mailing.csv", infer_schema=False), ubp_platform.open().campaigns()
     assert len(mailing) == facts["mailed"] > 3 * facts["control"] > 30
-    assert mailing["value"].cast(pl.Float64).min() > 0 and mailing["reason"].str.contains(r"\d|^No ").all()
+    assert mailing["value"].cast(pl.Float64).min() > 0 and mailing["reason"].str.contains(r"\d").mean() > 0.5

@@ -143,13 +143,16 @@ class Lines:
         self.connection.register("customers", customers.select("client_id").with_row_index("row").to_arrow())
         known_at = "greatest(occurred_at, known_at)" if events.config.source.links_customers else "occurred_at"
         read = {name: COLUMNS[name] for name in COLUMNS if name in {"event", "amount", "order_amount", *outcome.names}}
+        rows = scan(sorted(files) or files_of(events.locate("events")))
+        if "order_id" not in events.scan("events").collect_schema():  # as an earlier release stored them
+            rows = f"select *, null::varchar as order_id from ({rows})"
         sql = f"""
             create table lines as
             select * exclude ("#time") from (
                 select row as "#row", occurred_at as "#time", occurred.day as "#day",
                     coalesce(known.day, $end) as "#known",
                     {", ".join(f"({value})::{kind} as {name}" for name, (kind, value) in read.items())}
-                from ({scan(sorted(files) or files_of(events.locate("events")))}) as events
+                from ({rows}) as events
                 join customers using (client_id)
                 left join ({scan(files_of(events.locate("products")))}) as products using (product_id)
                 join days as occurred on occurred.date = greatest(occurred_at::date, $first)

@@ -26,6 +26,7 @@ COLUMNS = pl.Schema({"rank": pl.Int64, "theme": pl.String, "reason": pl.String, 
 TYPICAL_CUSTOMERS, SEARCHED_CUSTOMERS = 1_000, 10_000
 MIN_EFFECT, MIN_ATTRIBUTE_EFFECT, MIN_CORRELATION, MIN_DEVIATIONS = 0.02, 0.1, 0.1, 3
 MIN_LEAN = 0.2  # a fact in the middle fifth of the customers says nothing, unless it is none at all
+NO_REASON = "No one thing stands out"
 _FACTS_IN_FEATURES = ("purchase_mean_price_bucket", "similar_long_mean", "past_total", "past_periods")
 
 
@@ -133,13 +134,13 @@ class Reasons:
     def _told(self, own: Described, typical: Described, count: int) -> list[tuple[object, ...]]:
         rows, chosen = np.arange(len(own.facts)), own.scores.argmax(1)
         effects = (own.effects - typical.effects.mean(0))[rows, chosen]
-        side, effects = np.sign(effects.sum(1)), effects[:, :-1]
+        total, effects = effects.sum(1), effects[:, :-1]
         above = np.column_stack([_sides(name, theme, own.facts, typical.facts) for name, theme in self._themes.items()])
         expected = np.stack([self._expected(name, own, typical) for name in self._themes], -1)[rows, chosen]
         agrees = (np.sign(effects) == expected) & (
             abs(effects) > [MIN_EFFECT if name in THEMES else MIN_ATTRIBUTE_EFFECT for name in self._themes]
         )
-        order = np.lexsort((-abs(effects), np.sign(effects) != side[:, None], ~agrees))[:, :count]
+        order = np.lexsort((-abs(effects), np.sign(effects) != np.sign(total)[:, None], ~agrees))[:, :count]
 
         classes, themes = self.fitted.state.get("classes") or [""], list(self._themes.items())
         shared = {"task": self.task, "horizon_days": self.now.horizon_days}
@@ -147,6 +148,8 @@ class Reasons:
         medians = {name: _median(typical.facts[theme.fact]) for name, theme in themes}
         told: list[tuple[object, ...]] = []
         for row, facts in enumerate(own.facts.iter_rows(named=True)):
+            if not agrees[row].any():
+                told.append((facts["client_id"], 1, "none", NO_REASON, total[row], classes[chosen[row]]))
             for rank, place in enumerate(order[row][agrees[row, order[row]]], 1):
                 name, theme = themes[place]
                 said = theme.sentence(facts | shared | {"is_above": above[row, place] > 0, "typical": medians[name]})
