@@ -8,6 +8,7 @@ from benchmarks import (
     conversations,
     extra_blocks,
     few_labels,
+    forecast,
     forest,
     measures,
     next_basket,
@@ -38,6 +39,8 @@ PLAN = {
     measures.uses: REAL,
     questions.questions: [*REAL, "cdnow"],
     own_tasks.own_tasks: list(own_tasks.TASKS),
+    forecast.forecast: list(forecast.ORIGINS),
+    forecast.levels: ["online_retail_two_years"],
     questions.one_vector: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
     measures.audience: ["generated"],

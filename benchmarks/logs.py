@@ -8,8 +8,11 @@ import time
 import urllib.request
 import zipfile
 from dataclasses import dataclass
+from datetime import date
 from importlib.resources import files
 from pathlib import Path
+
+import polars as pl
 
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
@@ -17,6 +20,7 @@ from ubp_platform.embedding.examples import Examples
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.model import Model
 from ubp_platform.store.version_data import open_events
+from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.workspace import Workspace
 
 ONLINE_RETAIL_URL = "https://archive.ics.uci.edu/static/public/352/online+retail.zip"
@@ -36,7 +40,7 @@ AS_OF = {
 }
 # The logs that are read from `--data`, each as NAME.parquet in the columns below.
 PREPARED = ("online_retail_2010", "amazon_beauty", "cdnow", "ta_feng", "merchandise_store")
-NEED_DATA = (*PREPARED, "amazon_scientific", "nbr_tafeng", "online_retail_two_years", "redial")
+NEED_DATA = (*PREPARED, "amazon_scientific", "nbr_tafeng", "online_retail_two_years", "olist", "redial")
 PREPARED_SOURCE = """
 [[source.events]]
 path = '{file}'
@@ -116,6 +120,13 @@ class Log:
             output, time.monotonic() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
         )
 
+    def events(self, as_of: date | None = None) -> Warehouse:
+        """In a workspace of their own, so that no price bucket or top list has seen a later day."""
+        folder, dated = self.folder / f"until_{as_of}", ["--as-of", as_of] if as_of else []
+        if not (folder / "build/history").exists():
+            self.run("ubp", "run", "--select", "history", "--workspace", folder, *dated)
+        return open_events(Workspace(folder), load_config(self.folder / "ubp.toml", {"time": {"as_of": as_of}}))
+
     def backtest(self) -> Backtest:
         """It is made first, with the default settings, if need be."""
         if not (self.folder / "workspace/build/evaluation").exists():
@@ -134,6 +145,11 @@ def prepare(name: str, work: Path, data: Path | None) -> Log:
         log.run("ubp", "init", data.resolve() / f"{name}.parquet" if data else _download(log.folder))
     elif name in (*PREPARED, "amazon_scientific"):  # which has no dates, and is never run
         (log.folder / "ubp.toml").write_text(PREPARED_SOURCE.format(file=data.resolve() / f"{name}.parquet"))
+    elif name == "olist":  # before and after these days, the export has only scraps
+        rows = pl.read_parquet(data / "olist.parquet")
+        whole = pl.col("timestamp").dt.date().is_between(date(2017, 1, 1), date(2018, 8, 20))
+        rows.filter(whole).write_parquet(log.folder / "orders.parquet")
+        (log.folder / "ubp.toml").write_text(PREPARED_SOURCE.format(file="orders.parquet"))
     elif name == "nbr_tafeng":  # its benchmark gives it dates
         shutil.copy(data / f"{name}.parquet", log.folder)
     elif name == "redial":

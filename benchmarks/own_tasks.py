@@ -10,18 +10,14 @@ import polars as pl
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.logs import Log
-from ubp_platform.config.loader import load_config
 from ubp_platform.config.tasks import OwnTask
 from ubp_platform.evaluation.outcome import Lines
 from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.history.calendar import Calendar
 from ubp_platform.history.timeline import EPOCH
-from ubp_platform.store.version_data import open_events
 from ubp_platform.tasks.declared import DeclaredTask
 from ubp_platform.tasks.engine import fit_task
 from ubp_platform.tasks.shop import Shop
-from ubp_platform.warehouse.engine import Warehouse
-from ubp_platform.workspace import Workspace
 
 TASKS = {
     "online_retail_two_years": {
@@ -63,9 +59,9 @@ def own_tasks(log: Log) -> dict[str, Any]:
 
 
 def scores(log: Log, dates: list[date]) -> Iterator[dict[str, Any]]:
-    everything = _events(log, None)
+    everything = log.events()
     for day in dates:
-        known = _events(log, day)
+        known = log.events(day)
         data = Vocabulary.fit(known, day, known.config).dataset(known, known.config)
         purchases = known.read("events").filter(event_type="purchase")
         for name, definition in TASKS[log.folder.name].items():
@@ -81,14 +77,6 @@ def scores(log: Log, dates: list[date]) -> Iterator[dict[str, Any]]:
             theirs = trees.predict(_rfm(purchases, rows.with_columns(cutoff=day)))
             aurocs = {"ours": roc_auc_score(truth, rows["probability"]), "rfm": roc_auc_score(truth, theirs)}
             yield {"task": name, "date": day, "base_rate": truth.mean(), **aurocs}
-
-
-def _events(log: Log, as_of: date | None) -> Warehouse:
-    """In a workspace of their own, so that no price bucket or top list has seen a later day."""
-    folder, dated = log.folder / f"until_{as_of}", ["--as-of", as_of] if as_of else []
-    if not (folder / "build/history").exists():
-        log.run("ubp", "run", "--select", "history", "--workspace", folder, *dated)
-    return open_events(Workspace(folder), load_config(log.folder / "ubp.toml", {"time": {"as_of": as_of}}))
 
 
 def _rfm(purchases: pl.DataFrame, snapshots: pl.DataFrame) -> np.ndarray:

@@ -107,7 +107,10 @@ SCORED_TASKS = ("churn", "propensity_sku", "propensity_category")
 DELIVERED_TABLES = ("embeddings", *PREDICTION_TABLES)
 STANDING = ("orders", "spend", "days_since_first", "days_since_last")  # what `among` sees beside the attributes
 ATTRIBUTE_HISTORY = "attribute_history"
-VALUE_HORIZON_DAYS = 180
+VALUE_TASKS = ("spend", "net_spend")  # one model. They differ in their usual horizon
+VALUE_HORIZON_DAYS, MAX_VALUE_DAYS = 180, 3_660
+FORECAST, FORECAST_DAYS, MAX_FORECAST_DAYS = "revenue_forecast", 91, 366
+SALES_TABLES = ("daily_sales", "anonymous_sales", "special_days")  # all that the forecast reads
 CONTRASTIVE_OUTPUTS = "contrastive_outputs"
 PRODUCT_VECTORS = "product_vectors"
 # The questions that have a backtest of their own.

@@ -60,18 +60,8 @@ typed as (
 judged as (
     select
         *,
+        -- What would be wrong with it, whoever's it is.
         case
-            when client_id in (select client_id from forgotten) then 'forgotten'
-            {% if source.links_customers %}
-            when list_has_any(client_ids, (select list(client_id) from forgotten)) then 'forgotten'
-            {% endif %}
-            when broken_line is not null then 'malformed_line'
-            when left_out is not null then left_out
-            when unmatched is not null then 'unmatched_order'
-            when typeof(client_id) = 'VARCHAR' and length(client_id::varchar) > {{ schema.MAX_ID_LENGTH }} then 'long_id'
-            when occurred_at is null then 'bad_timestamp'
-            when event_type in {{ schema.CORRECTIONS }} and refused_as is not null then 'cancelled'
-            when is_anonymous and (order_id is not null and event_type in {{ schema.CORRECTIONS }}) is not true then 'anonymous'
             when rounded_id is not null then 'rounded_id'
             when event_type is null then 'missing_event'
             when event_type = 'ignore' then 'ignored_event'
@@ -84,6 +74,20 @@ judged as (
             {% if source.currency %}
             when rate is null and written_in != {{ source.currency | currency_code | literal }} then 'other_currency'
             {% endif %}
+        end as fault,
+        case
+            when client_id in (select client_id from forgotten) then 'forgotten'
+            {% if source.links_customers %}
+            when list_has_any(client_ids, (select list(client_id) from forgotten)) then 'forgotten'
+            {% endif %}
+            when broken_line is not null then 'malformed_line'
+            when left_out is not null then left_out
+            when unmatched is not null then 'unmatched_order'
+            when typeof(client_id) = 'VARCHAR' and length(client_id::varchar) > {{ schema.MAX_ID_LENGTH }} then 'long_id'
+            when occurred_at is null then 'bad_timestamp'
+            when event_type in {{ schema.CORRECTIONS }} and refused_as is not null then 'cancelled'
+            when is_anonymous and (order_id is not null and event_type in {{ schema.CORRECTIONS }}) is not true then 'anonymous'
+            when fault is not null then fault
             when is_anonymous then 'anonymous'  -- unless `settled_refunds` finds its customer by its order
         end as reject_reason,
         coalesce(unit_price, try_cast(line_amount / nullif(counted_units, 0) as decimal(18, 4))) as each_price,
@@ -114,6 +118,7 @@ explained as (
             when 'unmatched_order' then unmatched
             when 'long_id' then left(client_id::varchar, 40)
             when 'bad_timestamp' then coalesce(timestamp, '(blank)')
+            when 'anonymous' then fault
             when 'rounded_id' then rounded_id
             when 'bad_number' then bad_number
             when 'cancelled' then coalesce(refused_as, cancelled_as)

@@ -9,8 +9,9 @@ import polars as pl
 from ubp_platform.api.id_lists import matched, to_exclude
 from ubp_platform.api.published import Id, positive, texts
 from ubp_platform.api.questions import Questions
-from ubp_platform.api.tasks import Asked, Tasks, horizon
+from ubp_platform.api.tasks import Asked, Tasks, forecast_days, horizon
 from ubp_platform.api.vectors import Audience, Segments, Vectors
+from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError
 from ubp_platform.history.timeline import present_day
 from ubp_platform.schema import PREDICTED_TASKS
@@ -24,6 +25,23 @@ __all__ = ["Asked", "Audience", "Profiles", "Segments"]
 
 class Profiles(Vectors, Tasks, Questions):
     """One published version: a later publish does not change what this object reads."""
+
+    def forecast(self, horizon_days: int | None = None, by: Iterable[str] | str = ()) -> pl.DataFrame:
+        """The shop's net revenue ahead: the groups, `customers`, `value`, and an 80% interval from `low` to `high`."""
+        from ubp_platform.serving.revenue import Revenue
+
+        def segments() -> pl.DataFrame:
+            return self.segments(load_config(self._config_file).nightly.segments).clients
+
+        with self._serving() as version:
+            return Revenue(version).forecast(forecast_days(horizon_days), texts(by), segments)
+
+    def forecast_total(self, horizon_days: int | None = None) -> dict[str, Any]:
+        """Its sum, as `value`, with an interval of its own; and what the plain rules say."""
+        from ubp_platform.serving.revenue import Revenue
+
+        with self._serving() as version:
+            return Revenue(version).totals(forecast_days(horizon_days)).summary()
 
     def recommend(
         self,

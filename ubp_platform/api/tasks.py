@@ -13,9 +13,16 @@ from pydantic import ValidationError
 from ubp_platform.api.published import Id, Published, positive
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.source import Table
-from ubp_platform.config.tasks import READY_TASKS, OwnTask, table_name
+from ubp_platform.config.tasks import CHURN, OwnTask, table_name
 from ubp_platform.errors import UbpError, UbpWarning
-from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS, VALUE_HORIZON_DAYS
+from ubp_platform.schema import (
+    FORECAST_DAYS,
+    MAX_FORECAST_DAYS,
+    PREDICTED_TASKS,
+    QUESTIONS,
+    VALUE_HORIZON_DAYS,
+    VALUE_TASKS,
+)
 
 ASKED = "asked"
 
@@ -61,9 +68,11 @@ class Tasks(Published):
         self, task: str, labels: str | Path | None = None, horizon_days: int | None = None, among: str | None = None
     ) -> pl.DataFrame:
         """`client_id`, `label` and `probability`; or `client_id`, `value`, and an 80% interval from `low` to `high`."""
-        if task == "net_spend" and self._is_question(task, labels, among):
-            with self._answering() as answers:
-                return answers.net_spend(self._chosen(None), horizon(horizon_days, VALUE_HORIZON_DAYS)).drop("guess")
+        if days := self._value_days(task, labels, horizon_days):
+            from ubp_platform.serving.revenue import Revenue
+
+            with self._serving() as version:
+                return Revenue(version).value(days, among).drop("guess")
         if own := self._own_task(task, labels, horizon_days, among):
             with self._answering() as answers:
                 return answers.own_task(task, own, self._chosen(None))
@@ -82,14 +91,14 @@ class Tasks(Published):
         among: str | None = None,
     ) -> dict[str, Any]:
         """A task's out-of-time `scores`, with and without the vectors; and its `warnings` and `model_version`."""
-        is_question = self._is_question(task, labels, among)
-        if is_question and horizon_days is not None and task != "net_spend":
+        days, is_question = self._value_days(task, labels, horizon_days), self._is_question(task, labels, among)
+        if is_question and task == "forecast":
+            days = forecast_days(horizon_days)
+        if is_question and horizon_days is not None and not days:
             raise UbpError(f"{task} takes no horizon.")
         own = None if is_question else self._own_task(task, labels, horizon_days, among)
         with self._answering() as answers:
-            if own:
-                return answers.own_backtest(task, own, compare_vectors)
-            return answers.backtest(task, horizon(horizon_days, VALUE_HORIZON_DAYS))
+            return answers.own_backtest(task, own, compare_vectors) if own else answers.backtest(task, days)
 
     def reasons(
         self,
@@ -100,15 +109,15 @@ class Tasks(Published):
         horizon_days: int | None = None,
     ) -> pl.DataFrame:
         """`client_id`, `rank`, `theme`, `reason` and `effect`: what moves each customer's score most."""
-        if task == "net_spend" and self._is_question(task, labels, None):
-            task, horizon_days = "spend", horizon(horizon_days, VALUE_HORIZON_DAYS)
-        if not (own := self._own_task(task, labels, horizon_days, None)) and task != "churn":
+        days = self._value_days(task, labels, horizon_days)
+        own = None if days else self._own_task(task, labels, horizon_days, None)
+        if not (own or days or task == "churn"):
             raise UbpError(
                 f"{task} has a score for each of many labels. For the reasons behind one, declare it as a task, such "
                 "as with where = \"category = 'COFFEE'\"."
             )
         with self._answering() as answers:
-            return answers.reasons(self._chosen(client_ids), positive(k), task, own)
+            return answers.reasons(self._chosen(client_ids), positive(k), task, own, days)
 
     def attributes(self) -> pl.DataFrame:
         """`client_id`, and each attribute as it is on the as-of date."""
@@ -141,15 +150,15 @@ class Tasks(Published):
         usual_days, is_built_in = self.manifest["horizon_days"], name in PREDICTED_TASKS
         if is_built_in and not (labels or among) and horizon_days in (None, usual_days):
             return None
-        if is_built_in and (labels or name not in READY_TASKS):
+        if is_built_in and (labels or name != "churn"):
             raise UbpError(
                 f"{name} is built in, for {usual_days} days. For other labels, customers or another horizon, use "
                 "`ubp ask`, or declare a task under [tasks], with another name."
             )
-        tasks = READY_TASKS | load_config(self._config_file).own_tasks
+        tasks = {"churn": CHURN} | load_config(self._config_file).own_tasks
         name = name if name in tasks else {table_name(each): each for each in tasks}.get(table_name(name), name)
         if not labels and name not in tasks:
-            known = ", ".join(dict.fromkeys([*PREDICTED_TASKS, "net_spend", *tasks]))
+            known = ", ".join(dict.fromkeys([*PREDICTED_TASKS, *VALUE_TASKS, *tasks]))
             raise UbpError(
                 f"There is no task '{name}'. The tasks are {known}; declare others under [tasks], or give --labels."
             )
@@ -157,13 +166,29 @@ class Tasks(Published):
         changes = {"horizon_days": horizon(horizon_days, task.horizon_days or usual_days), "among": among or task.among}
         return task.model_copy(update=changes)
 
+    def _value_days(self, name: str, labels: str | Path | None, horizon_days: int | None) -> int:
+        """The horizon, if that is the customers' value; and otherwise 0."""
+        if name not in VALUE_TASKS or not self._is_question(name, labels, None):
+            return 0
+        return horizon(horizon_days, VALUE_HORIZON_DAYS if name == "net_spend" else self.manifest["horizon_days"])
+
     def _is_question(self, name: str, labels: str | Path | None, among: str | None) -> bool:
         """A task of the user's own keeps its name."""
-        is_question = name in QUESTIONS and not labels and name not in load_config(self._config_file).tasks
+        is_question = (
+            name in (*QUESTIONS, *VALUE_TASKS, "forecast")
+            and not labels
+            and name not in load_config(self._config_file).tasks
+        )
         if is_question and among:
-            raise UbpError(f"{name} is of all past buyers, and takes no among.")
+            raise UbpError(f"The backtest of {name} is of all past buyers, and takes no among.")
         return is_question
 
 
 def horizon(days: int | None, default: int) -> int:
     return default if days is None else positive(days, "horizon_days")
+
+
+def forecast_days(days: int | None) -> int:
+    if (days := horizon(days, FORECAST_DAYS)) > MAX_FORECAST_DAYS:
+        raise UbpError(f"A forecast reaches up to {MAX_FORECAST_DAYS} days, and not {days:,}.")
+    return days

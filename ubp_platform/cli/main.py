@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from ubp_platform.cli import campaigns, conversations, data, operations, questions, runs, tasks, ui, uses
+from ubp_platform.cli import campaigns, conversations, data, forecast, operations, questions, runs, tasks, ui, uses
 from ubp_platform.cli.common import say
 from ubp_platform.errors import UbpError, UbpWarning, explained
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (data, runs, tasks, uses, questions, conversations, campaigns, ui, operations):
+for commands in (data, runs, tasks, forecast, uses, questions, conversations, campaigns, ui, operations):
     app.add_typer(commands.app)
 
 

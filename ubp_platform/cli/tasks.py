@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ubp_platform.cli.common import AsJson, ClientIds, Count, Project, in_project, print_table, say
+from ubp_platform.cli.forecast import print_origins
 from ubp_platform.cli.results import Out, deliver, listed_ids, open_for
 from ubp_platform.errors import UbpError
 from ubp_platform.schema import PREDICTED_TASKS, QUESTIONS
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 Task = Annotated[str, typer.Argument(help=f"{', '.join(PREDICTED_TASKS)}, spend, net_spend, or a task of your own.")]
-Tested = Annotated[str, typer.Argument(help=f"A task of `ubp predict`, or one of {', '.join(QUESTIONS[1:])}.")]
+Tested = Annotated[
+    str, typer.Argument(help=f"A task of `ubp predict`, or one of forecast, {', '.join(QUESTIONS[1:])}.")
+]
 LabelsFile = Annotated[
     Path | None, typer.Option("--labels", help="A file of client_id, as_of and label that defines the task.")
 ]
@@ -153,6 +156,10 @@ def _with_attributes(profiles: "Profiles", rows: "pl.DataFrame", is_wanted: bool
 
 
 def _print_backtest(facts: dict[str, Any]) -> None:
+    if "origins" in facts:
+        print_origins(facts)
+    if facts["kind"] == "forecast":
+        return
     say(
         f"Backtest of a {facts['kind']} task over {facts['horizon_days']} days, "
         f"on {facts['tested_examples']:,} examples from {facts['tested_from']}, with model {facts['model_version']}:"

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from ubp_platform.config.base import Section
+from ubp_platform.config.calendar import ShopCalendar
 from ubp_platform.config.models import (
     Buhs,
     Contrastive,
@@ -22,8 +23,8 @@ from ubp_platform.config.models import (
 )
 from ubp_platform.config.operations import Checks, Compute, Output, Publish, Schedule, Tracking
 from ubp_platform.config.source import Source, Sql, Table
-from ubp_platform.config.tasks import READY_TASKS, Answer, Challenger, Nightly, OwnTask, table_name
-from ubp_platform.schema import DELIVERED_TABLES, PREDICTED_TASKS, SCORED_TASKS
+from ubp_platform.config.tasks import Answer, Challenger, Nightly, OwnTask, table_name
+from ubp_platform.schema import DELIVERED_TABLES, FORECAST, PREDICTED_TASKS, SCORED_TASKS, VALUE_TASKS
 
 
 class Config(Section):
@@ -32,6 +33,7 @@ class Config(Section):
     refit: bool = True
     source: Source = Source()
     time: Time = Time()
+    calendar: ShopCalendar = ShopCalendar()
     training: TimeLimit = TimeLimit()
     features: Features = Features()
     contrastive: Contrastive = Contrastive()
@@ -67,35 +69,25 @@ class Config(Section):
 
     @property
     def own_tasks(self) -> dict[str, OwnTask]:
-        """With `spend`, which needs no declaring."""
-        return {"spend": READY_TASKS["spend"]} | {
-            name: each for name, each in self.tasks.items() if name not in PREDICTED_TASKS
-        }
+        return {name: each for name, each in self.tasks.items() if name not in PREDICTED_TASKS}
 
     @property
     def answers(self) -> dict[str, Answer]:
         """The tables that each version publishes beyond the built-in ones."""
         possible = self._possible_answers
-        wanted = {*map(table_name, self.tasks), "attributes", *self._named_tables}
+        wanted = {*map(table_name, self.tasks), "attributes", FORECAST, *self._named_tables}
+        wanted |= {"segments"} if self.nightly.forecasts_segments else set()
         explained = (possible[name] for name in wanted & possible.keys() if possible[name].question == "reasons")
         wanted |= {table_name(each.task) for each in explained if each.task}
         return {name: answer for name, answer in possible.items() if name in wanted}
 
     @property
     def _possible_answers(self) -> dict[str, Answer]:
-        others = [
-            "next_order",
-            "segments",
-            "recommendations",
-            "reasons",
-            *["attributes"] * bool(self.source.attributes),
-        ]
-        answers = {table_name("net_spend"): Answer("predictions", "net_spend")} | {
-            name: Answer(name) for name in others
-        }
-        return answers | {
+        others = ["next_order", "segments", "recommendations", "reasons"]
+        others += ["attributes"] * bool(self.source.attributes) + [FORECAST] * self.source.has_amounts
+        return {name: Answer(name) for name in others} | {
             table_name(task, question): Answer(question, task)
-            for task in self.own_tasks
+            for task in (*VALUE_TASKS, *self.own_tasks)
             for question in ("predictions", "reasons")
         }
 

@@ -304,6 +304,10 @@ class Source(Section):
         return bool(self.conversations) and not (self.demo or self.challenge or self.events)
 
     @property
+    def has_amounts(self) -> bool:
+        return bool(self.demo) or self.has_order_money or any(table.price or table.amount for table in self.events)
+
+    @property
     def has_order_ids(self) -> bool:
         return any(table.order_id for table in self.events)
 

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_vali
 
 from ubp_platform.config.base import Section
 from ubp_platform.config.source import Table
-from ubp_platform.schema import VALUE_HORIZON_DAYS
+from ubp_platform.schema import FORECAST_DAYS, MAX_FORECAST_DAYS, VALUE_HORIZON_DAYS
 
 Expression = Annotated[str, Field(min_length=1, max_length=100_000)]
 
@@ -44,8 +44,7 @@ class OwnTask(Section):
         return self
 
 
-# Those that need no declaring, for any horizon. Churn has a model of its own for the usual one.
-READY_TASKS = {"churn": OwnTask(target="count(*) = 0"), "spend": OwnTask(measure="amount")}
+CHURN = OwnTask(target="count(*) = 0")  # for any horizon. For the usual one, it has a model of its own
 
 
 class Nightly(Section):
@@ -53,9 +52,15 @@ class Nightly(Section):
 
     tables: list[str] = []
     value_horizon_days: PositiveInt = VALUE_HORIZON_DAYS
+    forecast_horizon_days: Annotated[int, Field(gt=0, le=MAX_FORECAST_DAYS)] = FORECAST_DAYS
+    forecast_by: list[str] = ["week"]
     segments: PositiveInt = 6
     recommendations: PositiveInt = 10
     reasons: PositiveInt = 3
+
+    @property
+    def forecasts_segments(self) -> bool:
+        return "segment" in map(str.lower, self.forecast_by)
 
 
 class Answer(NamedTuple):

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from logging import INFO, WARNING
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from ubp_platform.errors import UbpError, UbpWarning, explained
 from ubp_platform.files import digest, remove
 from ubp_platform.opening import open_models
 from ubp_platform.progress import log
-from ubp_platform.schema import ATTRIBUTE_HISTORY, EMBEDDING_WIDTH, PREDICTED_TASKS
+from ubp_platform.schema import ATTRIBUTE_HISTORY, EMBEDDING_WIDTH, FORECAST, PREDICTED_TASKS
 from ubp_platform.store.cache import CONTENT, FAILURE, AssetOutput, Metadata
 from ubp_platform.store.checksums import checksum
 from ubp_platform.store.ledger import ENTRY_FILE
@@ -36,6 +37,7 @@ _DESCRIPTIONS = {
     "next_order": "When each buyer will order next, and who is overdue.",
     "segments": "Each customer's segment, with its name.",
     "recommendations": "The top products for each customer.",
+    FORECAST: "The shop's net revenue in the days ahead, from existing, new and anonymous customers.",
     "attributes": "Each customer's attributes at the as-of date.",
 }
 
@@ -57,6 +59,7 @@ def _asset(name: str, answer: Answer, settings: Config) -> Asset:
         "client_aliases"
     ] * settings.source.links_customers
     reads += [table_name(answer.task)] if answer.task and answer.question == "reasons" else []
+    reads += ["segments"] if name == FORECAST and settings.nightly.forecasts_segments else []
     reads += ["churn_predictions"] if name == "segments" else []
     return asset(
         "answers",
@@ -81,7 +84,9 @@ def _answer(
 
         earlier = [each.folder / FITS for each in step.inputs.values()] + (published.fits if published else [])
         with _loaded(step, earlier) as version:
-            rows, entry, backtest = answered(Answers(version), answer, settings)
+            rows, entry, backtest = answered(
+                Answers(version), answer, settings, lambda: step.warehouse.read("segments").drop("name")
+            )
         rows.write_parquet(step.out / TABLE_FILE)
         if entry is not None:
             (step.out / ENTRY_FILE).parent.mkdir()
@@ -134,7 +139,7 @@ def _or_failure(step: Step, write: Callable[[], Metadata]) -> Metadata:
             remove(made)
         return {FAILURE: str(error) if isinstance(error, UbpError) else f"{type(error).__name__}: {error}"}
     for message in dict.fromkeys(str(each.message) for each in caught or () if each.category is UbpWarning):
-        log.warning(f"{step.name}: {message}")
+        log.log(INFO if step.name == FORECAST else WARNING, f"{step.name}: {message}")  # the report repeats those
     return metadata | {CONTENT: checksum(step.out / TABLE_FILE)}
 
 

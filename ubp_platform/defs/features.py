@@ -8,11 +8,11 @@ from ubp_platform.defs.vector_checks import checked
 from ubp_platform.embedding.names import methods
 from ubp_platform.features.dataset import write_history
 from ubp_platform.files import digest
-from ubp_platform.schema import AGGREGATED_WIDTH, ATTRIBUTE_HISTORY
+from ubp_platform.schema import AGGREGATED_WIDTH, ATTRIBUTE_HISTORY, SALES_TABLES
 from ubp_platform.warehouse.models import SqlModel, downstream, feature_models
 
 # What models read besides the tables of their feature SQL.
-_ALSO_READ = ("client_totals", "event_counts", "products", "sharding", "stg_clients")
+_ALSO_READ = ("client_totals", "event_counts", "products", "sharding", "stg_clients", *SALES_TABLES)
 
 
 def assets(settings: Config, sql: dict[str, SqlModel], tables: Assets) -> list[Asset]:
@@ -26,6 +26,7 @@ def assets(settings: Config, sql: dict[str, SqlModel], tables: Assets) -> list[A
     per_date = downstream({"snapshots"}, models) & models.keys()
     fitted = {name for name, model in sql.items() if model.fitted}
     reads = {*_ALSO_READ, *fitted, *models, *(ref for model in models.values() for ref in model.refs)} - per_date
+    reads -= set(SALES_TABLES) - tables.keys()  # with only conversations
     reads |= {f"stg_{name}" for name in settings.source.features}
     reads |= {ATTRIBUTE_HISTORY} if settings.source.attributes else set()
     has_chats = "ecr" in methods(settings)

@@ -11,7 +11,7 @@ from ubp_platform.defs.data_checks import unless_accepted
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.findings import Findings
 from ubp_platform.evaluation.track_record import TrackRecord
-from ubp_platform.schema import PREDICTION_TABLES
+from ubp_platform.schema import PREDICTION_TABLES, SALES_TABLES
 from ubp_platform.sources.rewrites import filled_days, renamed_products, rewrites
 from ubp_platform.sources.shifts import shifts
 from ubp_platform.store.cache import FAILURE, AssetOutput, Metadata
@@ -122,7 +122,7 @@ def challenger_scores(step: Step, ledger: Ledger, source_files: list[Any]) -> Me
 @asset(
     "monitoring",
     reads=("top_values", "timeline", SCORES, CHALLENGERS),
-    settings=("source", "checks.max_auroc_decay", "tasks", "challengers"),
+    settings=("source", "checks.max_auroc_decay", "tasks", "challengers", "nightly"),
 )
 def report(step: Step, model: AssetOutput, data_quality: AssetOutput) -> Metadata:
     """report.html: the verdict on the vectors and the predictions, and the detail behind it."""
@@ -141,12 +141,13 @@ def report(step: Step, model: AssetOutput, data_quality: AssetOutput) -> Metadat
 def assets(settings: Config) -> list[Asset]:
     aliases = ("client_aliases",) * settings.source.links_customers
     labels = tuple(task.labels for task in settings.tasks.values() if task.labels)
+    sales = () if settings.source.has_only_conversations else SALES_TABLES
     scoring = (
-        replace(ledger_scores, files=labels),
+        replace(ledger_scores, files=labels, reads=(*ledger_scores.reads, *sales)),
         replace(challenger_scores, files=(*labels, *settings.challengers.values())),
     )
     return [
         *(replace(each, reads=(*each.reads, *aliases)) for each in (data_changes, *scoring)),
         result_changes,
-        report,
+        replace(report, reads=(*report.reads, *sales)),
     ]

@@ -44,8 +44,12 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> Assets:
     }
     accounted = [name for name in ("netted_orders", "shared_ids", "product_aliases") if name in sql]
     tables["data_quality"] = replace(data_quality, reads=(*data_quality.reads, *accounted))
+    special = {} if settings.source.has_only_conversations else {"special_days": _special_days}
     return (
-        tables | {"timeline": timeline} | ({"published_ids": published_ids} if settings.source.links_customers else {})
+        tables
+        | {"timeline": timeline}
+        | special
+        | ({"published_ids": published_ids} if settings.source.links_customers else {})
     )
 
 
@@ -105,6 +109,14 @@ def timeline(step: Step, days_ended: date) -> Metadata:
     found = find_timeline(step.warehouse)
     timeline_table(found).write_parquet(step.out / TABLE_FILE)
     return {name: str(day) for name, day in asdict(found).items()}
+
+
+@asset("warehouse", name="special_days", reads=("timeline",), settings=("calendar",))
+def _special_days(step: Step) -> None:
+    """One row for each day of a sale, a closure or a holiday, past or planned."""
+    from ubp_platform.forecasting.days import special_days
+
+    special_days(step.settings.calendar, step.warehouse.timeline).write_parquet(step.out / TABLE_FILE)
 
 
 @asset("warehouse", reads=(*ACCOUNTED_TABLES, "timeline", "sharding"), settings=("source", "time"), checks=CHECKS)

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from ubp_platform.evaluation.findings import TASK_NAMES, Findings
+from ubp_platform.schema import FORECAST
 
 MAX_COUNT_ERROR = 0.2  # as a share of the actual count
 EARLIER_DATES = 28
@@ -41,8 +42,11 @@ def _of_ranking(latest: dict[str, Any], earlier: list[dict[str, Any]], limit: fl
 
 def _of_level(latest: dict[str, Any]) -> Iterator[str]:
     expected, actual, is_count = latest["expected"], latest["actual"], bool(latest["auroc"])
-    noise = expected**0.5 if is_count else latest["rmse"] * latest["clients"] ** 0.5
-    if abs(expected - actual) <= max(MAX_COUNT_ERROR * abs(actual), 3 * noise):
+    if latest["task"] == FORECAST:
+        noise = (latest["high"] - latest["low"]) / 2
+    else:
+        noise = 3 * (expected**0.5 if is_count else latest["rmse"] * latest["clients"] ** 0.5)
+    if abs(expected - actual) <= max(MAX_COUNT_ERROR * abs(actual), noise):
         return
     counted = "buyers" if latest["task"] == "churn" else "purchases" if latest["task"] in TASK_NAMES else "customers"
     if is_count:

@@ -14,7 +14,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.history.calendar import Calendar
 from ubp_platform.schema import MAX_CLIENTS, ORDER_EVENTS
 from ubp_platform.warehouse.engine import Warehouse, connect, scan
-from ubp_platform.warehouse.expressions import names_in, parsed
+from ubp_platform.warehouse.expressions import names_in, nodes, parsed
 from ubp_platform.warehouse.models import identifier
 from ubp_platform.warehouse.tables import files_of
 
@@ -75,6 +75,12 @@ class Outcome:
     @cached_property
     def names(self) -> set[str]:
         return names_in(self.target, "target") | names_in(self.where, "where")
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether twice the events would give twice the number, as with a sum, and not as with a maximum."""
+        functions = {node.get("function_name") for node in nodes(parsed(self.target, "target"))}
+        return functions <= {None, "sum", "count", "count_star", "count_if", "greatest", "abs", "round", "+", "-", "*"}
 
     @cached_property
     def condition(self) -> str:
@@ -188,6 +194,12 @@ class Lines:
         """
         period = f'least(({day} - 1 - "#day") // {horizon_days}, {periods})'
         return self._by_period(f'"#known" < {day}', day, horizon_days, period, figures)
+
+    def daily(self, days: int) -> np.ndarray:
+        """On each of the calendar's days, how many of the customers had such an event."""
+        with self.connection.cursor() as cursor:
+            counted = cursor.sql('select "#day", count(distinct "#row") from lines group by all').pl()
+        return np.bincount(counted[:, 0], counted[:, 1], days)
 
     def _by_period(self, window: str, day: int, horizon_days: int, period: str, *figures: str) -> pl.DataFrame:
         days = f'((("#day" - {day}) % {horizon_days} + {horizon_days}) % {horizon_days})::integer'

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from datetime import date
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from matplotlib.ticker import PercentFormatter
 from ubp_platform.history.timeline import DAY
 
 OURS, OTHER = "#1f5fbf", "#7a7a7a"
+YEAR_WEEKS = 52
 MIN_AUROC_AXIS, MIN_ERROR_AXIS = 0.05, 0.2  # on each side of zero
 
 
@@ -59,6 +61,24 @@ def lead_over_time(rows: pl.DataFrame) -> str:
     return _encoded(axes)
 
 
+def forecast(as_of: date, past: np.ndarray, ahead: list[dict[str, float]]) -> str:
+    """Weekly revenue: that of each `past` day, and the weeks `ahead`, with the same weeks a year before."""
+    axes, weeks = _panel(2, ylabel="net revenue in a week"), past[len(past) % 7 :].reshape(-1, 7).sum(1)
+    numbers = np.arange(-min(len(weeks), YEAR_WEEKS), len(ahead))
+    days, is_past = np.datetime64(as_of) + 7 * numbers + 3, numbers < 0
+    if len(seen := np.flatnonzero((numbers - YEAR_WEEKS >= -len(weeks)) & (numbers < YEAR_WEEKS))):
+        axes.plot(days[seen], weeks[numbers[seen] - YEAR_WEEKS], ":", color=OTHER, label="a year before")
+    axes.plot(days[is_past], weeks[numbers[is_past]], color="black", linewidth=1, label="what was sold")
+    value, low, high = ([week[name] for week in ahead] for name in ("value", "low", "high"))
+    axes.fill_between(days[~is_past], low, high, color=OURS, alpha=0.2, linewidth=0)
+    axes.plot(days[~is_past], value, color=OURS, label="forecast, with its 80% interval")
+    axes.set_ylim(0)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return _encoded(axes)
+
+
 def customer_map(points: dict[str, list[float]]) -> str:
     axes = _panel(xlabel="first principal component", ylabel="second principal component")
     days = np.maximum(points["purchase_days"], 1)
@@ -82,8 +102,8 @@ def bars(groups: list[str], series: dict[str, pl.Series], xlabel: str, ylabel: s
     return _encoded(axes)
 
 
-def _panel(**labels: str) -> Axes:
-    axes = Figure(figsize=(3.8, 2.8), layout="constrained").add_subplot(**labels)
+def _panel(columns: int = 1, /, **labels: str) -> Axes:
+    axes = Figure(figsize=(3.8 * columns, 2.8), layout="constrained").add_subplot(**labels)
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 

@@ -1,5 +1,6 @@
 """A version's report: the verdict, the backtest behind it, and what the ledger has seen since."""
 
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import jinja2
 import polars as pl
 
+from ubp_platform.errors import UbpError
 from ubp_platform.evaluation import plots
 from ubp_platform.evaluation.decay import decay
 from ubp_platform.evaluation.feature_names import in_words
@@ -15,6 +17,8 @@ from ubp_platform.evaluation.intervals import standing
 from ubp_platform.evaluation.scoring import NEW_DAYS
 from ubp_platform.evaluation.track_record import TrackRecord
 from ubp_platform.files import read_json
+from ubp_platform.forecasting.outlook import Outlook
+from ubp_platform.forecasting.totals import Totals, rolling_backtest
 from ubp_platform.history.timeline import DAY, Timeline
 from ubp_platform.schema import FINAL
 from ubp_platform.sources.layouts import describe_source
@@ -78,6 +82,7 @@ def render_report(model: Path, model_version: str, events: Warehouse, data: dict
         blocks=[name for name in vectors["scores"] if name not in (FINAL, *BASELINES)],
         importance=_importance(model, events.read("top_values"), vectors["tasks"]),
         record=record,
+        forecast=_forecast(events),
         ledger_plots=_ledger_plots(record),
         churn_plots=churn and {"Calibration": plots.calibration(churn["bins"]), "Lift": plots.lift(churn["bins"])},
         growth=findings.growth,
@@ -85,6 +90,18 @@ def render_report(model: Path, model_version: str, events: Warehouse, data: dict
         curves=_curves(model / "backtest_model"),
         map_plot=plots.customer_map(vectors["map"]),
     )
+
+
+def _forecast(events: Warehouse) -> dict[str, Any] | None:
+    outlook = Outlook(events, events.timeline.as_of) if events.config.source.has_amounts else None
+    if not outlook or outlook.revenue.past.sum() <= 0:
+        return None
+    totals, tested = Totals(outlook, events.config.nightly.forecast_horizon_days), None
+    with suppress(UbpError):
+        tested = rolling_backtest(outlook, totals.days)
+    weeks = [totals.between(start, start + 7) for start in range(0, totals.days - 6, 7)]
+    plot = plots.forecast(outlook.as_of, outlook.revenue.past + outlook.anonymous.past, weeks)
+    return totals.summary() | {"plot": plot, "tested": tested, "caveats": outlook.caveats(totals.days)}
 
 
 def _importance(model: Path, top_values: pl.DataFrame, tasks: list[str]) -> dict[str, list[tuple[str, float]]]:
@@ -98,7 +115,7 @@ def _importance(model: Path, top_values: pl.DataFrame, tasks: list[str]) -> dict
 def _ledger_plots(record: TrackRecord) -> dict[str, str]:
     """For each task that has several dates. One date is told better by the table."""
     rows = record.against_baselines.with_columns(challenger=pl.lit("the baseline"))
-    both = pl.concat([rows, record.against_challengers], how="diagonal").drop_nulls("lead").sort("as_of")
+    both = pl.concat([rows, record.against_challengers], how="diagonal").drop_nulls("lead_low").sort("as_of")
     return {
         f"{title(task)}, against {other}": plots.lead_over_time(dates)
         for (task, other), dates in both.group_by("task", "challenger", maintain_order=True)

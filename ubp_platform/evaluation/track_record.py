@@ -8,6 +8,7 @@ import polars as pl
 from ubp_platform.config import Config
 from ubp_platform.evaluation.findings import TASK_NAMES
 from ubp_platform.evaluation.intervals import standing
+from ubp_platform.schema import FORECAST, VALUE_TASKS
 
 SUMMED_DAYS = 90
 _VERBS = {"ahead": "beat", "behind": "lost to", "within noise": "were level with"}
@@ -20,7 +21,7 @@ class TrackRecord:
 
     def of_those_in(self, settings: Config) -> "TrackRecord":
         """Without the tasks and challengers that have been taken out of the settings."""
-        is_declared = pl.col("task").is_in([*TASK_NAMES, "net_spend", *settings.own_tasks])
+        is_declared = pl.col("task").is_in([*TASK_NAMES, *VALUE_TASKS, FORECAST, *settings.own_tasks])
         is_named = pl.col("challenger").is_in(list(settings.challengers))
         return TrackRecord(self.scores.filter(is_declared), self.challengers.filter(is_declared, is_named))
 
@@ -37,7 +38,7 @@ class TrackRecord:
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
-        return _summed(self.against_baselines, "task")
+        return _summed(self.against_baselines.filter(pl.col("task") != FORECAST), "task")
 
     @property
     def contests(self) -> list[dict[str, Any]]:
@@ -51,7 +52,20 @@ class TrackRecord:
         found = (
             [f"In what has since come true, the published predictions {'; they '.join(clauses)}."] if clauses else []
         )
-        return found + list(map(_on_a_challenger, self.contests))
+        return found + self._on_the_forecasts() + list(map(_on_a_challenger, self.contests))
+
+    def _on_the_forecasts(self) -> list[str]:
+        rows = self.scores.filter(pl.col("actual") > 0, task=FORECAST).sort("as_of").tail(SUMMED_DAYS)
+        if rows.is_empty():
+            return []
+        errors = (pl.col("rmse", "baseline_rmse") / pl.col("actual")).mean()
+        ours, rule, held = rows.select(errors, pl.col("actual").is_between("low", "high").sum()).row(0)
+        beside = "" if rule is None else f", and the plain rule by {rule:.1%}"
+        dates = f"{len(rows)} date{'s' * (len(rows) > 1)}"
+        return [
+            f"Over {dates}, the revenue forecast was off by {ours:.1%} on average{beside}. "
+            f"Its 80% interval held on {held}."
+        ]
 
 
 def _on_a_challenger(row: dict[str, Any]) -> str:

@@ -26,7 +26,7 @@ class Calendar:
         """`purchase_dates` has one for each customer and date with a purchase. They and `first` count from 1970."""
         dates = np.arange(first, (as_of - EPOCH).days + 1)
         buyers = np.bincount(purchase_dates - first, minlength=len(dates) - 1)
-        is_open = ~_closed(buyers)
+        is_open = ~closed_days(buyers)
         return cls(dates[np.r_[is_open, True]], buyers[is_open])
 
     @property
@@ -89,7 +89,7 @@ class Calendar:
         return found
 
 
-def _closed(buyers: np.ndarray) -> np.ndarray:
+def closed_days(buyers: np.ndarray) -> np.ndarray:
     """Runs of nearly empty days in a shop that sells on most days, and that has opened again."""
     closed, day = np.zeros(len(buyers), bool), 7
     while day < len(buyers):

@@ -15,11 +15,13 @@ from ubp_platform.embedding.names import EXTRA_METHODS
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.features.named_items import named_items
 from ubp_platform.features.text import tokens
+from ubp_platform.forecasting.totals import rolling_backtest
 from ubp_platform.methods.ranker import Ranker
 from ubp_platform.methods.top_products import Wish, block_scorer, top_products
 from ubp_platform.model import Model
-from ubp_platform.schema import PREDICTED_TASKS
+from ubp_platform.schema import PREDICTED_TASKS, VALUE_TASKS
 from ubp_platform.serving.loaded_version import LoadedVersion
+from ubp_platform.serving.revenue import Revenue
 from ubp_platform.tasks.backtest import Question
 from ubp_platform.tasks.bought_together import Baskets, BoughtTogether
 from ubp_platform.tasks.built_in import BuiltIn, LikelyBuyers
@@ -71,27 +73,17 @@ class Answers:
         }
         if name in of_the_model:
             return version.backtest(of_the_model[name](), name, version.tested_shop)
-        if name == "net_spend":
+        if name == "forecast":
             version.require_amounts()
+            return rolling_backtest(version.outlook, horizon_days)
+        if name in VALUE_TASKS:
+            return Revenue(version).value_backtest(horizon_days)
         of_the_events: dict[str, Question] = {
-            "net_spend": Value(horizon_days),
             "next_order": NextOrder(),
             "next_order_of_product": NextOrder(by_product=True),
             "bought_together": BoughtTogether(),
         }
-        return version.backtest(of_the_events[name], f"{name}_{horizon_days}", lambda: version.shop)
-
-    def net_spend(self, client_ids: pl.Series, horizon_days: int) -> pl.DataFrame:
-        """With `guess`, which is that of the classic models."""
-        self.version.require_amounts()
-        task = Value(horizon_days)
-        fitted = self.version.fitted(task, f"net_spend_{horizon_days}")
-        rows = self._for(client_ids, lambda version, some: task.predict(fitted, version.shop, some))
-        if rows.is_empty():
-            raise UbpError("None of these customers has bought anything.")
-        if caveat := task.caveat(fitted):
-            warnings.warn(caveat, UbpWarning, stacklevel=3)
-        return rows.drop("client_index")
+        return version.backtest(of_the_events[name], name, lambda: version.shop)
 
     def next_order(self, client_ids: pl.Series, product_id: str | None, by_product: bool) -> pl.DataFrame:
         task = NextOrder(by_product=by_product or product_id is not None)
@@ -142,14 +134,21 @@ class Answers:
         return self._with_products(best).select("product_id", "name", "orders", "share", "lift")
 
     def reasons(
-        self, client_ids: pl.Series, count: int, name: str = "churn", own: OwnTask | None = None
+        self, client_ids: pl.Series, count: int, name: str = "churn", own: OwnTask | None = None, days: int = 0
     ) -> pl.DataFrame:
-        if not own:
-            return self._for(client_ids, lambda version, some: Reasons.of_churn(version.predictor).of(some, count))
-        fitted = self.version.fitted(task := self.custom(own), f"own_{name}")
-        return self._for(
-            client_ids, lambda version, some: Reasons.of_task(name, task, fitted, version.shop).of(some, count)
-        )
+        """Of an `own` task; or else of churn, or of the value over so many `days`."""
+        if own:
+            fitted = self.version.fitted(task := self.custom(own), f"own_{name}")
+            return self._for(
+                client_ids, lambda version, some: Reasons.of_task(name, task, fitted, version.shop).of(some, count)
+            )
+        if name in VALUE_TASKS:
+            self.version.require_amounts()
+            trees = self.version.fitted(Value(), "value")
+            return self._for(
+                client_ids, lambda version, some: Reasons.of_value(trees, version.shop, days).of(some, count)
+            )
+        return self._for(client_ids, lambda version, some: Reasons.of_churn(version.predictor).of(some, count))
 
     def recommend(self, client_ids: pl.Series, wish: Wish, block: str | None) -> pl.DataFrame:
         """By the recommender, or by an extra block."""

@@ -15,6 +15,7 @@ import polars as pl
 from ubp_platform.cluster import Cluster, NoCluster
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.files import digest, read_json, write_json
+from ubp_platform.forecasting.outlook import Outlook
 from ubp_platform.model import Model
 from ubp_platform.schema import KEYS
 from ubp_platform.sources.pieces import file_stamp
@@ -26,7 +27,7 @@ from ubp_platform.tasks.shop import Embed, Shop
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import files_of
 
-FITS_VERSION = "9"  # raise it when the same inputs would give other trees or another backtest
+FITS_VERSION = "10"  # raise it when the same inputs would give other trees or another backtest
 ORIGIN_FILE = "origin.json"  # what a fit is of, and the date of its data
 
 
@@ -49,6 +50,10 @@ class LoadedVersion:
     @cached_property
     def shop(self) -> Shop:
         return Shop(self.data, self.as_of, self.model.predictor.networks, self._vectors)
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        return Outlook(self.data.warehouse, self.as_of)
 
     @cached_property
     def predictor(self) -> DayPredictor:

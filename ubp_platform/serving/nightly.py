@@ -1,6 +1,7 @@
 """The answers that a version publishes beside its vectors, each with what the ledger needs to score it later."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -14,7 +15,9 @@ from ubp_platform.evaluation.outcome import NET_SPEND, Outcome
 from ubp_platform.evaluation.predictions import sampled
 from ubp_platform.features.attributes import attributes_today
 from ubp_platform.methods.top_products import Wish
+from ubp_platform.schema import FORECAST
 from ubp_platform.serving.answers import Answers
+from ubp_platform.serving.revenue import Revenue
 from ubp_platform.tasks.declared import DeclaredTask
 
 
@@ -24,15 +27,21 @@ class Answered(NamedTuple):
     backtest: dict[str, Any] | None = None
 
 
-def answered(answers: Answers, answer: Answer, settings: Config) -> Answered:
+def answered(answers: Answers, answer: Answer, settings: Config, segments: Callable[[], pl.DataFrame]) -> Answered:
     ids, nightly, (question, task) = answers.version.events.read("snapshots")["client_id"], settings.nightly, answer
+    days = nightly.value_horizon_days if task == "net_spend" else answers.version.manifest["horizon_days"]
     if question == "predictions":
         assert task
-        if task in settings.own_tasks:
-            return _own_task(answers, task, settings, ids)
-        return _value(answers, nightly.value_horizon_days, ids)
+        return _own_task(answers, task, settings, ids) if task in settings.own_tasks else _value(answers, task, days)
     if question == "reasons":
-        return Answered(answers.reasons(ids, nightly.reasons, task or "churn", settings.own_tasks.get(task or "churn")))
+        return Answered(
+            answers.reasons(ids, nightly.reasons, task or "churn", settings.own_tasks.get(task or ""), days)
+        )
+    if question == FORECAST:
+        revenue, days = Revenue(answers.version), nightly.forecast_horizon_days
+        whole = revenue.totals(days).summary()
+        entry = {"task": FORECAST, "horizon_days": days, "asked": json.dumps({"kind": "total", "forecast": whole})}
+        return Answered(revenue.forecast(days, nightly.forecast_by, segments), pl.DataFrame([entry]))
     if question == "next_order":
         return Answered(answers.next_order(ids, None, by_product=False))
     if question == "recommendations":
@@ -56,14 +65,12 @@ def _own_task(answers: Answers, name: str, settings: Config, ids: pl.Series) -> 
     return Answered(rows, _entry(entered, name, task.horizon_days, task.kind, outcome), backtest)
 
 
-def _value(answers: Answers, horizon_days: int, ids: pl.Series) -> Answered:
-    rows, backtest = answers.net_spend(ids, horizon_days), None
+def _value(answers: Answers, name: str, days: int) -> Answered:
+    rows, backtest = Revenue(answers.version).value(days), None
     with suppress(UbpError):
-        backtest = answers.backtest("net_spend", horizon_days)
+        backtest = answers.backtest(name, days)
     entered = _as_entered(rows).with_columns(baseline=rows["guess"])
-    return Answered(
-        rows.drop("guess"), _entry(entered, "net_spend", horizon_days, "numeric", Outcome(*NET_SPEND)), backtest
-    )
+    return Answered(rows.drop("guess"), _entry(entered, name, days, "numeric", Outcome(*NET_SPEND)), backtest)
 
 
 def _as_entered(rows: pl.DataFrame) -> pl.DataFrame:

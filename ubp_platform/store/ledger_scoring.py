@@ -13,7 +13,7 @@ from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
 from ubp_platform.history.timeline import window_end
 from ubp_platform.progress import log
-from ubp_platform.schema import SCORED_TASKS
+from ubp_platform.schema import FORECAST, SCORED_TASKS
 from ubp_platform.sources.aliases import under_todays_ids
 from ubp_platform.sources.lists import label_values, read_labels, read_scores
 from ubp_platform.store.ledger import CHALLENGERS, COLUMNS, SCORES, Ledger, facts_of
@@ -33,6 +33,9 @@ def score(ledger: Ledger, events: Warehouse) -> pl.DataFrame:
     for file, facts in _finished(ledger, events):
         known = ledger.scores.filter(as_of=facts["as_of"], task=facts["task"])
         if _is_scored(known, facts) and json.loads(facts.get("asked", "{}")).get("outcome", True):
+            continue
+        if facts["task"] == FORECAST:
+            found.append(facts | _of_the_forecast(events, facts))
             continue
         for task in [facts["task"]] if "asked" in facts else SCORED_TASKS:
             if (outcomes := _outcomes(events, file, facts, task)) and (scores := outcomes.scores()):
@@ -95,6 +98,16 @@ def _finished(ledger: Ledger, events: Warehouse) -> Iterator[tuple[Path, Facts]]
                 facts
                 | {"purchases": by_day.filter(pl.col("day").is_between(facts["as_of"], end, "left"))["events"].sum()},
             )
+
+
+def _of_the_forecast(events: Warehouse, facts: Facts) -> Facts:
+    """It is one figure, so its error is simply how far off it was. Its baseline is the first rule that it had."""
+    from ubp_platform.forecasting.totals import RULES, actual
+
+    said, came = json.loads(facts["asked"])["forecast"], actual(events, facts["as_of"], facts["horizon_days"])["actual"]
+    rule = next((abs(said[name] - came) for name in RULES if said[name] is not None), None)
+    scores = {"expected": said["value"], "actual": came, "rmse": abs(said["value"] - came), "baseline_rmse": rule}
+    return scores | {"low": said["low"], "high": said["high"]}
 
 
 def _is_scored(known: pl.DataFrame, facts: Facts) -> bool:

@@ -28,6 +28,8 @@ _KEPT = (
     "event_counts",
     "activity_features",
     ATTRIBUTE_HISTORY,
+    "anonymous_sales",
+    "special_days",
 )
 
 

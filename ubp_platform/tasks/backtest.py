@@ -10,6 +10,7 @@ import numpy as np
 from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.intervals import Trial, estimate
 from ubp_platform.evaluation.metrics import AUDIENCE_METRICS
+from ubp_platform.forecasting.totals import FAR_OFF
 from ubp_platform.tasks.shop import Shop
 
 
@@ -74,8 +75,21 @@ def backtest(question: Question, today: Shop) -> BacktestResult:
         leads={rule: difference("lead", "profile", rule) for rule in rules},
         uses_vectors=question.uses_vectors,
         vector_gain=difference("gain", "with_vectors", "without_vectors") if "with_vectors" in scores else None,
-        warnings=question.warnings(today, days),
+        warnings=question.warnings(today, days) + _far_off(question, trial, start),
     )
+
+
+def _far_off(question: Question, trial: Trial, start: date) -> list[str]:
+    """A good ranking may still have a wrong total."""
+    if question.kind not in ("binary", "numeric"):
+        return []
+    expected, actual = trial.predicted["profile"].ravel(), trial.actual.ravel().astype(float)
+    if abs(error := expected.sum() - actual.sum()) <= max(
+        FAR_OFF * abs(actual.sum()), 2 * np.linalg.norm(expected - actual)
+    ):
+        return []
+    totals = f"{expected.sum():,.0f} against {actual.sum():,.0f}"
+    return [f"In the backtest from {start}, the total was too {'high' if error > 0 else 'low'}: {totals}."]
 
 
 def audience_trial(scores: dict[str, np.ndarray], bought: np.ndarray) -> Trial:

@@ -13,6 +13,12 @@ def logit_shift(logits: np.ndarray, rate: float) -> float:
     return float(brentq(lambda shift: (expit(logits + shift) - rate).sum() + LEVEL_PRIOR * shift, -1e6, 1e6))
 
 
+def busier(logits: np.ndarray, rate: float, change: float) -> float:
+    """The rate that it becomes if everyone acts so many times as often. Those who would anyway add nothing to it."""
+    hazards = np.logaddexp(0, logits + logit_shift(logits, rate))
+    return float(rate * np.expm1(-change * hazards).sum() / np.expm1(-hazards).sum().clip(max=-1e-12))
+
+
 def log_shift(expected: np.ndarray, actual: np.ndarray) -> float:
     """The same for the logarithms of amounts. Each counts up to a cap, so that one huge order sets no level."""
     large = np.quantile(expected, 0.98)

@@ -7,7 +7,7 @@ import polars as pl
 from scipy.special import expit
 
 from ubp_platform.features.customers import Features, take_rows
-from ubp_platform.tasks.calibration import logit_shift
+from ubp_platform.tasks.calibration import busier, logit_shift
 from ubp_platform.tasks.engine import CUSTOMER_TREES, FittedTask, Task, TrainingSet
 from ubp_platform.tasks.shop import Cutoff, Shop
 
@@ -36,7 +36,7 @@ class Churn(Task):
 
 
 class ChurnScorer:
-    """The trees, pulled a little towards the network, and brought to the shop's current rate."""
+    """The trees, pulled a little towards the network, and brought to the rate that is forecast."""
 
     def __init__(self, fitted: FittedTask, now: Cutoff) -> None:
         self.fitted, self.shop = fitted, now.shop
@@ -60,16 +60,19 @@ class ChurnScorer:
         return float(np.median(np.nan_to_num(-purchase - self.fitted.score(take_rows(features, rows)))))
 
     def _level_shift(self, now: Cutoff) -> float:
-        """The error on the latest usual window."""
-        at = replace(now, day=self.shop.calendar.level_cutoff(now.horizon_days))
-        customers, features, churned = _buyers(at)
-        if not len(churned):
+        """To the rate of the latest usual window, changed as the forecast expects the orders to change.
+
+        In a subscription, it is the trees that know who is due, so only their error on that window is taken over.
+        """
+        then = replace(now, day=self.shop.calendar.level_cutoff(now.horizon_days))
+        if not len(churned := _buyers(then)[2]):
             return 0
-        if at.day < now.day - now.horizon_days:  # an unusual week since then has moved today's features
-            at = now
-            customers, features, _ = _buyers(now)
+        at = then if self.shop.visits.cycle_days() else now
+        customers, features, _ = _buyers(at)
         purchase = self.shop.networks.purchase(self.shop.data, at.date, customers)
-        return logit_shift(self._scores(features, purchase, self._usual_gap(at)), churned.mean())
+        scores = self._scores(features, purchase, self.gap if at is now else self._usual_gap(at))
+        change = self.shop.change_since(then.day, now.horizon_days)[0] if at is now else 1
+        return logit_shift(scores, 1 - busier(-scores, 1 - churned.mean(), change))
 
 
 def _buyers(at: Cutoff) -> tuple[pl.DataFrame, Features, np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 from scipy.special import logit
 
 from ubp_platform.config.tasks import OwnTask
@@ -17,7 +18,7 @@ from ubp_platform.features.named_items import named_items
 from ubp_platform.features.pairs import pair_features
 from ubp_platform.history.visits import PURCHASE
 from ubp_platform.schema import EVENT_NAMES, ORDER_EVENTS
-from ubp_platform.tasks.calibration import log_shift, logit_shift
+from ubp_platform.tasks.calibration import busier, log_shift, logit_shift
 from ubp_platform.tasks.custom import CustomTask, linked
 from ubp_platform.tasks.engine import FittedTask, TrainingSet
 from ubp_platform.tasks.own_past import own_past
@@ -88,24 +89,42 @@ class DeclaredTask(CustomTask):
         return latest
 
     def _levelled(self, fitted: FittedTask, shop: Shop, examples: TrainingSet) -> FittedTask:
-        """Brought to the level of the latest usual window."""
-        if fitted.state["objective"] not in ("binary", "tweedie"):
+        """Brought to the level of the latest usual window, changed as the forecast expects it to change.
+
+        In a subscription, it is the trees that know who is due, so only their error on that window is taken over.
+        """
+        if fitted.state["objective"] == "regression":
             return fitted
         assert examples.snapshots is not None
-        plain = replace(fitted, state=fitted.state | {"shift": 0})
+        plain, is_cyclic = replace(fitted, state=fitted.state | {"shift": 0}), bool(shop.visits.cycle_days())
         usual = shop.calendar.level_cutoff(self.horizon_days, np.unique(examples.day)[::-1].tolist())
         rows = np.flatnonzero(examples.day == usual)
-        if usual == self.cutoffs(shop)[-1]:
-            features = take_rows(examples.features, rows)
-            expected = linked(plain, self.inputs_of(plain.state, shop, examples.snapshots[rows], features))
-        else:  # an unusual week since then has moved today's features, so it is those that must give the usual level
-            today = shop.data.snapshots_at(shop.sample.customers, shop.as_of)
-            expected = self.values(plain, shop.now(self.horizon_days), today)[1]
-        if not len(expected):
+        snapshots, features = (
+            (examples.snapshots[rows], take_rows(examples.features, rows)) if is_cyclic else self._today(shop)
+        )
+        if snapshots.is_empty():
             return fitted
-        actual = examples.target[rows]
-        shift = logit_shift(logit(expected), actual.mean()) if self.kind == "binary" else log_shift(expected, actual)
+        expected, actual = linked(plain, self.inputs_of(plain.state, shop, snapshots, features)), examples.target[rows]
+        orders, revenue = (1, 1) if is_cyclic else self._change_since(shop, usual)
+        shift = _shift(self.outcome, fitted.state["classes"], expected, actual, orders, revenue)
         return replace(fitted, state=fitted.state | {"shift": shift})
+
+    def _today(self, shop: Shop) -> tuple[pl.DataFrame, Features]:
+        """The sample's snapshots and features."""
+
+        def compute() -> tuple[pl.DataFrame, Features]:
+            now = shop.now(self.horizon_days)
+            rows, features = self.features(now, shop.sample.customers, now.past)
+            return shop.data.snapshots_at(shop.sample.customers[rows], shop.as_of), features
+
+        return shop.kept(("today", repr(self)), compute)
+
+    def _change_since(self, shop: Shop, day: int) -> tuple[float, float]:
+        """With any season that the counted events have of their own."""
+        orders, revenue = shop.change_since(day, self.horizon_days)
+        daily = sparse.csr_array(self._sampled_lines(shop).daily(shop.today)[:, None])
+        [season] = shop.own_season(daily, shop.calendar.buyers, day, self.horizon_days, (0, self.horizon_days))
+        return orders * season, revenue * season
 
     def _population(self, at: Cutoff, customers: pl.DataFrame, past: Past) -> np.ndarray:
         """Past buyers, unless the definition says otherwise: by `who`, or by naming `orders` in `among`."""
@@ -140,6 +159,26 @@ class DeclaredTask(CustomTask):
         known_days = np.zeros(past.visits.clients)
         np.maximum.at(known_days, past.visits.client, past.age)
         return features | take_rows(own_past(lines, at.day, self.horizon_days, known_days), rows)
+
+
+def _shift(
+    outcome: Outcome, classes: list[str], expected: np.ndarray, actual: np.ndarray, orders: float, revenue: float
+) -> float | list[float]:
+    """What to add to the scores that gave `expected`, for the level of `actual` in a window so much busier."""
+    nothing = outcome.of_nothing
+    if outcome.kind == "binary":
+        sign, rate = -1 if nothing else 1, np.mean(actual != nothing)
+        return sign * logit_shift(logits := sign * logit(expected), busier(logits, rate, orders))
+    if outcome.kind == "multiclass":
+        if nothing not in classes:
+            return 0
+        logits = -logit(expected[:, classes.index(str(nothing))])
+        shift = logit_shift(logits, busier(logits, np.mean(actual != nothing), orders))
+        return [shift * (name != nothing) for name in classes]
+    if outcome.adds_up:
+        return log_shift(expected, actual) + float(np.log(revenue if "amount" in outcome.names else orders))
+    rate = np.mean(actual != nothing) + 1e-9
+    return log_shift(expected, actual) + float(np.log(busier(np.log(expected), rate, orders) / rate)) * (nothing == 0)
 
 
 def _outcome(definition: OwnTask, data: Dataset) -> Outcome:

@@ -9,10 +9,12 @@ from scipy.special import expit, logit
 from ubp_platform.features.customers import Features, rhythm, take_rows
 from ubp_platform.features.linear import ratio
 from ubp_platform.history.visits import PURCHASE, present
+from ubp_platform.tasks.calibration import busier
 from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet
 from ubp_platform.tasks.shop import Cutoff, Shop
 
 CUTOFFS, LABELS_PER_CUTOFF = 16, 1_000
+LATELY_DAYS = 21  # about as long as a label's `share` looks back
 WITHDRAWN_ODDS = 1e-3  # before a silence is heard; each sale that it lacks multiplies them by e
 TREES = {"rounds": 80, "learning_rate": 0.12, "num_leaves": 8, "min_data_in_leaf": 10, "max_delta_step": 1.5}
 
@@ -85,15 +87,25 @@ class Demand(Task):
         offsets = _first_guess(trend, orders)
         return TrainingSet(take_rows(trend, rows), shares[rows], np.full(len(rows), buyers), offsets[rows])
 
-    def logits(self, fitted: FittedTask) -> np.ndarray:
+    def logits(self, fitted: FittedTask, now: Cutoff) -> np.ndarray:
         """For each label, the logit of the share of today's customers who will buy it in the next horizon."""
         shop = self.sales.shop
         start = shop.calendar.level_cutoff(self.horizon_days)
         end = start + self.horizon_days
-        known = np.unique(shop.visits.client[shop.visits.day < start])
+        known, change = (
+            np.unique(shop.visits.client[shop.visits.day < start]),
+            shop.change_since(start, self.horizon_days)[0],
+        )
         rate = (np.count_nonzero(np.diff(shop.visits.bought(start, end).indptr)[known]) + 0.5) / (len(known) + 1)
-        trend, orders = self.sales.trend(shop.today), self.sales.window(start, end)[2]
-        return np.asarray(logit((rate * expit(_first_guess(trend, orders) + fitted.score(trend))).clip(1e-12)))
+        # More orders come partly from more buyers, and partly from each of them more often.
+        more_buyers = (
+            busier(np.log(now.statistics.past.activity["purchase_days_decayed_100d"] + 0.1), rate, change) / rate
+        )
+        trend, orders = self.sales.trend(shop.today), self.sales.window(start, end)[2] * change / more_buyers
+        lately = max(0, shop.today - LATELY_DAYS)
+        season = shop.own_season(self.sales.daily, self.sales.daily_buyers, lately, LATELY_DAYS, (0, self.horizon_days))
+        shares = expit(_first_guess(trend | {"share": trend["share"] * season}, orders) + fitted.score(trend))
+        return np.asarray(logit((rate * more_buyers * shares).clip(1e-12, 1 - 1e-6)))
 
 
 def _first_guess(trend: Features, orders_per_buyer: float) -> np.ndarray:

@@ -92,7 +92,7 @@ class PropensityScorer:
     def describe(self, members: sparse.csr_array) -> LabelSet:
         """Any labels, given as items by labels. On a sample of pairs, the probabilities add up to their demand."""
         shop, statistics = self.now.shop, self.now.statistics
-        levels = Demand(self.now.horizon_days, Sales(shop, members)).logits(self.demand)
+        levels = Demand(self.now.horizon_days, Sales(shop, members)).logits(self.demand, self.now)
         labels = LabelSet(
             statistics.describe(members), shop.networks.label_vectors(shop.data, shop.as_of, members), levels
         )

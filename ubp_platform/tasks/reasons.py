@@ -14,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from ubp_platform.features.customers import Features, Past, take_rows
+from ubp_platform.tasks.bg_nbd import BgNbd
 from ubp_platform.tasks.custom import CustomTask, scale_of
 from ubp_platform.tasks.declared import DeclaredTask
 from ubp_platform.tasks.engine import FittedTask
@@ -21,12 +22,14 @@ from ubp_platform.tasks.next_order import OVERDUE_GAPS
 from ubp_platform.tasks.predictor import DayPredictor
 from ubp_platform.tasks.shop import Cutoff, Shop
 from ubp_platform.tasks.themes import THEMES, Facts, Theme, facts_of, figure, theme_of
+from ubp_platform.tasks.value import Value, span_features
 
 COLUMNS = pl.Schema({"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64})
 TYPICAL_CUSTOMERS, SEARCHED_CUSTOMERS = 1_000, 10_000
 MIN_EFFECT, MIN_ATTRIBUTE_EFFECT, MIN_CORRELATION, MIN_DEVIATIONS = 0.02, 0.1, 0.1, 3
 MIN_LEAN = 0.2  # a fact in the middle fifth of the customers says nothing, unless it is none at all
 NO_REASON = "No one thing stands out"
+_GUESSED = "guessed:"  # before the name of a part of the score that the trees did not have to learn
 _FACTS_IN_FEATURES = ("purchase_mean_price_bucket", "similar_long_mean", "past_total", "past_periods")
 
 
@@ -61,6 +64,21 @@ class Reasons:
             return rows, task.inputs_of(fitted.state, shop, customers[rows], found) if len(rows) else found
 
         return cls(name, fitted, now, features, task.outcome.where or "" if isinstance(task, DeclaredTask) else "")
+
+    @classmethod
+    def of_value(cls, fitted: FittedTask, shop: Shop, days: int) -> "Reasons":
+        now, classic = shop.now(Value().horizon_days), BgNbd(**fitted.state["classic"])
+
+        def features(customers: pl.DataFrame, past: Past) -> tuple[np.ndarray, Features]:
+            if not len(buyers := np.flatnonzero(past.activity["purchase_days"])):
+                return buyers, {}
+            found, guess = span_features(now, past, classic, 0, days)
+            alive, each = found["alive"].clip(1e-6), found["order_value"]
+            # The first guess is a product, so its logarithm is a sum of effects.
+            parts = {"alive": alive, "order_value": each, "expected_daily_orders": guess / alive / each}
+            return buyers, found | {_GUESSED + name: np.log(values) for name, values in parts.items()}
+
+        return cls("spend", fitted, now, features)
 
     def of(self, customers: pl.DataFrame, count: int) -> pl.DataFrame:
         """`effect` is against the average customer: in log-odds, or for an amount in logarithms.
@@ -108,9 +126,11 @@ class Reasons:
             return None
         data, customers, names = self.now.shop.data, chunk[rows], self.fitted.trees.feature_name()
         values, scores = self.fitted.contributions(features), self.fitted.score(features).reshape(len(rows), -1)
+        guesses = {name.removeprefix(_GUESSED): each for name, each in features.items() if name.startswith(_GUESSED)}
         if (scale := scale_of(self.fitted.state, features)) is not None:
-            guess = np.log(scale)[:, None]
-            names, values, scores = [*names, "guess"], np.dstack([values, guess]), scores + guess
+            guesses["past_guess"] = np.log(scale)
+        for name, guess in guesses.items():
+            names, values, scores = [*names, name], np.dstack([values, guess[:, None]]), scores + guess[:, None]
         attributes = {feature: name for name, feature in data.attributes.feature_names.items()}
         themes = [
             f"attribute {attributes[name]}" if name in attributes else theme_of(name, bool(self.where))

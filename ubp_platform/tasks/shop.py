@@ -14,8 +14,10 @@ from ubp_platform.features.customers import Catalogue, Past
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import indicator
 from ubp_platform.features.shop_statistics import ShopStatistics
+from ubp_platform.forecasting.outlook import Outlook
+from ubp_platform.forecasting.seasons import own_season
 from ubp_platform.history.calendar import Calendar
-from ubp_platform.history.timeline import EPOCH
+from ubp_platform.history.timeline import DAY, EPOCH
 from ubp_platform.history.visits import PURCHASE, Visits, kind_of
 from ubp_platform.methods.network_scores import Networks
 from ubp_platform.threads import in_threads
@@ -64,6 +66,29 @@ class Shop:
         """Whom the trees learn from. They are drawn apart, so that they are in the panel as often as anyone is."""
         customers = self._draw(self.seed + 1)
         return Sample(customers, self.visits if customers.equals(self.panel) else self.read(customers))
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        return Outlook(self.data.warehouse, self.as_of)
+
+    def change_since(self, day: int, horizon_days: int) -> tuple[float, float]:
+        """How many times as much a buyer will order in the next horizon as in the one from that day; and spend."""
+        return self.outlook.change_since(*self.window(day, horizon_days), horizon_days)
+
+    def window(self, day: int, days: int) -> tuple[date, date]:
+        return self.calendar.date(day), self.calendar.date(min(day + days, self.today))
+
+    def own_season(
+        self, daily: sparse.csr_array, orders: np.ndarray, lately: int, days: int, ahead: tuple[int, int]
+    ) -> np.ndarray:
+        """Of labels whose `daily` orders these are, among all `orders`: from the days from `lately` to some `ahead`."""
+
+        def counts(start: date, end: date) -> tuple[np.ndarray, float]:
+            window = slice(self.calendar.day(start), self.calendar.day(end))
+            return daily[window].sum(0), orders[window].sum()
+
+        coming = self.as_of + ahead[0] * DAY, self.as_of + ahead[1] * DAY
+        return own_season(counts, self.calendar.date(0), self.as_of, self.window(lately, days), coming)
 
     def kept(self, key: object, compute: Callable[[], Result]) -> Result:
         """For what a task needs more than once."""

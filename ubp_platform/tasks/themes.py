@@ -55,10 +55,11 @@ def _lately(pattern: str, fact: str, thing: str, days: int = 30) -> Theme:
     return Theme(pattern, fact, lambda facts: f"{_count(facts[fact], thing)} in the last {days} days")
 
 
-_UNSAID = r"label_.*|component_\d+|items_.*|adjustment_.*|price_gap"  # no one figure of a customer's tells these
+# No one figure of a customer's tells these.
+_UNSAID = r"label_.*|component_\d+|items_.*|adjustment_.*|price_gap|days_ahead|last_year"
 # The first pattern that fits a feature's name gives its theme.
 THEMES = {
-    "own_past": Theme("past_.*|own_.*|in_category.*|expected_days|guess", "past_mean", _own_past, False),
+    "own_past": Theme("past_.*|own_.*|in_category.*|expected_days", "past_mean", _own_past, False),
     "taste": Theme(
         "(similar|ease|sequel)_.*",
         "similar_long_mean",
@@ -75,9 +76,9 @@ THEMES = {
     ),
     "carts": _lately("cart_.*", "carts_30", "cart addition"),
     "browsing": _lately("browse_.*", "views_30", "page view"),
-    "recency": Theme(".*(since_(second_|third_)?last|gap).*", "since_last", _recency, False),
+    "recency": Theme(".*(since_(second_|third_)?last|gap|alive).*", "since_last", _recency, False),
     "order_value": Theme(
-        ".*(amount_per_day|largest_order)",
+        ".*(amount_per_day|largest_order|order_value).*",
         "order_value",
         lambda facts: f"Spends {figure(facts['order_value'])} an order",
     ),

@@ -1,12 +1,13 @@
-"""What each buyer will spend over a long horizon, net of returns.
+"""What each buyer will spend, net of returns: their share of what the forecast expects from all of them.
 
-BG/NBD and Gamma-Gamma give a first guess for any horizon, and so can reach past the history. Trees then learn, on the
-windows that the history has, who spends more or less than that guess. The shop's total stays the first guess's: a
-past window's level is mostly its season.
+The days ahead are cut into spans. For each, BG/NBD and Gamma-Gamma give a first guess, and so can reach past the
+history. Trees then learn, on the spans that the history has, who spends more or less than that guess. No horizon
+enters the fit, so a longer one only adds days, and is never worth less.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from ubp_platform.errors import UbpError
 from ubp_platform.evaluation.intervals import Metric, Trial
 from ubp_platform.evaluation.metrics import VALUE_METRICS, mean_of
 from ubp_platform.features.customers import Features, Past, take_rows
+from ubp_platform.forecasting.outlook import Outlook
+from ubp_platform.forecasting.rules import YEAR_DAYS
 from ubp_platform.history.timeline import DAY
 from ubp_platform.history.visits import PAID, Visits
 from ubp_platform.schema import MIN_BUYERS, ORDER_EVENTS
@@ -25,75 +28,117 @@ from ubp_platform.tasks.calibration import interval_ends
 from ubp_platform.tasks.engine import CUSTOMER_TREES, FittedTask, Task, TrainingSet, fit_task
 from ubp_platform.tasks.shop import Cutoff, Shop
 
-CUTOFFS, CLIENTS_PER_CUTOFF, MAX_REACH_DAYS = 8, 8_000, 250
-RHYTHM_DAYS = 14  # the window of the features that count windows
-TREES = CUSTOMER_TREES | {"objective": "tweedie", "rounds": 150, "num_leaves": 6}
+SPANS = list(pairwise((0, 14, 30, 60, 120, 240, 480)))  # the last one's shares hold for all later days too
+CUTOFFS, CLIENTS_PER_CUTOFF, MAX_REACH_DAYS, RECENT_DAYS = 10, 5_000, 450, 180
+TREES = CUSTOMER_TREES | {"objective": "tweedie", "rounds": 150, "num_leaves": 8, "random_splits": True}
 MIN_TEST_HISTORY_DAYS = 90
 
 
-class Value(Task, Question):
+@dataclass(frozen=True)
+class Value(Task):
+    horizon_days: int = 14  # of the features that count windows
+
     trees = TREES
-    kind = "numeric"
     lacks = f"Customer value needs {MIN_BUYERS} paying customers, some of whom came back."
 
     def cutoffs(self, shop: Shop) -> list[int]:
-        window = max(1, min(self.horizon_days, shop.today // 2))
-        first = max(shop.today // 4, shop.today - window - MAX_REACH_DAYS)
-        last = shop.today - min(window, max(28, window // 2))
+        first, last = max(shop.today // 4, shop.today - MAX_REACH_DAYS), shop.today - min(SPANS[0][1], shop.today // 3)
         return list(np.unique(np.linspace(first, last, CUTOFFS).astype(int)).tolist())
 
     def examples(self, at: Cutoff, rng: np.random.Generator) -> TrainingSet | None:
-        past, days = replace(at, horizon_days=RHYTHM_DAYS).past, min(self.horizon_days, at.shop.today - at.day)
-        rows, buyers = _buyers(past)
-        spent = _spend(at.shop.sample.visits, at.day, at.day + days)[rows]
-        if np.count_nonzero(buyers.order_value) < MIN_BUYERS or not spent.any():
+        """For each span of which the data has at least half."""
+        (rows, buyers), left, parts = _buyers(at.past), at.shop.today - at.day, []
+        if np.count_nonzero(buyers.order_value) < MIN_BUYERS:
             return None
-        features, guess = _features(past, BgNbd.fit(buyers), days)
-        level = spent.clip(max=30 * np.quantile(guess, 0.98)).sum() / guess.sum()  # no one order sets it
-        drawn = rng.permutation(len(rows))[:CLIENTS_PER_CUTOFF]
-        return TrainingSet(take_rows(features, drawn), spent[drawn], scale=guess[drawn] * level)
+        drawn, classic = rng.permutation(len(rows))[:CLIENTS_PER_CUTOFF], BgNbd.fit(buyers)
+        for number, (start, end) in enumerate(SPANS):
+            spent = _spend(at.shop.sample.visits, at.day + start, at.day + end)[rows]
+            if 2 * left < start + end or not spent.any():
+                break
+            features, guess = span_features(at, at.past, classic, start, min(end, left))
+            level = spent.clip(max=30 * np.quantile(guess, 0.98)).sum() / guess.sum()  # no one order sets it
+            cases = pl.DataFrame({"cutoff": at.day, "row": drawn, "span": number, "days": min(end, left)})
+            parts.append(
+                TrainingSet(take_rows(features, drawn), spent[drawn], scale=guess[drawn] * level, snapshots=cases)
+            )
+        return TrainingSet.concat(parts) if parts else None
 
     def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
         fitted = super().fit(shop, examples, min_data_in_leaf=min(200, len(examples.target) // 20))
-        expected = examples.scale * np.exp(fitted.score(examples.features))
-        state = {  # spend varies less, for its size, the more orders it is made of
-            "ends": interval_ends(expected / examples.features["order_value"], examples.target / expected),
-            "learned_days": min(self.horizon_days, shop.today - int(examples.day.min())),  # the longest window
-        }
-        return self.updated(replace(fitted, state=state), shop)
+        assert examples.snapshots is not None
+        so_far = examples.snapshots.with_columns(
+            expected=examples.scale * np.exp(fitted.score(examples.features)),
+            spent=examples.target,
+            order_value=examples.features["order_value"],
+        ).with_columns(pl.col("expected", "spent").cum_sum().over("cutoff", "row"))
+        # Spend varies less, for its size, the more orders it is made of.
+        ends = [
+            interval_ends(
+                (rows["expected"] / rows["order_value"]).to_numpy(), (rows["spent"] / rows["expected"]).to_numpy()
+            )
+            for rows in so_far.sort("span").partition_by("span")
+        ]
+        return self.updated(replace(fitted, state={"ends": ends, "learned_days": so_far["days"].max()}), shop)
 
     def updated(self, fitted: FittedTask, shop: Shop) -> FittedTask:
-        past = shop.now(RHYTHM_DAYS).past
-        classic = BgNbd.fit(_buyers(past)[1])
-        features, guess = _features(past, classic, self.horizon_days)
-        level = float(1 / np.average(np.exp(fitted.score(features)), weights=guess))
-        return replace(fitted, state=fitted.state | {"classic": vars(classic), "level": level})
+        classic = BgNbd.fit(_buyers(shop.now(self.horizon_days).past)[1])
+        return replace(fitted, state=fitted.state | {"classic": vars(classic)})
 
-    def predict(self, fitted: FittedTask, shop: Shop, customers: pl.DataFrame) -> pl.DataFrame:
-        """For the past buyers among them: `value`, its interval from `low` to `high`, and the first `guess`."""
-        state = fitted.state
+    def weights(self, fitted: FittedTask, shop: Shop, customers: pl.DataFrame, days: int) -> pl.DataFrame:
+        """For the past buyers among them: a weight for each of those days' spans, and the classic models' `guess`."""
+        now, classic = shop.now(self.horizon_days), BgNbd(**fitted.state["classic"])
+        spans = {f"weight_{number}": span for number, span in enumerate(SPANS) if span[0] < days}
 
         def of_chunk(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
-            columns = dict.fromkeys(("value", "low", "high", "guess"), np.empty(0))
-            if len(rows := _buyers(past)[0]):
-                features, guess = _features(past, BgNbd(**state["classic"]), self.horizon_days)
-                value = guess * np.exp(fitted.score(features)) * state["level"]
-                orders, *ends = state["ends"]
-                # More orders narrow the interval, but not those beyond the history: a rate may change by then.
-                known_orders = value / features["order_value"] * state["learned_days"] / self.horizon_days
-                low, high = (value * np.interp(known_orders, orders, end) for end in ends)
-                columns = {"value": value, "low": low, "high": high, "guess": guess}
+            rows, buyers = _buyers(past)
+            columns = dict.fromkeys([*spans, "guess", "order_value", "recent"], np.empty(0))
+            if len(rows):
+                for name, span in spans.items():
+                    features, guess = span_features(now, past, classic, *span)
+                    columns[name] = guess * np.exp(fitted.score(features))
+                recent = _spend(past.visits, shop.calendar.day(shop.as_of - RECENT_DAYS * DAY), shop.today)[rows]
+                columns |= {
+                    "guess": classic.expected_spend(buyers, days / 7),
+                    "order_value": features["order_value"],
+                    "recent": recent,
+                }
             return chunk[rows].select("client_id", "client_index").hstack(pl.DataFrame(columns).cast(pl.Float64))
 
-        return pl.concat(shop.now(RHYTHM_DAYS).for_each_chunk(customers, of_chunk))
+        return pl.concat(now.for_each_chunk(customers, of_chunk))
 
-    def caveat(self, fitted: FittedTask) -> str | None:
-        if (learned := fitted.state["learned_days"]) == self.horizon_days:
+    def caveat(self, fitted: FittedTask, days: int) -> str | None:
+        if (learned := fitted.state["learned_days"]) >= days:
             return None
-        return (
-            f"This extrapolates: the history has no window longer than {learned} days to learn from, and the "
-            f"horizon is {self.horizon_days}. It knows of no season or growth ahead."
-        )
+        return f"This extrapolates to {days} days: the history has no window longer than {learned} to learn from."
+
+
+def span_of(days: int) -> np.ndarray:
+    """For each of so many days ahead."""
+    return np.searchsorted([start for start, _ in SPANS], np.arange(days), "right") - 1
+
+
+def shares(weights: pl.DataFrame, outlook: Outlook) -> np.ndarray:
+    """Those buyers by spans: their shares of all existing customers' revenue. Any others keep their recent share."""
+    matrix, recent = weights.select("^weight_.*$").to_numpy(), outlook.revenue.past[-RECENT_DAYS:].sum()
+    theirs = 1 if len(weights) >= outlook.buyers else min(1, float(weights["recent"].sum()) / max(recent, 1e-9))
+    return np.asarray(theirs * matrix / (matrix.sum(0) + 1e-12))
+
+
+def valued(fitted: FittedTask, weights: pl.DataFrame, outlook: Outlook, days: int) -> pl.DataFrame:
+    """With `value`, and its interval from `low` to `high`."""
+    value = shares(weights, outlook) @ np.bincount(span_of(days), outlook.existing_revenue[:days])
+    # More orders narrow the interval, but not those beyond the history: a rate may change by then.
+    known_orders = value / weights["order_value"].to_numpy() * min(1, fitted.state["learned_days"] / days)
+    orders, *ends = fitted.state["ends"][: span_of(days)[-1] + 1][-1]
+    low, high = (value * np.interp(known_orders, orders, end) for end in ends)
+    return weights.with_columns(value=value, low=low, high=high)
+
+
+@dataclass(frozen=True)
+class ValueQuestion(Question):
+    horizon_days: int
+
+    kind = "numeric"
 
     def tested_window(self, shop: Shop) -> tuple[date, int]:
         end = shop.data.timeline.holdout_end
@@ -102,8 +147,8 @@ class Value(Task, Question):
         return end - days * DAY, days
 
     def trial(self, before: Shop, today: Shop, days: int) -> Trial:
-        task = Value(days)
-        rows = task.predict(fit_task(task, before), before, before.sample.customers)
+        fitted = fit_task(Value(), before)
+        rows = valued(fitted, Value().weights(fitted, before, before.sample.customers, days), before.outlook, days)
         orders = today.data.history.before(rows["client_index"], before.as_of).following(days).events(ORDER_EVENTS)
         actual = orders.totals(orders.amount).clip(0)
         if not actual.any():
@@ -121,11 +166,35 @@ class Value(Task, Question):
             # An interval of nothing but 0 holds whenever the customer stays away, which may be far more often than 80%.
             "coverage_above_0": coverage(high > 0),
         }
-        return Trial({"profile": value, "bg_nbd_gamma_gamma": guess}, actual, metrics)
+        return Trial({"profile": value, "bg_nbd_gamma_gamma": guess}, actual, metrics, float(actual.mean()))
 
     def warnings(self, today: Shop, days: int) -> list[str]:
         shorter = f"The history has no room to test {self.horizon_days} days, so this is a test of {days}."
         return [shorter] if days < self.horizon_days else []
+
+
+def span_features(at: Cutoff, past: Past, classic: BgNbd, start: int, end: int) -> tuple[Features, np.ndarray]:
+    """The buyers', and the first guess. Amounts are relative to their own, which trees could not extrapolate."""
+    rows, buyers = _buyers(past)
+    own, order_value = take_rows(past.activity, rows), classic.expected_order_value(buyers)
+    orders = classic.expected_orders(buyers, end / 7) - classic.expected_orders(buyers, start / 7) + 1e-6
+    features = {name: values for name, values in own.items() if "amount" not in name and "price" not in name}
+    for span in ("10d", "100d"):
+        lately = own[f"purchase_amount_decayed_{span}"] / (own[f"purchase_days_decayed_{span}"] + 1e-9)
+        features[f"relative_order_value_{span}"] = lately / order_value
+    # A customer may have a season of their own. A short span is widened, or it would seldom hold an order.
+    middle, half = (start + end) // 2 - YEAR_DAYS, max(end - start, 60) // 2
+    first, last = (at.shop.calendar.day(at.date + min(0, middle + each) * DAY) for each in (-half, half))
+    last_year = _spend(past.visits, first, last)[rows] / max(1, last - first) / (orders / (end - start) * order_value)
+    features |= {
+        "days_ahead": np.full(len(rows), (start + end) / 2),
+        "alive": classic.alive(buyers),
+        "expected_daily_orders": orders / (end - start),
+        "order_value": order_value,
+        "relative_order_value": buyers.order_value / order_value,
+        "last_year": np.where((own["purchase_days_since_first"] > at.day - last) & (last > first), last_year, np.nan),
+    }
+    return features, orders * order_value
 
 
 def _buyers(past: Past) -> tuple[np.ndarray, Buyers]:
@@ -135,24 +204,6 @@ def _buyers(past: Past) -> tuple[np.ndarray, Buyers]:
         for name in ("days", "days_since_first", "days_since_last", "amount_per_day")
     )
     return rows, Buyers(days - 1, (first - last) / 7, first / 7, value)
-
-
-def _features(past: Past, classic: BgNbd, days: int) -> tuple[Features, np.ndarray]:
-    """The buyers', and the first guess. Amounts are relative to their own, which trees could not extrapolate."""
-    rows, buyers = _buyers(past)
-    own = take_rows(past.activity, rows)
-    orders, order_value = classic.expected_orders(buyers, days / 7), classic.expected_order_value(buyers)
-    features = {name: values for name, values in own.items() if "amount" not in name and "price" not in name}
-    for span in ("10d", "100d"):
-        lately = own[f"purchase_amount_decayed_{span}"] / (own[f"purchase_days_decayed_{span}"] + 1e-9)
-        features[f"relative_order_value_{span}"] = lately / order_value
-    features |= {
-        "alive": classic.alive(buyers),
-        "expected_daily_orders": orders / days,
-        "order_value": order_value,
-        "relative_order_value": buyers.order_value / order_value,
-    }
-    return features, (orders + 1e-6) * order_value
 
 
 def _spend(visits: Visits, start: int, end: int) -> np.ndarray:
