@@ -194,5 +194,8 @@ def test_the_ledger_scores_what_was_published_once_its_horizon_has_passed(store,
     assert len(ubp_platform.open(store.workspace, store.config).predict("spend")) > 100
 
     store.build(refresh=True, publish={"keep_ledger_days": 1}).ensure([FINAL])
-    assert list(map(str, ledger.entries(Workspace(store.workspace)))) == [NEXT_AS_OF, "2024-04-15"]
+    assert [name for name in ledger.entries(Workspace(store.workspace)) if "forecast" not in name] == [
+        NEXT_AS_OF,
+        "2024-04-15",
+    ]
     assert len(json.loads(store.ubp("monitor", "--json").out)) == 3

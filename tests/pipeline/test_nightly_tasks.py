@@ -49,6 +49,8 @@ target = "max(prize) > 15"
 tables = ["spend_predictions", "net_spend_predictions", "dear_reasons", "reasons", "next_order", "recommendations"]
 value_horizon_days = 14
 segments = 3
+forecast_horizon_days = 14
+forecast_by = ["week", "segment"]
 
 [outputs.shop]
 path = "sqlite:///shop.db"
@@ -100,13 +102,14 @@ def test_what_is_published_is_what_the_api_answers(first_night):
         "complained_predictions": profiles.predict("complained"),
         "net_spend_predictions": profiles.predict("net_spend", horizon_days=14),
         "dear_reasons": profiles.reasons(task="dear"),
+        "revenue_forecast": profiles.forecast(14, ["week", "segment"]),
         "next_order": profiles.next_order(),
         "recommendations": profiles.recommend(),
         "attributes": profiles.attributes(),
         "segments": (found := profiles.segments(3)).clients.join(found.summary["segment", "name"], "segment"),
     }
     for name, rows in answers.items():
-        assert len(rows) > 100
+        assert len(rows) > 5
         assert_frame_equal(table(first_night, name), rows, check_row_order=False)
     assert_frame_equal(profiles.ask("max(price) > 15", among="orders >= 2").predictions, answers["dear_predictions"])
     with closing(sqlite3.connect(first_night.folder / "shop.db")) as database:
@@ -136,6 +139,31 @@ def test_ask_prints_its_base_rate_and_the_lines_of_the_same_task(first_night, tm
     (tmp_path / "pasted.toml").write_text(said[said.index("[tasks.") :])
     assert load_config(tmp_path / "pasted.toml").tasks["my_task"].where == where
     assert pl.read_csv("a.csv").columns == ["client_id", "label", "probability", "Shop floor"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_forecast_adds_up_whichever_way_it_is_grouped(first_night):
+    profiles = ubp_platform.open(first_night.workspace, first_night.config)
+    groups = ["week", "month", "cohort", "category", "segment", "Shop floor"]
+    finest, total = profiles.forecast(45, groups), profiles.forecast_total(45)
+    for by in ([], *([each] for each in groups), ["category", "month"]):
+        rows, keys = profiles.forecast(45, by), [*by, "customers"]
+        summed = finest.group_by(keys).agg(pl.sum("value"))
+        assert_frame_equal(rows.select(summed.columns), summed, check_row_order=False, rel_tol=1e-4)
+        assert (
+            rows["value"].sum() == pytest.approx(total["value"])
+            and rows.select(pl.col("value").is_between("low", "high").all()).item()
+        )
+    values = profiles.predict("net_spend", horizon_days=45).join(profiles.attributes(), "client_id")
+    own = profiles.forecast(45, "shop FLOOR").filter(customers="existing")
+    assert own["value"].to_list() == pytest.approx(
+        values.group_by("Shop floor").agg(pl.sum("value")).sort("Shop floor")["value"].to_list()
+    )
+    assert_frame_equal(profiles.predict("spend", horizon_days=45), values.drop("Shop floor"))
+    said = first_night.ubp("forecast", "--horizon-days", 14, "--by", "week")
+    assert f"{profiles.forecast_total(14)['value']:,.0f}, with an 80%" in said.out and "knows no season" in said.err
+    assert "cannot be grouped by 'weak'" in first_night.ubp("forecast", "--by", "weak", expect=1).err
+    assert "up to 366 days" in first_night.ubp("forecast", "--horizon-days", 400, expect=1).err
 
 
 def test_churn_takes_any_horizon(first_night):
@@ -188,6 +216,12 @@ def test_the_ledger_follows_own_tasks_and_referees_challengers(store, orders):
     assert rows["dear"]["actual"] == came_true.sum() and rows["complained"]["auroc"] > 0.7
     spent = spend.join(later.group_by(client_id=WHO).agg(pl.sum("Unit Price")), "client_id", "left").fill_null(0)
     assert rows["spend"]["mae"] == pytest.approx((spent["value"] - spent["Unit Price"]).abs().mean(), rel=1e-4)
+
+    forecast = rows["revenue_forecast"]
+    assert (
+        forecast["actual"] == pytest.approx(later["Unit Price"].sum()) == pytest.approx(forecast["expected"], rel=0.2)
+    )
+    assert "the revenue forecast was off by" in (store.current / "report.html").read_text()
 
     contests = {row["challenger"]: row for row in json.loads(store.ubp("monitor", "--challengers", "--json").out)}
     assert contests.keys() == {"vendor", "own", "zero"} and contests["zero"]["lead_low"] > 0

@@ -86,7 +86,7 @@ def _affinities(
         found = picked(weighted_sums(profiles[profile], weights), places, link)
         return np.where(link < 0, np.float32("nan"), found) if link.min(initial=0) < 0 else found
 
-    for name, profile in PROFILES.items():
+    for name, profile in (each for each in PROFILES.items() if each[0] in labels.weights):
         features[name] = scores(profile, labels.weights[name])
         if profile != "ease":
             features[f"{name}_mean"] = features[name] / (profiles[profile].sum(1) + 0.3)[places]

@@ -66,7 +66,7 @@ class ShopStatistics:
         means = ratio(past.long @ self._item_facts, past.long.sum(1)[:, None])
         return past.activity | dict(zip(ITEM_FACTS, means.T, strict=True)) | self.signs.of_any_purchase(past)
 
-    def describe(self, members: sparse.csr_array) -> LabelFacts:
+    def describe(self, members: sparse.csr_array, with_ease: bool = True) -> LabelFacts:
         """`members` is items by labels."""
         past, catalogue = self.past, self.past.catalogue
         holds = present(past.visits.items @ members)
@@ -89,7 +89,7 @@ class ShopStatistics:
         linked = np.argsort(-features["share_30d"], kind="stable")[:MAX_LINKED_LABELS]
         link = np.full(members.shape[1], -1)
         link[linked] = np.arange(len(linked))
-        weights = self.similarity.weights(members[:, linked], long[:, linked], short[:, linked])
+        weights = self.similarity.weights(members[:, linked], long[:, linked], short[:, linked], with_ease)
         weights["sequels"] = self.signs.sequels(holds[:, linked])
         labels, categories = (mix @ catalogue.category > 0.5).nonzero()
         category = np.full(members.shape[1], -1)
@@ -102,9 +102,12 @@ class ShopStatistics:
         return LabelFacts(members, features, text, category, link, weights, signs, of_category)
 
     def describe_one(self, holds: np.ndarray) -> LabelFacts:
-        """The label that `holds` these items. It is kept for the next chunk of customers."""
+        """The label that `holds` these items. It is kept for the next chunk of customers.
+
+        EASE would cost as much for this one label as it does for thousands.
+        """
         if (key := holds.tobytes()) not in self._described:
-            self._described[key] = self.describe(sparse.csr_array(holds[:, None].astype(np.float32)))
+            self._described[key] = self.describe(sparse.csr_array(holds[:, None].astype(np.float32)), with_ease=False)
         return self._described[key]
 
     @cached_property

@@ -27,21 +27,28 @@ class Similarity:
         ease = sparse.hstack([unit_rows(long[:, :MAX_EASE_ITEMS]), categories], format="csr")
         return {"long": long, "short": short, "ease": ease}
 
-    def weights(self, members: sparse.csr_array, long: sparse.csr_array, short: sparse.csr_array) -> Matrices:
+    def weights(
+        self, members: sparse.csr_array, long: sparse.csr_array, short: sparse.csr_array, with_ease: bool
+    ) -> Matrices:
         """For labels given as items by labels, and as the sample's two decayed counts of them.
 
         What a label itself holds gets no weight: the customer's own history with it is a feature apart.
         """
         outside = members[self.items].toarray() == 0
         long, short = (_compact(unit_rows(counts.T).T) for counts in (long, short))
-        by_long, by_short, by_ease, inverse = self._sample
+        by_long, by_short, by_ease = self._sample
         found = {
             "similar_long": _dense(by_long @ long) * outside,
             "similar_recent": _dense(by_long @ short) * outside,
             "similar_short": _dense(by_short @ short) * outside,
         }
+        if not with_ease:
+            return found
         # EASE (Steck, 2019): a ridge regression of each label on the inputs, with its own taken out in closed form.
-        sales = unit_rows(self.past.catalogue.category[:, self.categories].T * self.popularity, order=1)
+        sales, inverse = (
+            unit_rows(self.past.catalogue.category[:, self.categories].T * self.popularity, order=1),
+            self._inverse,
+        )
         outside = np.vstack([outside[:MAX_EASE_ITEMS], (sales @ members).toarray() < 0.5])
         for name, targets in (("ease_long", long), ("ease_recent", short)):
             weights = inverse @ _dense(by_ease @ targets)
@@ -49,15 +56,19 @@ class Similarity:
         return found
 
     @cached_property
-    def _sample(self) -> tuple[sparse.csr_array, sparse.csr_array, sparse.csr_array, np.ndarray]:
-        """The sample's three profiles, transposed, and the inverse of the last one's penalised Gram matrix."""
+    def _sample(self) -> tuple[sparse.csr_array, sparse.csr_array, sparse.csr_array]:
+        """The sample's three profiles, transposed."""
         profiles = self.profiles(self.past)
-        inputs = _compact(profiles["ease"])
+        return unit_rows(profiles["long"].T), unit_rows(profiles["short"].T), profiles["ease"].T.tocsr()
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        """Of the last one's penalised Gram matrix."""
+        inputs = _compact(self._sample[2].T)
         gram = _dense(inputs.T @ inputs)
         items = min(len(self.items), MAX_EASE_ITEMS)
         gram[np.diag_indices_from(gram)] += EASE_PENALTY * np.diag(gram)[:items].sum() / max(1, items) + 1e-3
-        inverse = linalg.inv(gram, check_finite=False)
-        return unit_rows(profiles["long"].T), unit_rows(profiles["short"].T), profiles["ease"].T.tocsr(), inverse
+        return np.asarray(linalg.inv(gram, check_finite=False))
 
 
 def unit_rows(matrix: sparse.sparray, order: int = 2) -> sparse.csr_array:

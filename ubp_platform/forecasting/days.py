@@ -8,12 +8,12 @@ import polars as pl
 from scipy.ndimage import label, uniform_filter1d
 
 from ubp_platform.config.calendar import ShopCalendar
+from ubp_platform.forecasting.breaks import Breaks
 from ubp_platform.history.calendar import closed_days
 from ubp_platform.history.timeline import DAY, EPOCH, Timeline
 
 SPECIAL_DAYS = pl.Schema({"day": pl.Date, "kind": pl.String, "name": pl.String})  # a `sale`, `holiday` or `closure`
 WEEKDAY_WEEKS, PRIOR_ORDERS = 52, 20
-PEAK_WITHIN_DAYS, MAX_PEAK_DAYS, PEAK_RATIO, PEAK_DEVIATIONS, DAYS_AFTER_PEAK = 70, 24, 1.35, 4.5, 3
 MIN_MONTHS, MIN_AGREEMENT = 3, 0.5
 YEAR_DAYS = 365
 
@@ -33,7 +33,7 @@ class Days:
     """Each array has the history's days, and then those ahead."""
 
     past: int
-    usual: np.ndarray  # an ordinary day's trade by its place in the week and the month; 0 if the shop is closed
+    usual: np.ndarray  # an ordinary day's trade by the week, the month and any recent step; 0 if the shop is closed
     occasion: np.ndarray  # the name of its sale or holiday, or ""
     kind: np.ndarray
 
@@ -58,8 +58,10 @@ class Days:
         is_ordinary = ~is_closed[:past] & (kind[:past] == "")
         usual = _by_weekday(orders, is_ordinary, dates)
         usual *= _by_day_of_month(orders, usual[:past] * is_ordinary, dates) * ~is_closed
-        is_peak = np.r_[_ended_peaks(orders, usual[:past] * is_ordinary), np.zeros(ahead, bool)] & (kind == "")
+        is_peak = np.r_[Breaks(orders, usual[:past] * is_ordinary).ended_peak(), np.zeros(ahead, bool)] & (kind == "")
         kind[is_peak] = occasion[is_peak] = "peak"
+        day, step = Breaks(orders, usual[:past] * is_ordinary * ~is_peak[:past]).step()
+        usual[:day] /= step
         return cls(past, usual, occasion, kind)
 
     @property
@@ -119,35 +121,3 @@ def _closed_again(was_closed: np.ndarray, dates: np.ndarray) -> np.ndarray:
     is_yearly[YEAR_DAYS:] |= was_closed[YEAR_DAYS:] & was_closed[: max(0, len(runs) - YEAR_DAYS)]
     last_time = len(runs) - YEAR_DAYS + np.arange(len(dates) - len(runs)) % YEAR_DAYS
     return np.asarray((last_time >= 0) & is_yearly[last_time.clip(0)])
-
-
-def _ended_peaks(orders: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """The days of a recent sale that nobody has named: far above the days on both sides, and not so a year before."""
-    found, days = np.zeros(len(orders), bool), len(orders)
-    sold, exposed = (np.r_[0, np.cumsum(each)] for each in (orders * (usual > 0), usual))
-
-    def rate(start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        first, last = start.clip(0, days), end.clip(0, days)
-        return np.asarray((sold[last] - sold[first] + 0.5) / (exposed[last] - exposed[first] + 1e-9))
-
-    start, length = (
-        each.ravel() for each in np.mgrid[max(14, days - PEAK_WITHIN_DAYS) : max(14, days), 2:MAX_PEAK_DAYS]
-    )
-    start, end = (each[start + length <= days - DAYS_AFTER_PEAK] for each in (start, start + length))
-    inside, before, after = rate(start, end), rate(start - 28, start), rate(end, end + 14)
-    around, month_before = np.maximum(before, after), rate(start - 31, end - 29)
-    last_year = rate(start - 364, end - 364) / rate(start - 392, start - 364)
-    excess = (inside - before) * np.sqrt((exposed[end] - exposed[start]) / before / _dispersion(orders, usual))
-    is_peak = (inside > PEAK_RATIO * before) & (excess > PEAK_DEVIATIONS) & (around / before < np.sqrt(inside / before))
-    is_peak &= (start < 392) | (last_year < np.sqrt(inside / before))
-    is_peak &= (start < 31) | (month_before / before < np.sqrt(inside / before))
-    if is_peak.any():
-        best = np.argmax(excess * is_peak)
-        found[start[best] : end[best]] = True
-    return found
-
-
-def _dispersion(orders: np.ndarray, usual: np.ndarray) -> float:
-    """How many times chance alone the usual difference between one day and the next is, as a variance."""
-    roots = 2 * np.sqrt((orders[usual > 0.3] / usual[usual > 0.3])[-2 * PEAK_WITHIN_DAYS :])
-    return float(max(1, np.median(np.diff(roots) ** 2) / 0.91)) if len(roots) > 1 else 1

@@ -31,5 +31,5 @@ def plain_rule(totals: np.ndarray, exposure: np.ndarray, ahead: int) -> tuple[np
         gaussian_filter1d(each, SMOOTHED_DAYS) + 1e-3 * gaussian_filter1d(each, 10 * SMOOTHED_DAYS)
         for each in (totals, exposure)
     )
-    last_year = (sold / (exposed + 1e-12)).clip(0)[-YEAR_DAYS:]
+    last_year = (sold / (exposed + 1e-12)).clip(0)[-YEAR_DAYS - 1 :]  # by the date: weekdays are out of it
     return growth * np.resize(last_year, ahead), WEIGHT_OF_LAST_YEAR * float(np.exp(-((np.log(growth) / ALIKE) ** 2)))

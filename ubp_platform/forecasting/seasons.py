@@ -4,9 +4,7 @@ from collections.abc import Callable
 from datetime import date
 
 import numpy as np
-
-from ubp_platform.forecasting.rules import YEAR_DAYS
-from ubp_platform.history.timeline import DAY
+from dateutil.relativedelta import relativedelta
 
 MAX_YEARS, MIN_COVERED = 3, 0.75
 CHANCE, UNLIKENESS = 4, 4  # how much a change must stand out: from chance, and from the difference between the years
@@ -24,7 +22,7 @@ def own_season(counts: Counts, first_day: date, as_of: date, lately: Window, ahe
     now, orders = counts(*lately)
     years = [
         (counts(*before), counts(*after))
-        for back in range(YEAR_DAYS, YEAR_DAYS * MAX_YEARS + 1, YEAR_DAYS)
+        for back in range(1, MAX_YEARS + 1)
         if (before := _seen(lately, back, first_day, as_of)) and (after := _seen(ahead, back, first_day, as_of))
     ]
     if not (years and orders):
@@ -39,7 +37,7 @@ def own_season(counts: Counts, first_day: date, as_of: date, lately: Window, ahe
     return np.asarray(np.where(change > 0, 1 + trust * change / share, (later_share / then_share) ** trust))
 
 
-def _seen(window: Window, days_back: int, first_day: date, as_of: date) -> Window | None:
-    start, end = (day - days_back * DAY for day in window)
+def _seen(window: Window, years_back: int, first_day: date, as_of: date) -> Window | None:
+    start, end = (day - relativedelta(years=years_back) for day in window)
     seen = max(start, first_day), min(end, as_of)
     return seen if seen[1] - seen[0] >= MIN_COVERED * (end - start) else None

@@ -47,8 +47,8 @@ class CustomTask(Task, Question):
         """The rows of those customers that the task is about, and their features."""
 
     @abstractmethod
-    def tested(self, before: Shop, today: Shop) -> TrainingSet:
-        """The examples that its backtest predicts."""
+    def split(self, before: Shop, today: Shop) -> tuple[TrainingSet, TrainingSet]:
+        """The examples that its backtest learns from, whose horizons end by `before`; and those that it predicts."""
 
     @property
     def uses_vectors(self) -> bool:
@@ -109,7 +109,7 @@ class CustomTask(Task, Question):
         return pl.concat(ids), np.concatenate(values or [np.empty(0)])
 
     def trial(self, before: Shop, today: Shop, days: int) -> Trial:
-        examples, tested = self.drawn(before), self.tested(before, today)
+        examples, tested = self.split(before, today)
 
         @cache
         def fitted(inputs: Any) -> FittedTask:

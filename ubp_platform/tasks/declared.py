@@ -35,6 +35,7 @@ class DeclaredTask(CustomTask):
     outcome: Outcome = field(kw_only=True)
 
     max_classes = 20
+    reads_the_shop = True
 
     @classmethod
     def of(cls, definition: OwnTask, horizon_days: int, data: Dataset) -> "DeclaredTask":
@@ -82,11 +83,14 @@ class DeclaredTask(CustomTask):
             raise UbpError(self.lacks)
         return shop.calendar.date(days[-1]), self.horizon_days
 
-    def tested(self, before: Shop, today: Shop) -> TrainingSet:
-        at = Cutoff(today, today.calendar.day(before.as_of), self.horizon_days)
-        if not (latest := self.examples(at, np.random.default_rng(today.seed))):
+    def split(self, before: Shop, today: Shop) -> tuple[TrainingSet, TrainingSet]:
+        """Today's examples serve, since none has a feature from after its own cut-off."""
+        examples, day = self.drawn(today), today.calendar.day(before.as_of)
+        if not (is_tested := examples.day == day).any():
             raise UbpError(f"There is nothing to test on: the task was about nobody on {before.as_of}.")
-        return latest
+        if not (is_finished := examples.day + self.horizon_days <= day).any():
+            raise UbpError("A backtest needs more history than twice the horizon.")
+        return examples.where(is_finished), examples.where(is_tested)
 
     def _levelled(self, fitted: FittedTask, shop: Shop, examples: TrainingSet) -> FittedTask:
         """Brought to the level of the latest usual window, changed as the forecast expects it to change.

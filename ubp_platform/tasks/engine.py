@@ -17,7 +17,7 @@ from ubp_platform.boosting import THREADS, fit_trees
 from ubp_platform.errors import UbpError
 from ubp_platform.features.attributes import PREFIX
 from ubp_platform.features.codes import CODED, categories, common_codes
-from ubp_platform.features.customers import Features, concat
+from ubp_platform.features.customers import Features, concat, take_rows
 from ubp_platform.files import read_json, write_json
 from ubp_platform.forest import Forest
 from ubp_platform.progress import track
@@ -44,6 +44,11 @@ class TrainingSet:
         joins: dict[type, Any] = {dict: concat, np.ndarray: np.concatenate, pl.DataFrame: pl.concat}
         given = {name: type(value) for name, value in vars(parts[0]).items() if value is not None}
         return cls(**{name: joins[kind]([getattr(part, name) for part in parts]) for name, kind in given.items()})
+
+    def where(self, chosen: np.ndarray) -> "TrainingSet":
+        rows, given = np.flatnonzero(chosen), {name: value for name, value in vars(self).items() if value is not None}
+        others = {name: value[rows] for name, value in given.items() if name != "features"}
+        return TrainingSet(take_rows(self.features, rows), **others)
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,7 @@ class Task(ABC):
     trees: ClassVar[dict[str, Any]] = CUSTOMER_TREES
     half_life_days: ClassVar[float | None] = None  # of an example's weight
     grows: ClassVar[bool] = False  # whether its sample grows with the log, and so its trees do
+    reads_the_shop: ClassVar[bool] = False  # whether it has shop-wide features, which are then worked out ahead
     lacks: ClassVar[str]  # what is said of a log that gives no example
 
     @abstractmethod
@@ -105,7 +111,7 @@ class Task(ABC):
 
     def drawn(self, shop: Shop) -> TrainingSet:
         """The examples of every cut-off."""
-        [examples] = draw_examples([self], shop)
+        [examples] = draw_examples([self], shop, self.reads_the_shop)
         if not examples:
             raise UbpError(self.lacks)
         return examples

@@ -87,9 +87,11 @@ class LabelledTask(CustomTask):
         dates = self.labels.snapshots["cutoff"].tail(max(int(len(self.labels.snapshots) * TESTED_SHARE), MIN_EXAMPLES))
         return max(dates[0], shop.data.timeline.first_day + DAY), self.horizon_days
 
-    def tested(self, before: Shop, today: Shop) -> TrainingSet:
+    def split(self, before: Shop, today: Shop) -> tuple[TrainingSet, TrainingSet]:
         dates = self._finished(today).filter(pl.col("cutoff") >= before.as_of).partition_by("day")
-        return TrainingSet.concat([_examples(Cutoff(today, rows["day"][0], self.horizon_days), rows) for rows in dates])
+        return self.drawn(before), TrainingSet.concat(
+            [_examples(Cutoff(today, rows["day"][0], self.horizon_days), rows) for rows in dates]
+        )
 
     def warnings(self, today: Shop, days: int) -> list[str]:
         unknown = f"{self.labels.unknown:,} labels are of customers that the data does not have."
