@@ -10,6 +10,7 @@ from ubp_platform.schema import FINAL
 from ubp_platform.store.cache import AssetOutput
 
 COMPARISON_FILE, SCORES_FILE = "comparison.json", "evaluation.json"
+MIN_PROBED_BUYERS = 100  # a probe learns each product from its own few buyers, where the baseline's trees pool them all
 
 
 def findings_of(evaluation: AssetOutput, prediction_evaluation: AssetOutput | None = None) -> Findings:
@@ -46,6 +47,8 @@ def _beats_features(output: AssetOutput, settings: Config) -> Verdict:
 def _beats_baselines(output: AssetOutput, settings: Config) -> Verdict:
     found = findings_of(output)
     name = found.strongest_baseline
+    if not found.too_few_buyers and (buyers := found.vectors.get("buyers", MIN_PROBED_BUYERS)) < MIN_PROBED_BUYERS:
+        return Verdict(True, f"Only {buyers} customers bought in a hold-out window, which is too few to stop a run on.")
     return not_clearly_below(found, settings, found.vectors["leads"][name], BASELINES[name], "max_drop_from_baselines")
 
 

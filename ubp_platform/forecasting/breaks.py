@@ -10,7 +10,7 @@ from ubp_platform.forecasting.rules import YEAR_DAYS
 WITHIN_DAYS, BEFORE_DAYS = 70, 28
 MIN_RATIO, MIN_DEVIATIONS = 1.35, 4.5
 MAX_PEAK_DAYS, DAYS_AFTER_PEAK = 24, 3
-MIN_FALL_DAYS = 10  # a rise must outlast any peak, since it may be a sale that is still on
+MIN_FALL_DAYS, LASTING_DAYS = 10, 21  # a rise must outlast any peak, since it may be a sale that is still on
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,30 @@ class Breaks:
             found[start[best] : end[best]] = True
         return found
 
-    def step(self) -> tuple[int, float]:
+    def levels(self, ahead: int) -> np.ndarray:
+        """For each day, past and ahead, against today. A fall that is still young is expected to pass, as most do."""
+        (day, step), days = self._step(), len(self.orders)
+        age = days - day
+        undone = -np.expm1(-np.arange(ahead) / (2 * age)) * (age < LASTING_DAYS)
+        return np.asarray(step ** -np.r_[np.arange(days) < day, undone])
+
+    def _step(self) -> tuple[int, float]:
         """The day from which the orders have stayed at another level, and how many times the earlier one that is."""
         start, end = self._starts, np.full(len(self._starts), len(self.orders))
         change, deviations = self._change(start, end)
+        # The end of a busy month is no fall, nor the end of a slow one a rise.
+        is_new = (
+            np.log(self._rate(start, end) / self._rate(start - 3 * BEFORE_DAYS, start - BEFORE_DAYS)) * change
+            > 2 / 3 * change**2
+        )
         still = np.log(self._rate(end - 7, end) / self._rate(start - BEFORE_DAYS, start))
         has_lasted = end - start >= np.where(change < 0, MIN_FALL_DAYS, MAX_PEAK_DAYS)
-        if not (chosen := has_lasted & (abs(still - change) < abs(change) / 3) & self._is_news(start, end)).any():
+        if not (
+            chosen := has_lasted
+            & (is_new | (start < 2 * BEFORE_DAYS))
+            & (abs(still - change) < abs(change) / 3)
+            & self._is_news(start, end)
+        ).any():
             return 0, 1
         best = np.argmax(abs(deviations) * chosen)
         return int(start[best]), float(np.exp(change[best] - self._a_year_before(start, end)[best]))

@@ -60,8 +60,7 @@ class Days:
         usual *= _by_day_of_month(orders, usual[:past] * is_ordinary, dates) * ~is_closed
         is_peak = np.r_[Breaks(orders, usual[:past] * is_ordinary).ended_peak(), np.zeros(ahead, bool)] & (kind == "")
         kind[is_peak] = occasion[is_peak] = "peak"
-        day, step = Breaks(orders, usual[:past] * is_ordinary * ~is_peak[:past]).step()
-        usual[:day] /= step
+        usual *= Breaks(orders, usual[:past] * is_ordinary * ~is_peak[:past]).levels(ahead)
         return cls(past, usual, occasion, kind)
 
     @property

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from datetime import date
 
 import numpy as np
-from dateutil.relativedelta import relativedelta
+
+from ubp_platform.history.timeline import DAY
 
 MAX_YEARS, MIN_COVERED = 3, 0.75
 CHANCE, UNLIKENESS = 4, 4  # how much a change must stand out: from chance, and from the difference between the years
@@ -38,6 +39,6 @@ def own_season(counts: Counts, first_day: date, as_of: date, lately: Window, ahe
 
 
 def _seen(window: Window, years_back: int, first_day: date, as_of: date) -> Window | None:
-    start, end = (day - relativedelta(years=years_back) for day in window)
+    start, end = (day.replace(day.year - years_back, day=1) + (day.day - 1) * DAY for day in window)
     seen = max(start, first_day), min(end, as_of)
     return seen if seen[1] - seen[0] >= MIN_COVERED * (end - start) else None
