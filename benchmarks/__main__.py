@@ -36,7 +36,7 @@ PLAN = {
     stability.weekly_retrains: ["online_retail", "cdnow"],
     whole_days.whole_days: [*REAL, "cdnow", "amazon_beauty"],
     forest.forest: REAL,
-    measures.uses: REAL,
+    measures.recommendations: REAL,
     questions.questions: [*REAL, "cdnow"],
     own_tasks.own_tasks: list(own_tasks.TASKS),
     forecast.forecast: list(forecast.ORIGINS),

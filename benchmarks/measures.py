@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from datetime import date
 from typing import Any
 
 import numpy as np
@@ -50,18 +49,10 @@ def validation(log: Log) -> dict[str, Any]:
     return {"median_seconds": float(np.median(seconds)), "range": [min(seconds), max(seconds)]}
 
 
-def uses(log: Log) -> dict[str, Any]:
-    from benchmarks.spend import classic_scores
-
+def recommendations(log: Log) -> dict[str, Any]:
     log.run("ubp", "run")
-    data = log.backtest().data
-    profiles = ubp_platform.open(log.folder / "workspace", log.folder / "ubp.toml")
-    facts = profiles.backtest("spend")
-    classic = classic_scores(data, date.fromisoformat(facts["tested_from"]), facts["horizon_days"])
-    ranking = {
-        f"{row.pop('method')}, {row.pop('products')}": row for row in profiles.recommendation_scores().to_dicts()
-    }
-    return {"spend": facts["scores"] | classic, "recommendations": ranking}
+    scores = ubp_platform.open(log.folder / "workspace", log.folder / "ubp.toml").recommendation_scores()
+    return {f"{row.pop('method')}, {row.pop('products')}": row for row in scores.to_dicts()}
 
 
 def ablations(log: Log) -> dict[str, Any]:
