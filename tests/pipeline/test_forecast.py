@@ -220,3 +220,16 @@ def test_churn_propensities_and_own_tasks_take_their_level_from_it(seasonal):
         task = DeclaredTask.of(OwnTask(where="product_id = 'tree'"), 14, shop.data)
         expected = [rows["probability"].sum() for rows in (trees, task.predict(fit_task(task, shop), shop, snapshots))]
         assert expected == pytest.approx([buyers, buyers], rel=0.25, abs=30)  # in December, they are some 350
+
+
+def test_a_regular_who_has_paused_is_worth_no_more_than_before(tmp_path):
+    """Most come nearly every day. Some of them pause for good, and a few come back."""
+    rng, days = np.random.default_rng(0), np.datetime64(TODAY) - np.arange(1, 300)
+    ago, pauses = np.arange(1, 300), rng.integers(0, 900, (400, 1))
+    is_away = (ago < pauses) & (pauses < 250) & (ago > (pauses - 60) * (rng.random((400, 1)) < 0.3))
+    who, day = np.nonzero((rng.random(is_away.shape) < 0.5) & ~is_away)
+    pl.DataFrame({"who": who, "day": days[day], "sku": "a", "price": 10.0}).write_parquet(tmp_path / "orders.parquet")
+    shop = Made(None, built(tmp_path, f"{SOURCE}\n[time]\nas_of = {TODAY}", "history").warehouse).shop()
+    fitted = fit_task(Value(), shop)
+    values = valued(fitted, Value().weights(fitted, shop, shop.sample.customers, 14), shop.outlook, 14)["value"]
+    assert values.median() == pytest.approx(70, rel=0.1) and values.max() < 95

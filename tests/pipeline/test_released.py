@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from scipy.special import logit
 from support import ROOT, TINY, as_dict, champion, overwrite, same_vectors, unpacked
 
 import ubp_platform
@@ -71,7 +72,9 @@ def test_format_2_keeps_its_ledger_campaign_segments_and_task(tmp_path):
     old.ubp("verify")
     churn = ubp_platform.open(old.workspace).predict("churn")
     old.ubp("refresh")
-    assert_close(ubp_platform.open(old.workspace).predict("churn"), churn, 0.001)
+    both = ubp_platform.open(old.workspace).predict("churn").join(churn, "client_id")
+    shifts = logit(both["probability"].to_numpy()) - logit(both["probability_right"].to_numpy())
+    assert len(both) == len(churn) and shifts.std() < 0.02 and abs(shifts.mean()) < 0.15  # the forecast sets the level
     assert same_vectors(old.vectors(), stored, tolerance=0.002) and champion(old) == registered
     answers_as_it_did()
 

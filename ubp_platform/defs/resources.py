@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import dagster as dg
+from sqlalchemy.exc import DBAPIError
 
 from ubp_platform.defs import run_history
 from ubp_platform.defs.asset import Assets
@@ -72,7 +73,10 @@ def _interrupted_if_terminated(instance: dg.DagsterInstance, run_id: str) -> Ite
 
     def watch() -> None:
         while not ended.wait(TERMINATION_POLL_SECONDS):
-            found = instance.get_run_by_id(run_id)
+            try:
+                found = instance.get_run_by_id(run_id)
+            except DBAPIError:  # as on a full disk, which the run itself reports
+                continue
             if found and found.status in (dg.DagsterRunStatus.CANCELING, dg.DagsterRunStatus.CANCELED):
                 os.kill(os.getpid(), signal.SIGINT)
                 return

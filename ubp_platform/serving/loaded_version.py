@@ -27,7 +27,7 @@ from ubp_platform.tasks.shop import Embed, Shop
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.warehouse.tables import files_of
 
-FITS_VERSION = "10"  # raise it when the same inputs would give other trees or another backtest
+FITS_VERSION = "11"  # raise it when the same inputs would give other trees or another backtest
 ORIGIN_FILE = "origin.json"  # what a fit is of, and the date of its data
 
 

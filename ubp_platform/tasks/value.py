@@ -32,6 +32,7 @@ SPANS = list(pairwise((0, 14, 30, 60, 120, 240, 480)))  # the last one's shares 
 CUTOFFS, CLIENTS_PER_CUTOFF, MAX_REACH_DAYS, RECENT_DAYS = 10, 5_000, 450, 180
 TREES = CUSTOMER_TREES | {"objective": "tweedie", "rounds": 150, "num_leaves": 8, "random_splits": True}
 MIN_TEST_HISTORY_DAYS = 90
+COMEBACK = 0.05  # of their old rate. BG/NBD gives a lapsed regular next to 0, and no multiple of that would be steady
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,8 @@ def span_features(at: Cutoff, past: Past, classic: BgNbd, start: int, end: int) 
     """The buyers', and the first guess. Amounts are relative to their own, which trees could not extrapolate."""
     rows, buyers = _buyers(past)
     own, order_value = take_rows(past.activity, rows), classic.expected_order_value(buyers)
-    orders = classic.expected_orders(buyers, end / 7) - classic.expected_orders(buyers, start / 7) + 1e-6
+    orders = classic.expected_orders(buyers, end / 7) - classic.expected_orders(buyers, start / 7)
+    orders += COMEBACK * own["purchase_daily_rate"] * (end - start)
     features = {name: values for name, values in own.items() if "amount" not in name and "price" not in name}
     for span in ("10d", "100d"):
         lately = own[f"purchase_amount_decayed_{span}"] / (own[f"purchase_days_decayed_{span}"] + 1e-9)
