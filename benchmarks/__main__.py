@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from benchmarks import (
+    campaigns,
     conversations,
     extra_blocks,
     few_labels,
@@ -41,6 +42,10 @@ PLAN = {
     own_tasks.own_tasks: list(own_tasks.TASKS),
     forecast.forecast: list(forecast.ORIGINS),
     forecast.levels: ["online_retail_two_years"],
+    campaigns.campaign_intervals: ["online_retail_two_years"],
+    campaigns.targeting: ["ta_feng"],
+    campaigns.false_targeting: ["ta_feng"],
+    campaigns.hillstrom: ["hillstrom"],
     questions.one_vector: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
     measures.audience: ["generated"],

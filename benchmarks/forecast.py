@@ -8,13 +8,11 @@ import polars as pl
 
 from benchmarks.logs import Log
 from ubp_platform.config.tasks import OwnTask
-from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.forecasting.outlook import Outlook
 from ubp_platform.forecasting.totals import RULES, Totals, actual
 from ubp_platform.schema import ORDER_EVENTS
 from ubp_platform.tasks.declared import DeclaredTask
 from ubp_platform.tasks.engine import fit_task
-from ubp_platform.tasks.shop import Shop
 from ubp_platform.tasks.value import Value, valued
 
 ORIGINS = {
@@ -51,7 +49,7 @@ def levels(log: Log) -> dict[str, Any]:
         return customers.join(totals, "client_id", "left", maintain_order="left")["total"].fill_null(0).to_numpy()
 
     for day, days in VALUED:
-        shop = _shop(log, day)
+        shop = log.shop(day)
         fitted = fit_task(Value(), shop)
         rows = valued(fitted, Value().weights(fitted, shop, shop.sample.customers, days), shop.outlook, days)
         spent = then(day, days, rows, pl.col("amount").filter(pl.col("event_type").is_in(ORDER_EVENTS)).sum()).clip(0)
@@ -63,15 +61,10 @@ def levels(log: Log) -> dict[str, Any]:
             "coverage": is_inside.mean(),
             "coverage_above_0": is_inside[high > 0].mean(),
         }
-    shop = _shop(log, AUTUMN)
+    shop = log.shop(AUTUMN)
     for name, definition in COUNTED.items():
         task = DeclaredTask.of(definition, 90, shop.data)
         rows = task.predict(fit_task(task, shop), shop, shop.sample.customers)
         counted = pl.sql_expr(definition.where or "true") & (pl.col("event_type") == "purchase")
         figures[name] = {"expected": rows["probability"].sum(), "actual": then(AUTUMN, 90, rows, counted.any()).sum()}
     return figures
-
-
-def _shop(log: Log, day: date) -> Shop:
-    known = log.events(day)
-    return Shop(Vocabulary.fit(known, day, known.config).dataset(known, known.config), day)

@@ -18,8 +18,10 @@ from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.embedding.examples import Examples
 from ubp_platform.features.dataset import Dataset
+from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.model import Model
 from ubp_platform.store.version_data import open_events
+from ubp_platform.tasks.shop import Shop
 from ubp_platform.warehouse.engine import Warehouse
 from ubp_platform.workspace import Workspace
 
@@ -40,7 +42,7 @@ AS_OF = {
 }
 # The logs that are read from `--data`, each as NAME.parquet in the columns below.
 PREPARED = ("online_retail_2010", "amazon_beauty", "cdnow", "ta_feng", "merchandise_store")
-NEED_DATA = (*PREPARED, "amazon_scientific", "nbr_tafeng", "online_retail_two_years", "olist", "redial")
+NEED_DATA = (*PREPARED, "amazon_scientific", "nbr_tafeng", "online_retail_two_years", "olist", "hillstrom", "redial")
 PREPARED_SOURCE = """
 [[source.events]]
 path = '{file}'
@@ -127,6 +129,10 @@ class Log:
             self.run("ubp", "run", "--select", "history", "--workspace", folder, *dated)
         return open_events(Workspace(folder), load_config(self.folder / "ubp.toml", {"time": {"as_of": as_of}}))
 
+    def shop(self, as_of: date) -> Shop:
+        known = self.events(as_of)
+        return Shop(Vocabulary.fit(known, as_of, known.config).dataset(known, known.config), as_of)
+
     def backtest(self) -> Backtest:
         """It is made first, with the default settings, if need be."""
         if not (self.folder / "workspace/build/evaluation").exists():
@@ -150,6 +156,9 @@ def prepare(name: str, work: Path, data: Path | None) -> Log:
         whole = pl.col("timestamp").dt.date().is_between(date(2017, 1, 1), date(2018, 8, 20))
         rows.filter(whole).write_parquet(log.folder / "orders.parquet")
         (log.folder / "ubp.toml").write_text(PREPARED_SOURCE.format(file="orders.parquet"))
+    elif name == "hillstrom":  # which has no events
+        shutil.copyfile(data / "hillstrom.parquet", log.folder / "hillstrom.parquet")
+        (log.folder / "ubp.toml").touch()
     elif name == "nbr_tafeng":  # its benchmark gives it dates
         shutil.copy(data / f"{name}.parquet", log.folder)
     elif name == "redial":

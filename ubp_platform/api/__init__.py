@@ -1,29 +1,27 @@
 """The Python API. Ids go in and come out as the user wrote them, but for the rules under `[source]`."""
 
 from collections.abc import Iterable
-from datetime import date
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from ubp_platform.api.campaigns import Campaign
 from ubp_platform.api.id_lists import matched, to_exclude
 from ubp_platform.api.published import Id, positive, texts
 from ubp_platform.api.questions import Questions
-from ubp_platform.api.tasks import Asked, Tasks, forecast_days, horizon
+from ubp_platform.api.targeting import Plan, Targeting
+from ubp_platform.api.tasks import Asked, forecast_days
 from ubp_platform.api.vectors import Audience, Segments, Vectors
 from ubp_platform.config.loader import load_config
-from ubp_platform.errors import UbpError
-from ubp_platform.history.timeline import present_day
 from ubp_platform.schema import PREDICTED_TASKS
 
 if TYPE_CHECKING:
-    from ubp_platform.marketing.campaigns import Campaign
     from ubp_platform.serving.explanation import Explanation
 
-__all__ = ["Asked", "Audience", "Profiles", "Segments"]
+__all__ = ["Asked", "Audience", "Campaign", "Plan", "Profiles", "Segments"]
 
 
-class Profiles(Vectors, Tasks, Questions):
+class Profiles(Vectors, Targeting, Questions):
     """One published version: a later publish does not change what this object reads."""
 
     def forecast(self, horizon_days: int | None = None, by: Iterable[str] | str = ()) -> pl.DataFrame:
@@ -78,48 +76,3 @@ class Profiles(Vectors, Tasks, Questions):
         with self._answering() as answers:
             reasons = answers.reasons(client, count=3)
             return explain(answers.version.data, answers.version.snapshots(client), predictions, reasons)
-
-    def create_campaign(
-        self,
-        name: str,
-        customers: pl.DataFrame | Iterable[Id],
-        control_share: float = 0.2,
-        top: int | None = None,
-        start: date | None = None,
-        horizon_days: int | None = None,
-        seed: int = 0,
-    ) -> "Campaign":
-        """Split ids, or a frame with `client_id`, at random into a mailed and a control group, and record both."""
-        from ubp_platform.marketing import campaigns
-
-        rows = customers if isinstance(customers, pl.DataFrame) else pl.DataFrame({"client_id": texts(customers)})
-        if "client_id" not in rows.columns:
-            raise UbpError(f"The list needs a column client_id. Its columns are {', '.join(rows.columns)}.")
-        written = pl.col("client_id").cast(pl.String)
-        if rows["client_id"].dtype == pl.String:
-            rows = rows.drop_nulls("client_id")
-            rows = rows.with_columns(client_id=pl.Series(self._spelt(rows["client_id"]), dtype=pl.String))
-        rows = rows if top is None else campaigns.best_of(rows, positive(top))
-        members = campaigns.split(rows["client_id"], control_share, (name, seed))
-        # After the draw, so that the same list gives the same groups once somebody on it has been forgotten.
-        members = members.filter(~written.is_in(self._spelt(self._workspace.forgotten())))
-        matched(members["client_id"], self._ids, "listed customers")
-        days = horizon(horizon_days, self.manifest["horizon_days"])
-        facts = {"name": name, "start": str(start or present_day(self.manifest)), "horizon_days": days}
-        facts |= campaigns.plan(members, self.predict("churn"), days / self.manifest["horizon_days"])
-        asked = [key for key, value in {"start": start, "horizon_days": horizon_days}.items() if value]
-        facts = campaigns.record(self._workspace, facts | {"version": self._version.name}, members, asked)
-        mailed = members.filter(group="mailed")["client_id"]
-        return campaigns.Campaign(facts, members, rows.filter(written.is_in(mailed.implode())))
-
-    def campaign_report(self, name: str) -> dict[str, Any]:
-        """The lift in `purchase_rate` and in `spend`, each with its 95% interval and a `verdict`."""
-        from ubp_platform.marketing.campaigns import report
-
-        with self._reading() as events:
-            return report(self._workspace, name, events, self._version.as_of)
-
-    def campaigns(self) -> list[dict[str, Any]]:
-        from ubp_platform.marketing.campaigns import all_campaigns
-
-        return all_campaigns(self._workspace)

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from ubp_platform.api.id_lists import to_exclude
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
+from ubp_platform.config.marketing import Marketing
 from ubp_platform.config.source import Source
 from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
@@ -135,6 +137,24 @@ class Published:
         """The version may have come from `--data`, and so from other settings than today's file has."""
         today = self._given_settings or load_config(self._config_file)
         return Config.model_validate(self.manifest["settings"] | {"sql": today.sql, "compute": today.compute})
+
+    def _marketing(self) -> Marketing:
+        """A program that opens the workspace from elsewhere, with no settings, still obeys the opt-outs."""
+        today = load_config(self._config_file).marketing
+        has_settings = self._config_file or Path("ubp.toml").exists() or today.opt_outs
+        return today if has_settings else Marketing.model_validate(self.manifest["settings"].get("marketing", {}))
+
+    def _opted_out(self, exclude: Iterable[Id] = (), also_known: pl.Series | None = None) -> list[str]:
+        """Those, and the standing list's, which is read afresh each time."""
+        known = self._ids if also_known is None else pl.concat([self._ids, also_known]).unique()
+        found = to_exclude(self._spelt(exclude), known, "customers to exclude")
+        if table := self._marketing().opt_outs:
+            from ubp_platform.sources.lists import read_ids
+
+            gone = set(self._spelt(self._workspace.forgotten()))
+            listed = (each for each in self._spelt(read_ids(table, "client_id")) if each not in gone)
+            found += to_exclude(listed, known, f"opt-outs in {table.label}")
+        return found
 
     @contextmanager
     def _reading(self) -> Iterator["Warehouse"]:

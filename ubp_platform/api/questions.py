@@ -29,7 +29,7 @@ class Questions(Published):
         if not (products or categories):
             raise UbpError("Name at least one product or category.")
         with self._answering() as answers:
-            return _best_first(answers.buyers(self._chosen(None), products, categories), "probability")
+            return _best_first(answers.buyers(self._reachable(), products, categories), "probability")
 
     def launch_audience(
         self, name: str | None = None, category: Id | None = None, price: float | None = None
@@ -38,7 +38,7 @@ class Questions(Published):
         if not (name or category is not None) or not (price is None or (isinstance(price, Real) and price >= 0)):
             raise UbpError("Give the new product's name or its category, and if you like a price as a number.")
         with self._answering() as answers:
-            rows = answers.launch(self._chosen(None), name, None if category is None else str(category), price)
+            rows = answers.launch(self._reachable(), name, None if category is None else str(category), price)
         return _best_first(rows, "lift")
 
     def product_vectors(self) -> pl.DataFrame:
@@ -73,6 +73,9 @@ class Questions(Published):
             raise UbpError("Name at least one product.")
         with self._answering() as answers:
             return answers.bought_together(products, positive(k))
+
+    def _reachable(self) -> pl.Series:
+        return self._chosen(None).filter(~self._ids.is_in(self._opted_out()))
 
 
 def _best_first(rows: pl.DataFrame, column: str) -> pl.DataFrame:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ubp_platform.api.id_lists import to_exclude
 from ubp_platform.api.published import Id, Published, as_date, as_frame, positive
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.exports import PAGE_SUFFIXES, writing
@@ -87,7 +86,7 @@ class Vectors(Published):
         if not (is_seed & has_history).any():
             raise UbpError(f"None of the {len(wanted):,} seeds is a customer with any history.")
         scores = likeness(self._vectors, np.flatnonzero(is_seed & has_history))
-        is_excluded = self._ids.is_in(to_exclude(self._spelt(exclude), self._ids, "customers to exclude")).to_numpy()
+        is_excluded = self._ids.is_in(self._opted_out(exclude)).to_numpy()
         rows = best(scores, has_history & ~is_seed & ~is_excluded, positive(size))
         found = set(self._ids.filter(is_seed))
         return Audience(

@@ -1,4 +1,4 @@
-"""`ubp campaign`: a mailing with a control group, and its lift."""
+"""`ubp campaign`: offers with a control group, their profit, and whom to send which."""
 
 import json
 from datetime import date, datetime
@@ -8,13 +8,33 @@ from typing import Annotated, Any
 import typer
 
 from ubp_platform.cli.common import AsJson, Project, in_project, print_table, say
-from ubp_platform.cli.results import deliver, exportable, open_for
+from ubp_platform.cli.results import Out, deliver, exportable, listed_ids, open_for, print_rows
 from ubp_platform.errors import UbpError
 
-commands = typer.Typer(help="Mail a list with a random control group, and measure the lift.", no_args_is_help=True)
+commands = typer.Typer(
+    help="Test offers against a random control group, and learn whom to send which.", no_args_is_help=True
+)
 app = typer.Typer()
 app.add_typer(commands, name="campaign")
 Name = Annotated[str, typer.Argument(help="The campaign's name.")]
+OfferList = Annotated[
+    list[str] | None,
+    typer.Option("--offer", help="NAME=COST for each customer mailed, as in letter=0.8, rebate=10% or both=0.8+10%."),
+]
+Margin = Annotated[float | None, typer.Option(help="The share of the revenue that you keep, such as 0.4.")]
+Horizon = Annotated[
+    int | None, typer.Option(min=1, help="For how many days purchases count.", show_default="the model's horizon")
+]
+Exclude = Annotated[list[Path] | None, typer.Option(help="A file of customers to leave out. It can be repeated.")]
+_MEASURES = {"profit": "profit for each customer", "spend": "spend for each customer", "purchase_rate": "purchase rate"}
+_VERDICTS = {
+    "higher": "The offer raised it, beyond noise.",
+    "lower": "The offer lowered it, beyond noise.",
+    "no effect": "The offer moved it by less than a tenth, if at all.",
+    "too small to tell": "The groups were too small to tell whether the offer moved it.",
+    "too early to tell": "It is too early to tell: the cost is paid, and may yet be earned back.",
+    "not comparable": "",
+}
 
 
 @commands.command()
@@ -23,36 +43,39 @@ def create(
     project: Project,
     name: Name,
     customers: Annotated[Path, typer.Argument(help="A file of customers, such as an audience or a ranked list.")],
+    offer: OfferList = None,
+    margin: Margin = None,
+    exclude: Exclude = None,
+    among: Annotated[str | None, typer.Option(help="Only those who meet this SQL condition, as a task's.")] = None,
     control_share: Annotated[float, typer.Option(help="The share that is not mailed.")] = 0.2,
     top: Annotated[int | None, typer.Option(min=1, help="Take only this many of the best-ranked customers.")] = None,
     start: Annotated[
         datetime | None,
         typer.Option(formats=["%Y-%m-%d"], help="The day of the mailing.", show_default="today"),
     ] = None,
-    horizon_days: Annotated[
-        int | None, typer.Option(min=1, help="For how many days purchases count.", show_default="the model's horizon")
-    ] = None,
+    horizon_days: Horizon = None,
     seed: Annotated[int, typer.Option(help="With the name, it decides the draw.")] = 0,
     out: Annotated[
         Path | None, typer.Option(callback=exportable, help="The mailing list.", show_default="NAME_mailing.csv")
     ] = None,
 ) -> None:
-    """Hold out a random control group, record both groups, and write the mailing list."""
+    """Draw a control group and each offer's customers at random, record them, and write the mailing list."""
+    from ubp_platform.api.campaigns import in_words
     from ubp_platform.config.source import Table
     from ubp_platform.sources.lists import read_list
 
-    is_named, out = out is not None, out or Path(f"{name}_mailing.csv")
-    profiles, rows = open_for(project, out, customers), read_list(Table(path=customers), "client_id")
+    is_named, out, offers = out is not None, out or Path(f"{name}_mailing.csv"), _offers(offer)
+    profiles, rows = open_for(project, out, customers, *exclude or ()), read_list(Table(path=customers), "client_id")
     if not is_named and out.exists() and all(facts["name"] != name for facts in profiles.campaigns()):
         raise UbpError(f"{out} exists, and is not this campaign's. Move it away, or name the mailing list with --out.")
     exportable(out)
     campaign = profiles.create_campaign(
-        name, rows, control_share, top, start.date() if start else None, horizon_days, seed
+        name, rows, control_share, top, start and start.date(), horizon_days, seed, offers, margin, _ids(exclude), among
     )
     facts = campaign.facts
     rate, lift = facts["expected_rate"], facts["detectable_lift"]
+    say(f"{_heading(facts)} {in_words(facts.get('left_out', {}))}".strip())
     say(
-        f"{_heading(facts)}\n"
         f"About {rate:.1%} of them are expected to buy anyway. Groups of this size can detect a lift of "
         f"{100 * lift:.1f} points, to {rate + lift:.1%}, four times in five. A smaller lift will often be missed."
     )
@@ -67,25 +90,78 @@ def create(
     say(f"Next: mail those customers alone. After a later refresh, run `ubp campaign report {name}`.")
 
 
+@commands.command("import")
+@in_project
+def import_test(
+    project: Project,
+    name: Name,
+    table: Annotated[Path, typer.Argument(help="A file with the columns client_id, arm and date.")],
+    control: Annotated[str | None, typer.Option(help="The arm that got nothing, if its name does not say so.")] = None,
+    offer: OfferList = None,
+    margin: Margin = None,
+    horizon_days: Horizon = None,
+) -> None:
+    """Record a randomised test that was run before, and check that its arms were alike."""
+    facts = project.profiles().import_campaign(name, table, control, _offers(offer), margin, horizon_days)
+    say(_heading(facts))
+    if not facts["differences"]:
+        say(f"The arms were alike before the start. Next: `ubp campaign report {name}`.")
+
+
 @commands.command()
 @in_project
 def report(project: Project, name: Name, as_json: AsJson = False) -> None:
-    """Compare the mailed group's purchase rate and spend with the control group's."""
+    """Compare each offer's profit with the control group's, and with each other offer's."""
+    from ubp_platform.api.campaigns import not_comparable
+
     found = project.profiles().campaign_report(name)
     if as_json:
         say(json.dumps(found, indent=1, ensure_ascii=False))
         return
     say(_heading(found))
-    say(_in_words("Purchase rate", found["purchase_rate"], "{:.1%}", scale=100, unit=" points"))
-    if found["spend"]:
-        say(_in_words("Spend for each customer", found["spend"], "{:,.2f}"))
-    if missing := found["missing_days"]:
-        say(f"Warning: the data has no event on {', '.join(missing)}. Unless the shop was shut, fix the export.")
+    if found["differences"]:
+        say(not_comparable(found))
     if found["days_seen"] < found["horizon_days"]:
         say(
-            f"Warning: the data covers only {found['days_seen']} of the {found['horizon_days']} days. Wait for the "
-            "rest before you decide: to stop at the first good result is to find lifts that are not there."
+            f"It has not ended: the data covers only {found['days_seen']} of the {found['horizon_days']} days. The "
+            "intervals are wider until then, so that they hold however often you look."
         )
+    for each in found["comparisons"]:
+        say(f"\n{each['offer']} against {each['against']}")
+        for measure in _MEASURES:
+            if each[measure] and (found["margin"] or measure != "profit"):
+                say(f"  {_in_words(measure, each[measure])}")
+    if found["comparisons"][1:]:
+        say(f"\nThe intervals allow for there being {len(found['comparisons'])} comparisons.")
+    if missing := found["missing_days"]:
+        say(f"Warning: the data has no event on {', '.join(missing)}. Unless the shop was shut, fix the export.")
+    for warning in found["warnings"]:
+        say(f"Warning: {warning}")
+
+
+@commands.command()
+@in_project
+def target(
+    project: Project,
+    name: Name,
+    budget: Annotated[float | None, typer.Option(help="The most that the offers may cost together.")] = None,
+    exclude: Exclude = None,
+    out: Out = None,
+) -> None:
+    """Learn from a finished campaign which offer to send each of today's customers, if any."""
+    from ubp_platform.api.campaigns import in_words
+
+    plan = open_for(project, out, *exclude or ()).campaign_plan(name, budget, _ids(exclude))
+    say("Profit for each of the campaign's customers over sending nothing, and the lead over the best single offer:")
+    print_rows(plan.policies)
+    say(f"{plan.verdict}\n")
+    deliver(plan.targets, out)
+    counts = plan.targets["offer"].drop_nulls().value_counts(sort=True).rows()
+    say(
+        f"Send {' and '.join(f'{offer} to {count:,}' for offer, count in counts) or 'nothing to any'} of the "
+        f"{len(plan.targets):,} customers. That should cost {plan.cost:,.0f}, and earn "
+        f"{plan.targets['expected_profit'].sum():,.0f} beyond it. {in_words(plan.left_out)}".strip()
+    )
 
 
 @commands.command("list")
@@ -93,25 +169,37 @@ def report(project: Project, name: Name, as_json: AsJson = False) -> None:
 def list_campaigns(project: Project) -> None:
     """List the campaigns."""
     columns = ["name", "start", "horizon_days", "mailed", "control", "created_at"]
-    print_table(columns, [[facts[key] for key in columns] for facts in project.profiles().campaigns()])
+    rows = [[*map(facts.get, columns), ", ".join(facts["offers"])] for facts in project.profiles().campaigns()]
+    print_table([*columns, "offers"], rows)
+
+
+def _offers(written: list[str] | None) -> dict[str, str]:
+    pairs = [(name, cost) for name, _, cost in (each.rpartition("=") for each in written or ())]
+    if unnamed := [cost for name, cost in pairs if not name]:
+        raise UbpError(f"An offer is a name and a cost, such as letter=0.8, and {unnamed[0]!r} is not.")
+    if len(offers := dict(pairs)) < len(pairs):
+        raise UbpError("Each offer needs a name of its own.")
+    return offers
+
+
+def _ids(files: list[Path] | None) -> list[str]:
+    return [each for file in files or () for each in listed_ids(file, "client_id")]
 
 
 def _heading(facts: dict[str, Any]) -> str:
+    offers = f" ({', '.join(facts['offers'])})" * (len(facts["offers"]) > 1)
     return (
         f"Campaign {facts['name']}, for {facts['horizon_days']} days from {facts['start']}: "
-        f"{facts['mailed']:,} customers are mailed, and {facts['control']:,} are held out."
+        f"{facts['mailed']:,} customers are mailed{offers}, and {facts['control']:,} are held out."
     )
 
 
-def _in_words(measure: str, found: dict[str, Any], level: str, scale: float = 1, unit: str = "") -> str:
+def _in_words(measure: str, found: dict[str, Any]) -> str:
+    level, scale, unit = ("{:.1%}", 100, " points") if measure == "purchase_rate" else ("{:,.2f}", 1, "")
     lift, low, high = (f"{scale * found[key]:+,.2f}" for key in ("lift", "low", "high"))
-    verdict = {
-        "higher": "The mailing raised it, beyond noise.",
-        "lower": "The mailing lowered it, beyond noise.",
-        "no effect": "The mailing moved it by less than a tenth, if at all.",
-        "too small to tell": "The groups were too small to tell whether the mailing moved it.",
-    }[found["verdict"]]
+    total = f", or {found['total']:+,.0f} in all" if "total" in found else ""
+    word = "difference" if found["verdict"] == "not comparable" else "lift"
     return (
-        f"{measure}: {level.format(found['mailed'])} if mailed, and {level.format(found['control'])} if not. "
-        f"The lift is {lift}{unit} (95% interval: {low} to {high}). {verdict}"
-    )
+        f"{_MEASURES[measure].capitalize()}: {level.format(found['mailed'])} against {level.format(found['control'])}. "
+        f"The adjusted {word} is {lift}{unit} (95% interval: {low} to {high}){total}. {_VERDICTS[found['verdict']]}"
+    ).strip()

@@ -40,7 +40,8 @@ def versions(project: Project) -> None:
 @app.command()
 @in_project
 def verify(project: Project) -> None:
-    """Check every file of every kept version against its checksum. It fails if any is damaged."""
+    """Check every file of every kept version and campaign against its checksum. It fails if any is damaged."""
+    from ubp_platform.store.campaign_files import records
     from ubp_platform.store.version import advice_for
     from ubp_platform.store.versions import all_versions, require_current
 
@@ -50,6 +51,9 @@ def verify(project: Project) -> None:
         files = version.damaged_files()
         say(f"Version {name}{' (current)' * (version == current)} is {'damaged' if files else 'sound'}.")
         damaged += files
+    for record in records(place):
+        record.verify()
+        say(f"The campaign {record.folder.name} is sound.")
     if damaged:
         own = current.damaged_files()
         advice = (

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from ubp_platform.config.base import Section
 from ubp_platform.config.calendar import ShopCalendar
+from ubp_platform.config.marketing import Marketing
 from ubp_platform.config.models import (
     Buhs,
     Contrastive,
@@ -24,7 +25,7 @@ from ubp_platform.config.models import (
 from ubp_platform.config.operations import Checks, Compute, Output, Publish, Schedule, Tracking
 from ubp_platform.config.source import Source, Sql, Table
 from ubp_platform.config.tasks import Answer, Challenger, Nightly, OwnTask, table_name
-from ubp_platform.schema import DELIVERED_TABLES, FORECAST, PREDICTED_TASKS, SCORED_TASKS, VALUE_TASKS
+from ubp_platform.schema import CAMPAIGN_TABLES, DELIVERED_TABLES, FORECAST, PREDICTED_TASKS, SCORED_TASKS, VALUE_TASKS
 
 
 class Config(Section):
@@ -54,6 +55,7 @@ class Config(Section):
     sql: Sql = Sql()
     tasks: dict[str, OwnTask] = {}
     nightly: Nightly = Nightly()
+    marketing: Marketing = Marketing()
     challengers: dict[str, Challenger] = {}
 
     @model_validator(mode="after")
@@ -75,7 +77,7 @@ class Config(Section):
     def answers(self) -> dict[str, Answer]:
         """The tables that each version publishes beyond the built-in ones."""
         possible = self._possible_answers
-        wanted = {*map(table_name, self.tasks), "attributes", FORECAST, *self._named_tables}
+        wanted = {*map(table_name, self.tasks), "attributes", FORECAST, *CAMPAIGN_TABLES, *self._named_tables}
         wanted |= {"segments"} if self.nightly.forecasts_segments else set()
         explained = (possible[name] for name in wanted & possible.keys() if possible[name].question == "reasons")
         wanted |= {table_name(each.task) for each in explained if each.task}
@@ -83,7 +85,7 @@ class Config(Section):
 
     @property
     def _possible_answers(self) -> dict[str, Answer]:
-        others = ["next_order", "segments", "recommendations", "reasons"]
+        others = ["next_order", "segments", "recommendations", "reasons", *CAMPAIGN_TABLES]
         others += ["attributes"] * bool(self.source.attributes) + [FORECAST] * self.source.has_amounts
         return {name: Answer(name) for name in others} | {
             table_name(task, question): Answer(question, task)
@@ -101,7 +103,7 @@ class Config(Section):
         tables: list[Table | None] = [*source.events, source.products, source.clients, source.embed]
         tables += [*source.features.values(), *(join for table in source.events for join in table.join)]
         tables += [source.client_aliases, source.product_aliases, *source.conversation_tables.values()]
-        tables += [*(task.labels for task in self.tasks.values()), *self.challengers.values()]
+        tables += [*(task.labels for task in self.tasks.values()), *self.challengers.values(), self.marketing.opt_outs]
         places = [source.challenge, *(table.path for table in tables if table)]
         return [place for place in places if isinstance(place, Path)]
 

@@ -100,6 +100,9 @@ class Table(Section):
         return {role: column for role, column in named.items() if isinstance(column, str)} | numbered
 
 
+TableOrPath = Annotated[Table, BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)]
+
+
 class AttributeColumns(Table):
     """A table with columns that describe the customer, such as their country."""
 

@@ -4,10 +4,10 @@ import re
 import zlib
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from ubp_platform.config.base import Section
-from ubp_platform.config.source import Table
+from ubp_platform.config.source import Table, TableOrPath
 from ubp_platform.schema import FORECAST_DAYS, MAX_FORECAST_DAYS, VALUE_HORIZON_DAYS
 
 Expression = Annotated[str, Field(min_length=1, max_length=100_000)]
@@ -22,9 +22,7 @@ class OwnTask(Section):
     target: Expression | None = None
     where: Expression | None = None
     among: Expression | None = None
-    labels: (
-        Annotated[Table, BeforeValidator(lambda value: {"path": value} if isinstance(value, str) else value)] | None
-    ) = None
+    labels: TableOrPath | None = None
     kind: Literal["binary", "multiclass", "numeric"] | None = None
     # The rest is shorthand.
     who: Literal["buyers", "all"] = "buyers"

@@ -19,7 +19,7 @@ from ubp_platform.errors import UbpError, UbpWarning, explained
 from ubp_platform.files import digest, remove
 from ubp_platform.opening import open_models
 from ubp_platform.progress import log
-from ubp_platform.schema import ATTRIBUTE_HISTORY, EMBEDDING_WIDTH, FORECAST, PREDICTED_TASKS
+from ubp_platform.schema import ATTRIBUTE_HISTORY, CAMPAIGN_TABLES, EMBEDDING_WIDTH, FORECAST, PREDICTED_TASKS
 from ubp_platform.store.cache import CONTENT, FAILURE, AssetOutput, Metadata
 from ubp_platform.store.checksums import checksum
 from ubp_platform.store.ledger import ENTRY_FILE
@@ -50,7 +50,7 @@ def assets(settings: Config) -> list[Asset]:
         )
     if len(set(map(table_name, settings.tasks))) < len(settings.tasks):
         raise UbpError(f"Two of the tasks would share a table. Rename one of {', '.join(settings.tasks)}.")
-    return [_asset(name, answer, settings) for name, answer in settings.answers.items()]
+    return [_asset(name, answer, settings) for name, answer in settings.answers.items() if name not in CAMPAIGN_TABLES]
 
 
 def _asset(name: str, answer: Answer, settings: Config) -> Asset:
@@ -69,7 +69,7 @@ def _asset(name: str, answer: Answer, settings: Config) -> Asset:
         settings=("preset", "seed", "source", "nightly"),
         files=(definition.labels,) if definition and definition.labels else (),
         code_version=digest(answer, repr(definition))[:8],
-        checks=(_ANSWERED, _RANKS_WELL) if answer.question == "predictions" else (_ANSWERED,),
+        checks=(ANSWERED, _RANKS_WELL) if answer.question == "predictions" else (ANSWERED,),
         kind="lightgbm",
         is_optional=True,
     )(_segments if name == "segments" else partial(_answer, answer=answer, settings=settings))
@@ -102,7 +102,7 @@ def _answer(
                 step.tracker.log_metrics(link["mlflow_run_id"], found)
         return found | link | {"fitted_on": str(version.as_of)}
 
-    return _or_failure(step, write)
+    return or_failure(step, write)
 
 
 def _segments(step: Step, segment_centres: Path) -> Metadata:
@@ -126,10 +126,10 @@ def _segments(step: Step, segment_centres: Path) -> Metadata:
         clients.join(names, "segment", maintain_order="left").write_parquet(step.out / TABLE_FILE)
         return {"names": names["name"].to_list()}
 
-    return _or_failure(step, write)
+    return or_failure(step, write)
 
 
-def _or_failure(step: Step, write: Callable[[], Metadata]) -> Metadata:
+def or_failure(step: Step, write: Callable[[], Metadata]) -> Metadata:
     """Whatever goes wrong is the asset's result, for its check to tell."""
     try:
         with explained(), warnings.catch_warnings(record=True, action="always", category=UbpWarning) as caught:
@@ -190,7 +190,7 @@ def _ranks_well(output: AssetOutput, settings: Config) -> Verdict:
     return Verdict(not (is_behind or is_guesswork), said + " That is little better than chance." * is_guesswork)
 
 
-_ANSWERED = Check("answered", "It could be worked out.", _answered, blocking=False)
+ANSWERED = Check("answered", "It could be worked out.", _answered, blocking=False)
 _RANKS_WELL = Check(
     "tested", "In its backtest, it beats chance and is not behind its baseline.", _ranks_well, blocking=False
 )

@@ -29,6 +29,7 @@ OUTSIDE = (
     "baseline",
     "ledger",
     "segment_centres",
+    "campaign_records",
 )
 Value = TypeVar("Value")
 

@@ -24,6 +24,8 @@ from ubp_platform.schema import FINAL, FORMAT_VERSION
 from ubp_platform.sources.layouts import describe_source
 from ubp_platform.sources.staging import source_stamps, table_stamp
 from ubp_platform.store.cache import FAILURE, Cache, Metadata
+from ubp_platform.store.campaign_files import records
+from ubp_platform.store.checksums import content_digest
 from ubp_platform.store.ledger import Ledger, entries, latest_scores
 from ubp_platform.store.version import MODEL_PARTS, Damage, Version
 from ubp_platform.store.versions import all_versions, require_current, sound_predecessor
@@ -134,6 +136,8 @@ class Run:
                 return [table_stamp(table, self.id) for table in asset.files]
             case "segment_centres":  # they outlive a model, so that segments keep their numbers
                 return self.workspace.segments
+            case "campaign_records":
+                return records(self.workspace)
             case "forgotten":
                 return self.workspace.forgotten()
             case "days_ended":  # the clock matters only while the source has rows of today or later
@@ -153,6 +157,8 @@ class Run:
         match name, None if name in ("previous", "segment_centres") else self._given(name, asset):
             case "baseline", Version() as found:
                 return found.folder.name, found.manifest["content"]
+            case "campaign_records", list() as found:
+                return [content_digest(each.folder) for each in found]
             case _, Version() as found:
                 return found.manifest["model_version"]
             case _, Ledger() as found:

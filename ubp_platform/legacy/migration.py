@@ -18,6 +18,7 @@ from ubp_platform.files import read_json, remove, write_json
 from ubp_platform.legacy.format1 import layout
 from ubp_platform.progress import log
 from ubp_platform.schema import FORMAT_VERSION
+from ubp_platform.store.campaign_files import records
 from ubp_platform.store.checksums import CHECKSUM_FILE
 from ubp_platform.store.version import MANIFEST, MODEL_PARTS, Version
 from ubp_platform.store.versions import all_versions, drop_leftovers, revising
@@ -38,6 +39,11 @@ def outdated(workspace: Workspace) -> list[Version]:
 
 def upgrade(workspace: Workspace, settings: Config) -> None:
     """The caller holds the lock. A version that cannot be upgraded is left as it is, and tried again next time."""
+    for record in records(workspace):
+        if not (workspace.mirror or (record.folder / CHECKSUM_FILE).exists()):
+            with suppress(UbpError):  # whoever reads it is told
+                record.verify()
+                record.seal_members()
     for version in outdated(workspace):
         try:
             _upgrade_version(workspace, version, _stored_settings(version.unverified_manifest(), settings))

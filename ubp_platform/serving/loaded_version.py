@@ -67,14 +67,14 @@ class LoadedVersion:
                 self.new_fits[name] = fit_task(task, self.shop)
                 self.new_fits[name].save(folder)
 
-        return FittedTask.load(self._cached(name, task, write))
+        return FittedTask.load(self.cached(name, task, write))
 
     def backtest(self, question: Question, name: str, shop: Callable[[], Shop]) -> dict[str, Any]:
         def write(folder: Path, earlier: Path | None) -> None:
             result = read_json(earlier / "result.json") if earlier else asdict(backtest(question, shop()))
             write_json(folder / "result.json", result)
 
-        result = read_json(self._cached(f"backtest_{name}", question, write) / "result.json")
+        result = read_json(self.cached(f"backtest_{name}", question, write) / "result.json")
         return dict(result, model_version=self.manifest["model_version"])
 
     def tested_model(self) -> Model:
@@ -135,7 +135,7 @@ class LoadedVersion:
     def _embedded(self, model: Model, snapshots: pl.DataFrame) -> np.ndarray:
         return model.embed(self.events, snapshots.select(*KEYS, "client_index"))["embedding"].to_numpy()
 
-    def _cached(self, name: str, question: object, write: Callable[[Path, Path | None], object]) -> Path:
+    def cached(self, name: str, question: object, write: Callable[[Path, Path | None], object]) -> Path:
         """It is made again whenever the question, the model or the data has changed: from a nightly fit, if any."""
         name = name if name.isidentifier() and len(name) < 100 else digest(name)
         attributes = self.data.attributes

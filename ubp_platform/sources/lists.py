@@ -21,6 +21,10 @@ TRUTH = dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1.0) | dict.fromkey
     ["0", "0.0", "false", "f", "no", "n"], 0.0
 )
 _DATED = {"client_id": "client_id", "timestamp": "as_of"}
+_ARM_COLUMNS = {  # the surest names come first
+    "name": ["arm", "offer|treatment|variant|variation", r"\w*(arm|group|cell|segment|offer|variant|treatment)(name)?"],
+    "timestamp": ["date|start|asof", r"\w*(date|start|sent|mailed|assigned|time|timestamp|day)(at|on)?"],
+}
 _STOCK_LEVEL = (
     r"(is)?(in)?(stock(level|count)?|inventory|available|availability|onhand|(stock)?(quantity|qty|units)\w*)"
 )
@@ -99,6 +103,23 @@ def read_scores(table: Challenger, source: Source) -> pl.DataFrame:
     return rows
 
 
+def read_arms(table: Table, source: Source) -> pl.DataFrame:
+    """`client_id` as text, `arm` and `start`, from columns of any usual names."""
+    with connect() as connection, open_sheet(connection, next(iter(pieces_of(table))), table, HEADER_WORDS) as sheet:
+        names = [name for name in sheet.names if name]
+    columns = {"client_id": named_as("client_id", names) or [name for name in names if plain_name(name) == "id"]}
+    for role, patterns in _ARM_COLUMNS.items():
+        matches = ([name for name in names if re.fullmatch(each, plain_name(name))] for each in patterns)
+        columns[role] = next(filter(None, matches), [])
+    if any(len(each) != 1 for each in columns.values()):
+        raise UbpError(
+            f"{table.label} needs one column each named client_id, arm and date. Its columns are "
+            f"{', '.join(map(repr, names[:30]))}."
+        )
+    rows = _dated_rows(table, source, {role: name for role, [name] in columns.items()}, needs_date=False)
+    return rows.select("client_id", arm="name", start="as_of")
+
+
 def read_dated_ids(table: Table, source: Source) -> pl.DataFrame:
     """`client_id` as text and `as_of` as a day, in the file's order."""
     return _dated_rows(table, source, _DATED).select("client_id", "as_of")
@@ -136,25 +157,30 @@ def read_like_the_source(file: Path, source: Source) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal_relaxed")
 
 
-def _dated_rows(table: Table, source: Source, columns: dict[str, str], needs_label: bool = False) -> pl.DataFrame:
+def _dated_rows(
+    table: Table, source: Source, columns: dict[str, str], needs_label: bool = False, needs_date: bool = True
+) -> pl.DataFrame:
     """`columns` map it as if it were a table of events, whose amount is its label."""
     mapped = EventTable.model_validate(table.model_dump(include=set(Table.model_fields)) | columns)
     as_text = Source(client_ids=source.client_ids, timezone=source.timezone)  # even where the log's ids are numbers
     sql = render_text("""
         {% from 'macros/parsing.sql' import local_time, number %}
-        select source_row, client_id, ({{ local_time('source.timestamp', 'source.date_order') }})::date as as_of,
+        select source_row, client_id, source.timestamp is not null as is_dated,
+            ({{ local_time('source.timestamp', 'source.date_order') }})::date as as_of,
             amount as label, name, coalesce(
                 try_cast(if(source.decimal = '.', amount, replace(replace(amount, '.', ''), ',', '.')) as double),
                 ({{ number('source.amount', 'source.decimal') }})::double
             ) as number
         from source where left_out is null order by source_row
     """)
-    parts, needed = [], ["client_id", "as_of", *["label"] * needs_label]
+    parts, needed = [], ["client_id", *["label"] * needs_label]
     for piece in pieces_of(table):
         with connect(source.timezone) as connection, open_sheet(connection, piece, mapped, columns.values()) as sheet:
             create_source(sheet, mapped, as_text)
             parts.append(connection.sql(sql).pl())
-        if len(wrong := parts[-1].filter(pl.any_horizontal(pl.col(needed).is_null()))):
-            needs = "a client_id, a date as as_of, and a label" if needs_label else "a client_id, and a date as as_of"
+        lacks_date = pl.col("as_of").is_null() & (pl.col("is_dated") | needs_date)
+        if len(wrong := parts[-1].filter(lacks_date | pl.any_horizontal(pl.col(needed).is_null()))):
+            dated = f"a date as {columns['timestamp']}"
+            needs = f"a client_id, {dated}, and a label" if needs_label else f"a client_id, and {dated}"
             raise UbpError(f"{piece.name}, row {wrong['source_row'][0]}: it needs {needs}.")
-    return pl.concat(parts).drop("source_row")
+    return pl.concat(parts).drop("source_row", "is_dated")

@@ -31,7 +31,7 @@ def checksum(file: Path) -> str | None:
 
 def checksums(folder: Path, known: dict[str, str] | None = None) -> dict[str, str]:
     known = known or {}
-    names = sorted({file.relative_to(folder).as_posix() for file in folder.rglob("*")} - known.keys())
+    names = sorted({file.relative_to(folder).as_posix() for file in folder.rglob("*")} - {*known, CHECKSUM_FILE})
     found = _of_each([folder / name for name in names])
     return known | {name: each for name, each in zip(names, found, strict=True) if each}
 

@@ -18,7 +18,7 @@ from ubp_platform.files import replacing_together
 from ubp_platform.progress import log
 from ubp_platform.remote import s3
 from ubp_platform.remote.addresses import kind_of
-from ubp_platform.schema import DELIVERED_TABLES
+from ubp_platform.schema import CAMPAIGN_TABLES, DELIVERED_TABLES
 from ubp_platform.store.version import Version
 from ubp_platform.temporary import temporary_folder
 from ubp_platform.warehouse.tables import read_parts, write_parts
@@ -30,9 +30,10 @@ MAX_FOOTER_BYTES = 8 << 20  # a Parquet file's columns are listed at its end
 def deliver(version: Version, outputs: dict[str, Output]) -> None:
     """One output that is down does not keep the version from the others."""
     there = [*DELIVERED_TABLES, *version.manifest.get("answers", ())]
+    usual = [table for table in there if table not in CAMPAIGN_TABLES]
     failures, lacking = [], {table for output in outputs.values() for table in output.tables or ()} - set(there)
     for name, output in outputs.items():
-        tables = [table for table in output.tables or there if table in there]
+        tables = [table for table in output.tables or usual if table in there]
         version.verify(*(f"{table}.parquet" for table in tables))
         if tables and (why := _failure(version, name, output, tables)):
             failures.append(f"{name}: {why}")

@@ -12,7 +12,7 @@ from ubp_platform.progress import log
 from ubp_platform.sources.staging import part_suffix
 from ubp_platform.store import ledger
 from ubp_platform.store.cache import FAILURE, RECORD_FILE, Cache
-from ubp_platform.store.campaign_files import MEMBERS_FILE, read_members
+from ubp_platform.store.campaign_files import MEMBERS_FILE, records
 from ubp_platform.store.entries import ENTRY_FILES, VECTOR_TABLE, write_entry
 from ubp_platform.store.erasure import Client
 from ubp_platform.store.own_texts import VOCABULARIES, OwnTexts, files_in
@@ -57,6 +57,8 @@ def forget(workspace: Workspace, client_id: str, settings: Config) -> tuple[Forg
     """Returns what was done, and any ids that look like theirs."""
     if current := current_version(workspace):
         current.verify()
+    for record in records(workspace):
+        record.verify()
     _drop_damaged_cache(Cache(workspace.build))
     cached = [file for tables in ("stg_*", "client_aliases") for file in workspace.build.glob(f"{tables}/*.parquet")]
     stored = [*cached, *_records(workspace), *_sound_files(workspace)]
@@ -83,6 +85,8 @@ def _remove(workspace: Workspace, client: Client) -> Forgotten:
     stored = [*files_in(workspace.build, *in_mlflow), *_sound_files(workspace)]
     client = replace(client, own_texts=OwnTexts.find(client.spellings, stored))
     _remove_from_files(_records(workspace), client)
+    for record in records(workspace):
+        record.seal_members()
     for folder in in_mlflow:
         client.own_texts.remove_from(folder)
     versions, tables = _remove_from_versions(workspace, client), _remove_from_cache(workspace, client)
@@ -91,10 +95,7 @@ def _remove(workspace: Workspace, client: Client) -> Forgotten:
 
 
 def _records(workspace: Workspace) -> list[Path]:
-    campaigns = list(workspace.campaigns.glob(f"[!.]*/{MEMBERS_FILE}"))
-    for file in campaigns:
-        read_members(file)  # which names a damaged one
-    return [*ledger.entries(workspace).values(), *campaigns]
+    return [*ledger.entries(workspace).values(), *(each.folder / MEMBERS_FILE for each in records(workspace))]
 
 
 def _models_in_mlflow(workspace: Workspace) -> list[Path]:

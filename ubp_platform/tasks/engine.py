@@ -47,7 +47,7 @@ class TrainingSet:
 
     def where(self, chosen: np.ndarray) -> "TrainingSet":
         rows, given = np.flatnonzero(chosen), {name: value for name, value in vars(self).items() if value is not None}
-        others = {name: value[rows] for name, value in given.items() if name != "features"}
+        others = {name: value[rows] for name, value in given.items() if name != "features" and len(value)}
         return TrainingSet(take_rows(self.features, rows), **others)
 
 
@@ -118,23 +118,13 @@ class Task(ABC):
 
     def fit(self, shop: Shop, examples: TrainingSet, **options: Any) -> FittedTask:
         """A task that has more to learn than its trees, such as a level, extends this."""
-        target, weight = examples.target, examples.weight
-        if examples.scale is not None:
-            target, weight = target / examples.scale, np.sqrt(examples.scale / np.median(examples.scale))
         if self.half_life_days:
-            weight = weight * np.exp2((examples.day - examples.day.max()) / self.half_life_days)
-        names = [name for name, values in examples.features.items() if _varies(values)] or list(examples.features)
-        options = {"min_data_in_leaf": int(np.clip(len(target) // 100, 5, 100))} | self.trees | options
+            ages = (examples.day.max() - examples.day) / self.half_life_days
+            examples = replace(examples, weight=np.exp2(-ages) * (1 if examples.weight is None else examples.weight))
+        options = self.trees | options
         if self.grows:
             options |= {name: shop.data.growth.grown(options[name], 1 / 4) for name in ("rounds", "num_leaves")}
-        codes = {name: common_codes(examples.features[name]) for name in names if name.endswith(CODED)}
-        matrix, coded, curve = (
-            _matrix(examples.features, names, codes),
-            list(map(names.index, codes)),
-            dict[int, float](),
-        )
-        options |= {"weights": weight, "offsets": examples.offset, "names": names, "coded": coded, "curve": curve}
-        return FittedTask(fit_trees(matrix, target, shop.seed, **options), codes=codes, curve=curve)
+        return fit_examples(examples, shop.seed, **options)
 
     def updated(self, fitted: FittedTask, shop: Shop) -> FittedTask:
         """The same trees on a later day. A task that has a level reads it anew."""
@@ -144,6 +134,20 @@ class Task(ABC):
 def fit_task(task: Task, shop: Shop) -> FittedTask:
     """On all that the shop knew at its as-of date."""
     return task.fit(shop, task.drawn(shop))
+
+
+def fit_examples(examples: TrainingSet, seed: int, **options: Any) -> FittedTask:
+    target, weight = examples.target, examples.weight
+    if examples.scale is not None:
+        by_size = np.sqrt(examples.scale / np.median(examples.scale))
+        target, weight = target / examples.scale, by_size if weight is None else by_size * weight
+    names = [name for name, values in examples.features.items() if _varies(values)] or list(examples.features)
+    codes = {name: common_codes(examples.features[name]) for name in names if name.endswith(CODED)}
+    curve: dict[int, float] = {}
+    options = {"min_data_in_leaf": int(np.clip(len(target) // 100, 5, 100))} | options
+    options |= {"weights": weight, "offsets": examples.offset, "names": names, "coded": list(map(names.index, codes))}
+    trees = fit_trees(_matrix(examples.features, names, codes), target, seed, curve=curve, **options)
+    return FittedTask(trees, codes=codes, curve=curve)
 
 
 def draw_examples(tasks: Sequence[Task], shop: Shop, ahead: bool = False) -> list[TrainingSet | None]:

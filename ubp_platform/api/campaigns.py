@@ -1,0 +1,220 @@
+"""Campaigns: making one or recording a past one, and its result."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from ubp_platform.api.id_lists import matched
+from ubp_platform.api.published import Id, as_date, as_frame, positive, texts
+from ubp_platform.api.tasks import Tasks, horizon
+from ubp_platform.config.source import Table
+from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.history.timeline import present_day, window_end
+from ubp_platform.store.campaign_files import Record, by_start, records
+
+if TYPE_CHECKING:
+    from ubp_platform.marketing.campaigns.offers import Offers
+
+MIN_RATE = 0.01  # assumed where next to nobody is expected to buy
+_WRITTEN = pl.col("client_id").cast(pl.String)
+
+
+@dataclass(frozen=True)
+class Campaign:
+    facts: dict[str, Any]
+    members: pl.DataFrame
+    """`client_id`, `group` ("mailed" or "control") and `offer`."""
+    mailing: pl.DataFrame
+    """The list's own rows, for the mailed group alone."""
+
+
+class Campaigns(Tasks):
+    def create_campaign(
+        self,
+        name: str,
+        customers: pl.DataFrame | Iterable[Id],
+        control_share: float = 0.2,
+        top: int | None = None,
+        start: date | None = None,
+        horizon_days: int | None = None,
+        seed: int = 0,
+        offers: "Offers | None" = None,
+        margin: float | None = None,
+        exclude: Iterable[Id] = (),
+        among: str | None = None,
+    ) -> Campaign:
+        """Draw ids, or a frame with `client_id`, at random into a control group and the offers, and record that.
+
+        An offer's cost is a number for each customer mailed, or a text such as "10%" or "0.8+10%".
+        """
+        from ubp_platform.marketing.campaigns.offers import stated
+
+        record, rows = Record.named(self._workspace, name), self._listed(customers)
+        ids = rows.select(_WRITTEN).to_series().unique()
+        asked = {"listed": len(ids), "control_share": control_share, "top": top, "seed": seed, "among": among}
+        asked |= stated(offers, margin if margin is not None or record.folder.exists() else self._marketing().margin)
+        asked |= {"start": str(as_date(start))} if start else {}
+        asked |= {"horizon_days": horizon(horizon_days, 0)} if horizon_days is not None else {}
+        opted_out = self._opted_out(exclude, ids)
+        if not record.folder.exists():
+            usual = {
+                "name": name,
+                "start": str(present_day(self.manifest)),
+                "horizon_days": self.manifest["horizon_days"],
+            }
+            record.write(*self._drawn(usual | asked, rows, opted_out))
+        _require_same(record, asked, ids)
+        mailed = record.members.filter(~_WRITTEN.is_in(opted_out), group="mailed")
+        mailing = rows.filter(_WRITTEN.is_in(mailed["client_id"].implode()))
+        if offers:
+            mailing = mailing.rename({"offer": "listed_offer"}, strict=False).with_columns(
+                offer=_WRITTEN.replace_strict(mailed["client_id"], mailed["offer"], return_dtype=pl.String)
+            )
+        return Campaign(record.facts, record.members["client_id", "group", "offer"], mailing)
+
+    def import_campaign(
+        self,
+        name: str,
+        table: Any,
+        control: str | None = None,
+        offers: "Offers | None" = None,
+        margin: float | None = None,
+        horizon_days: int | None = None,
+    ) -> dict[str, Any]:
+        """Record a past randomised test, from a file or a frame of customer, arm and date. Returns its facts."""
+        from ubp_platform.marketing.campaigns.offers import Terms, stated
+        from ubp_platform.marketing.campaigns.past_tests import differences, members_of
+        from ubp_platform.serving.campaigns import AtStart
+        from ubp_platform.sources.lists import read_arms
+
+        if (record := Record.named(self._workspace, name)).folder.exists():
+            raise UbpError(f"There is already a campaign {name}. Choose another name.")
+        if not (is_file := isinstance(table, str | Path)):
+            as_frame(table).write_parquet(self._scratch / "table.parquet")
+        rows = read_arms(
+            Table(path=Path(table) if is_file else self._scratch / "table.parquet"), self._settings().source
+        )
+        rows = self._listed(rows).filter(~_WRITTEN.is_in(self._spelt(self._workspace.forgotten())))
+        members, offers = members_of(rows, control, offers)
+        matched(members["client_id"], self._ids, "listed customers")
+        start, last_start = min(members["start"]), max(members["start"])
+        days = horizon(horizon_days, self.manifest["horizon_days"])
+        facts = {"name": name, "start": str(start), "last_start": str(last_start), "horizon_days": days}
+        facts |= stated(offers, self._marketing().margin if margin is None else margin)
+        with self._serving() as version:
+            before = AtStart(version, start, days)
+            facts["differences"] = differences(Terms.of(facts).arms(members), before.standing(members))
+            record.write(*self._completed(facts, before.described(members), before.shop.as_of))
+        if facts["differences"]:
+            warnings.warn(not_comparable(facts), UbpWarning, stacklevel=2)
+        return record.facts
+
+    def campaign_report(self, name: str) -> dict[str, Any]:
+        """Its facts, and its `comparisons`: each offer's lift in profit, spend and purchase rate."""
+        from ubp_platform.marketing.campaigns.report import report
+
+        with self._reading() as events:
+            return report(Record.existing(self._workspace, name), events, records(self._workspace))
+
+    def campaigns(self) -> list[dict[str, Any]]:
+        return [each.facts for each in by_start(records(self._workspace))]
+
+    def _listed(self, customers: Any) -> pl.DataFrame:
+        is_frame = hasattr(customers, "columns")
+        rows = as_frame(customers) if is_frame else pl.Series("client_id", texts(customers), pl.String).to_frame()
+        if "client_id" not in rows.columns:
+            raise UbpError(f"The list needs a column client_id. Its columns are {', '.join(rows.columns)}.")
+        rows = rows.drop_nulls("client_id")
+        if {"offer", "expected_profit"} <= set(rows.columns):  # a list of targets has those who get nothing too
+            rows = rows.filter(pl.col("offer").cast(pl.String) != "")
+        spelt = pl.Series(self._spelt(rows["client_id"]), dtype=pl.String)
+        return rows if spelt.equals(rows["client_id"].cast(pl.String)) else rows.with_columns(client_id=spelt)
+
+    def _controls(self, start: date, end: date) -> dict[str, list[str]]:
+        """Those whom nobody may mail on these days."""
+        return {
+            f"are controls of {each.facts['name']}": self._spelt(each.members.filter(group="control")["client_id"])
+            for each in records(self._workspace)
+            if each.overlaps(start, end)
+        }
+
+    def _drawn(
+        self, facts: dict[str, Any], rows: pl.DataFrame, opted_out: list[str]
+    ) -> tuple[dict[str, Any], pl.DataFrame]:
+        from ubp_platform.marketing.campaigns.draw import best_of, draw, group_sizes
+        from ubp_platform.serving.campaigns import AtStart
+
+        start, days = as_date(facts["start"]), facts["horizon_days"]
+        rows = rows.filter(~_WRITTEN.is_in(self._spelt(self._workspace.forgotten())))
+        matched(rows.select(_WRITTEN).to_series(), self._ids, "listed customers")
+        with self._serving() as version:
+            before, barred = AtStart(version, start, days), {"opted out": opted_out}
+            if facts["among"]:
+                barred["do not meet the condition"] = before.not_among(rows.select(_WRITTEN).unique(), facts["among"])
+            rows, left_out = without(rows, barred | self._controls(start, window_end(start, days)), {})
+            members = (
+                (rows if facts["top"] is None else best_of(rows, positive(facts["top"]))).select(_WRITTEN).unique()
+            )
+            try:
+                sizes = group_sizes(len(members), facts["control_share"], len(facts["offers"]))
+            except UbpError as error:
+                raise UbpError(f"{error} {in_words(left_out)}".strip()) from None
+            members = before.described(members.sort("client_id"))
+        arms = draw(members["before_predicted"].to_numpy(), sizes, (facts["name"], facts["seed"]))
+        members = members.with_columns(offer=pl.Series([None, *facts["offers"]]).gather(arms), start=start)
+        return self._completed(facts | {"left_out": left_out}, members, before.shop.as_of)
+
+    def _completed(
+        self, facts: dict[str, Any], members: pl.DataFrame, known_on: date
+    ) -> tuple[dict[str, Any], pl.DataFrame]:
+        """With the groups' sizes, and the lift that they can detect."""
+        from ubp_platform.marketing.campaigns.lift import detectable_lift
+
+        churn = members.join(self.predict("churn").with_columns(_WRITTEN), "client_id", "left")["probability"]
+        stays_away = churn.fill_null(1).to_numpy() ** (facts["horizon_days"] / self.manifest["horizon_days"])
+        rate, offers = float(np.clip(1 - stays_away.mean(), MIN_RATE, 1 - MIN_RATE)), len(facts["offers"])
+        mailed, control = members["offer"].count(), members["offer"].null_count()
+        lift = detectable_lift(rate, mailed // offers, control, comparisons=offers * (offers + 1) // 2)
+        facts |= {"mailed": mailed, "control": control, "expected_rate": rate, "detectable_lift": lift}
+        group = pl.when(pl.col("offer").is_null()).then(pl.lit("control")).otherwise(pl.lit("mailed"))
+        rows = members.select("client_id", group.alias("group"), pl.exclude("client_id"))
+        return facts | {"version": self._version.name, "known_on": str(known_on)}, rows
+
+
+def not_comparable(facts: dict[str, Any]) -> str:
+    return (
+        f"The arms of {facts['name']} differed before it began, in {' and in '.join(facts['differences'])}. "
+        "So they were not drawn at random, and what they did later cannot be put down to the offers."
+    )
+
+
+def in_words(left_out: dict[str, int]) -> str:
+    return f"Left out: {', '.join(f'{count:,} who {why}' for why, count in left_out.items())}." * bool(left_out)
+
+
+def without(
+    rows: pl.DataFrame, barred: dict[str, list[str]], left_out: dict[str, int]
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    for why, ids in barred.items():
+        is_barred = _WRITTEN.is_in(pl.Series(ids, dtype=pl.String).implode())
+        left_out, rows = left_out | {why: rows.filter(is_barred)["client_id"].n_unique()}, rows.filter(~is_barred)
+    return rows, {why: count for why, count in left_out.items() if count}
+
+
+def _require_same(record: Record, asked: dict[str, Any], listed: pl.Series) -> None:
+    """A campaign is never changed. To ask for it again gives the first, whatever has been predicted since."""
+    given = {key: value for key, value in asked.items() if key != "margin" or value is not None}
+    changed = [key for key, value in given.items() if record.facts.get(key, value) != value]
+    others = [f"another {key}" for key in changed if key not in ("listed", "offers")]
+    others += ["other offers"] * ("offers" in changed)
+    if "listed" in changed or not record.members["client_id"].is_in(listed.implode()).all():
+        others.append("other customers")
+    if others:
+        name = record.facts["name"]
+        raise UbpError(f"There is already a campaign {name}, with {' and '.join(others)}. Choose another name.")

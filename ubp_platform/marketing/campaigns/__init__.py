@@ -1,0 +1,1 @@
+"""Campaigns: randomised offers, their profit, and whom to send which."""
