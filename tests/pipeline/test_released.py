@@ -64,7 +64,10 @@ def test_format_2_keeps_its_ledger_campaign_segments_and_task(tmp_path):
             assert now.items() >= then.items()
         report, expected = profiles.campaign_report("spring"), read_json(answers / "campaign.json")
         for measure in ("purchase_rate", "spend"):
-            assert report.pop(measure) == pytest.approx(expected.pop(measure))
+            now, then = report.pop(measure), expected.pop(measure)
+            assert now["low"] <= then.pop("low") + 1e-3 and now["high"] >= then.pop("high") - 1e-3  # for daily looks
+            assert {key: now[key] for key in then} == pytest.approx(then)
+        assert [each["offer"] for each in report["comparisons"]] == ["mailing"]
         assert report.items() >= expected.items()
 
     answers_as_it_did()

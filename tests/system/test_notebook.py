@@ -12,7 +12,7 @@ from support import HANG_SECONDS, ROOT, TINY, as_orders
 import ubp_platform
 
 
-def test_the_worked_example_ends_in_a_valued_and_explained_list_with_a_control_group(log, published, monkeypatch):
+def test_the_worked_example_mails_two_offers_and_finds_nothing_in_a_placebo(log, published, monkeypatch):
     as_orders(log).write_csv("orders.csv")
     Path("workspace").mkdir()
     shutil.copy(published.workspace / "mlflow.db", "workspace")
@@ -21,7 +21,11 @@ def test_the_worked_example_ends_in_a_valued_and_explained_list_with_a_control_g
         for key, value in settings.items():
             monkeypatch.setenv(f"UBP_{section}__{key}".upper(), str(value))
     monkeypatch.setenv("UBP_REFIT", "false")
-    NotebookClient(nbformat.read(ROOT / "docs/worked-example.ipynb", 4), timeout=HANG_SECONDS).execute()
-    mailing, [facts] = pl.read_csv("mailing.csv", infer_schema=False), ubp_platform.open().campaigns()
+    notebook = nbformat.read(ROOT / "docs/worked-example.ipynb", 4)
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("DAYS = 90", "DAYS = 28")  # as it says to, for a short log
+    NotebookClient(notebook, timeout=HANG_SECONDS).execute()
+    mailing, [_, facts] = pl.read_csv("mailing.csv", infer_schema=False), ubp_platform.open().campaigns()
     assert len(mailing) == facts["mailed"] > 3 * facts["control"] > 30
-    assert mailing["value"].cast(pl.Float64).min() > 0 and mailing["reason"].str.contains(r"\d").mean() > 0.5
+    assert set(mailing["offer"]) == {"letter", "voucher"} and mailing["reason"].str.contains(r"\d").mean() > 0.5
+    assert pl.read_csv("next_mailing.csv").is_empty()
