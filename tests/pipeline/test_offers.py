@@ -161,7 +161,7 @@ def test_opt_outs_and_other_campaigns_controls_are_not_mailed(store):
 
     # Whoever opts out after the draw stays in their group, and gets no mail.
     mailing.head(1).write_csv(store.folder / "opt_outs.csv")
-    store.ubp(*CREATE, "--among", "region <> 'west'")
+    store.ubp(*CREATE[:-2], "--among", "region <> 'west'")
     assert pl.read_csv("spring_mailing.csv").equals(mailing.slice(1))
     assert "with other offers" in store.ubp(*CREATE, "--among", "region <> 'west'", "--offer", "a=0", expect=1).err
 

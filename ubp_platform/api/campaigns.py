@@ -58,7 +58,8 @@ class Campaigns(Tasks):
         record, rows = Record.named(self._workspace, name), self._listed(customers)
         ids = rows.select(_WRITTEN).to_series().unique()
         asked = {"listed": len(ids), "control_share": control_share, "top": top, "seed": seed, "among": among}
-        asked |= stated(offers, margin if margin is not None or record.folder.exists() else self._marketing().margin)
+        usual_margin = record.facts["margin"] if record.folder.exists() else self._marketing().margin
+        asked |= stated(offers, usual_margin if margin is None else margin)
         asked |= {"start": str(as_date(start))} if start else {}
         asked |= {"horizon_days": horizon(horizon_days, 0)} if horizon_days is not None else {}
         opted_out = self._opted_out(exclude, ids)
@@ -209,8 +210,7 @@ def without(
 
 def _require_same(record: Record, asked: dict[str, Any], listed: pl.Series) -> None:
     """A campaign is never changed. To ask for it again gives the first, whatever has been predicted since."""
-    given = {key: value for key, value in asked.items() if key != "margin" or value is not None}
-    changed = [key for key, value in given.items() if record.facts.get(key, value) != value]
+    changed = [key for key, value in asked.items() if record.facts.get(key, value) != value]
     others = [f"another {key}" for key in changed if key not in ("listed", "offers")]
     others += ["other offers"] * ("offers" in changed)
     if "listed" in changed or not record.members["client_id"].is_in(listed.implode()).all():
