@@ -117,7 +117,7 @@ def hillstrom(log: Log) -> dict[str, Any]:
     matrix = known.to_dummies(pl.selectors.string()).to_numpy()
     for outcome, kind in {"visit": LGBMClassifier, "spend": LGBMRegressor}.items():
         actual = rows[outcome].to_numpy().astype(float)
-        effects = {"ours": cross_predict(features, arms, actual, 0)[:, 2:]}
+        effects = {"ours": cross_predict(features, arms, actual, 0)[:, 1:]}
         for name, options in {"two models": {}, "two small models": {"num_leaves": 8, "learning_rate": 0.05}}.items():
             levels = np.zeros((len(rows), 3))
             for seen, tested in StratifiedKFold(5, shuffle=True, random_state=0).split(matrix, arms):

@@ -54,6 +54,10 @@ def test_a_list_keeps_its_columns_and_a_wrong_one_is_named(shop):
     profiles = ubp_platform.open(shop.workspace, shop.config)
     with pytest.warns(UbpWarning, match="1 of the 61 listed customers are not in the data"):
         assert profiles.create_campaign("b", [*ids, "nobody"], start=date(2024, 5, 1)).facts["start"] == "2024-05-01"
+    as_floats = profiles.create_campaign(
+        "b", [*(f"{each}.0" for each in ids), "nobody"], exclude=pl.DataFrame({"client_id": ids[:30]})
+    )
+    assert set(ids[30:]) >= set(as_floats.mailing["client_id"].cast(int, strict=False).drop_nulls()) != set()
     with pytest.raises(UbpError, match="None of the listed customers"):
         profiles.create_campaign("c", [f"x{each}" for each in ids])
     with pytest.raises(UbpError, match="name is up to 60 letters"):

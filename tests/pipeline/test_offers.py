@@ -106,7 +106,12 @@ def test_each_customer_gets_the_offer_that_moves_their_kind(after, tmp_path):
     assert 190 < plan.cost <= 200.001 and plan.targets.filter(client_id=first)["offer"].item() is None
     assert plan.targets["offer"].drop_nulls().mode().item() == "letter"
 
-    again = profiles.create_campaign("summer", pl.read_csv("targets.csv"))
+    assert "Give its cost" in shop.ubp("campaign", "create", "summer", "targets.csv", expect=1).err
+    again = profiles.create_campaign(
+        "summer", pl.read_csv("targets.csv"), offers={"letter": 1, "voucher": 3}, margin=0.4
+    )
+    assert again.facts["offers"]["targets"]["cost"] == pytest.approx(1 + 2 * (targets["offer"] == "voucher").mean())
+    assert again.mailing.join(targets, ["client_id", "offer"], "anti").is_empty()
     assert set(again.members["client_id"]) == set(targets.drop_nulls("offer")["client_id"])
     controls = again.members.filter(group="control")["client_id"].implode()
     assert profiles.campaign_targets("spring").filter(pl.col("client_id").is_in(controls))["offer"].count() == 0
@@ -115,14 +120,16 @@ def test_each_customer_gets_the_offer_that_moves_their_kind(after, tmp_path):
 def test_a_past_test_is_imported_and_judged_only_if_its_arms_were_alike(after, tmp_path):
     shop, made = after[0].copy(tmp_path / "shop"), after[1]
     table = made.members.select(pl.col("client_id").alias("Customer No"), Variant=pl.col("offer").fill_null("Holdout"))
-    table.with_columns(pl.lit("4 March 2024").alias("Sent on")).write_csv("test.csv", separator=";")
+    table.with_columns(pl.lit("04/03/2024").alias("Sent on")).write_csv("test.csv", separator=";")
     costs = ["--offer", "Letter=1", "--offer", "voucher=2+10%", "--margin", 0.4]
+    assert "Give --date-order" in shop.ubp("campaign", "import", "past", "test.csv", *costs, expect=1).err
+    costs += ["--date-order", "day_first"]
     assert "were alike" in shop.ubp("campaign", "import", "past", "test.csv", *costs).out
     profiles = ubp_platform.open(shop.workspace, shop.config)
     ours, theirs = (profiles.campaign_report(name)["comparisons"][0]["profit"] for name in ("spring", "past"))
     assert theirs.pop("verdict") == ours.pop("verdict") and theirs == pytest.approx(ours, rel=0.05)
 
-    orders = LINES.filter(pl.col("ordered_at") < START).group_by(client_id="customer_id").len()
+    orders = LINES.filter(pl.col("ordered_at") < START).group_by(client_id="customer_id").len().sort("client_id")
     chosen = orders.select("client_id", arm=pl.when(pl.col("len") > 3).then(pl.lit("gift")), date=START)
     with pytest.warns(UbpWarning, match="differed before it began, in their number of orders"):
         profiles.import_campaign("chosen", chosen)
@@ -146,7 +153,7 @@ def test_opt_outs_and_other_campaigns_controls_are_not_mailed(store):
     store.configure('[marketing]\nopt_outs = "opt_outs.csv"')
     said = store.ubp(*CREATE, "--exclude", "bounced.csv", "--among", "region <> 'west'").out
     mailing, profiles = pl.read_csv("spring_mailing.csv"), ubp_platform.open(store.workspace, store.config)
-    assert "Left out: 50 who opted out" in said and set(mailing["offer"]) == {"letter", "voucher"}
+    assert "Left out: 30 who opted out, 20 who were excluded" in said and set(mailing["offer"]) == {"letter", "voucher"}
     assert set(mailing["client_id"]).isdisjoint(ids[:50]) and "west" not in mailing["region"]
     for audience in (profiles.similar(ids[-1], 9_999), profiles.likely_buyers("P1"), profiles.launch_audience("Thing")):
         assert set(ids) - set(audience["client_id"]) - {ids[-1]} == set(ids[:30])

@@ -1,5 +1,6 @@
 """The Python API. Ids go in and come out as the user wrote them, but for the rules under `[source]`."""
 
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from ubp_platform.api.targeting import Plan, Targeting
 from ubp_platform.api.tasks import Asked, forecast_days
 from ubp_platform.api.vectors import Audience, Segments, Vectors
 from ubp_platform.config.loader import load_config
+from ubp_platform.errors import UbpWarning
 from ubp_platform.schema import PREDICTED_TASKS
 
 if TYPE_CHECKING:
@@ -31,6 +33,11 @@ class Profiles(Vectors, Targeting, Questions):
         def segments() -> pl.DataFrame:
             return self.segments(load_config(self._config_file).nightly.segments).clients
 
+        calendar = load_config(self._config_file).calendar
+        if calendar.model_fields_set and calendar != self._settings().calendar:
+            warnings.warn(
+                "[calendar] has changed since this version. `ubp refresh` takes that in.", UbpWarning, stacklevel=2
+            )
         with self._serving() as version:
             return Revenue(version).forecast(forecast_days(horizon_days), texts(by), segments)
 

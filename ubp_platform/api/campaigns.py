@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
 
 from ubp_platform.api.id_lists import matched
-from ubp_platform.api.published import Id, as_date, as_frame, positive, texts
+from ubp_platform.api.published import Id, as_date, as_frame, positive, texts, with_client_ids
 from ubp_platform.api.tasks import Tasks, horizon
 from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError, UbpWarning
@@ -57,23 +57,33 @@ class Campaigns(Tasks):
 
         record, rows = Record.named(self._workspace, name), self._listed(customers)
         ids = rows.select(_WRITTEN).to_series().unique()
-        asked = {"listed": len(ids), "control_share": control_share, "top": top, "seed": seed, "among": among}
+        asked: dict[str, Any] = {
+            "listed": len(ids),
+            "control_share": control_share,
+            "top": top,
+            "seed": seed,
+            "among": among,
+        }
         usual_margin = record.facts["margin"] if record.folder.exists() else self._marketing().margin
         asked |= stated(offers, usual_margin if margin is None else margin)
-        asked |= {"start": str(as_date(start))} if start else {}
+        asked |= {"start": str(as_date(start, "start"))} if start else {}
         asked |= {"horizon_days": horizon(horizon_days, 0)} if horizon_days is not None else {}
-        opted_out = self._opted_out(exclude, ids)
+        if is_targets := _is_targets(rows):
+            asked["listed_offers"] = asked.pop("offers")
+            if unpriced := set(rows["offer"]) - set(asked["listed_offers"]):
+                raise UbpError(f"The list of targets has the offer {min(unpriced)!r}. Give its cost with --offer.")
+        barred = self._barred(exclude, ids)
         if not record.folder.exists():
             usual = {
                 "name": name,
                 "start": str(present_day(self.manifest)),
                 "horizon_days": self.manifest["horizon_days"],
             }
-            record.write(*self._drawn(usual | asked, rows, opted_out))
+            record.write(*self._drawn(usual | asked, rows, barred))
         _require_same(record, asked, ids)
-        mailed = record.members.filter(~_WRITTEN.is_in(opted_out), group="mailed")
+        mailed, _ = without(record.members.filter(group="mailed"), barred, {})
         mailing = rows.filter(_WRITTEN.is_in(mailed["client_id"].implode()))
-        if offers:
+        if offers and not is_targets:
             mailing = mailing.rename({"offer": "listed_offer"}, strict=False).with_columns(
                 offer=_WRITTEN.replace_strict(mailed["client_id"], mailed["offer"], return_dtype=pl.String)
             )
@@ -87,20 +97,24 @@ class Campaigns(Tasks):
         offers: "Offers | None" = None,
         margin: float | None = None,
         horizon_days: int | None = None,
+        date_order: Literal["day_first", "month_first"] | None = None,
     ) -> dict[str, Any]:
         """Record a past randomised test, from a file or a frame of customer, arm and date. Returns its facts."""
         from ubp_platform.marketing.campaigns.offers import Terms, stated
         from ubp_platform.marketing.campaigns.past_tests import differences, members_of
         from ubp_platform.serving.campaigns import AtStart
         from ubp_platform.sources.lists import read_arms
+        from ubp_platform.sources.notation import AmbiguousError
 
         if (record := Record.named(self._workspace, name)).folder.exists():
             raise UbpError(f"There is already a campaign {name}. Choose another name.")
         if not (is_file := isinstance(table, str | Path)):
             as_frame(table).write_parquet(self._scratch / "table.parquet")
-        rows = read_arms(
-            Table(path=Path(table) if is_file else self._scratch / "table.parquet"), self._settings().source
-        )
+        path = Path(table) if is_file else self._scratch / "table.parquet"
+        try:
+            rows = read_arms(Table(path=path, date_order=date_order), self._settings().source)
+        except AmbiguousError as error:
+            raise UbpError(f"{error.finding} Give --date-order day_first or month_first.") from None
         rows = self._listed(rows).filter(~_WRITTEN.is_in(self._spelt(self._workspace.forgotten())))
         members, offers = members_of(rows, control, offers)
         matched(members["client_id"], self._ids, "listed customers")
@@ -128,13 +142,12 @@ class Campaigns(Tasks):
 
     def _listed(self, customers: Any) -> pl.DataFrame:
         is_frame = hasattr(customers, "columns")
-        rows = as_frame(customers) if is_frame else pl.Series("client_id", texts(customers), pl.String).to_frame()
-        if "client_id" not in rows.columns:
-            raise UbpError(f"The list needs a column client_id. Its columns are {', '.join(rows.columns)}.")
-        rows = rows.drop_nulls("client_id")
-        if {"offer", "expected_profit"} <= set(rows.columns):  # a list of targets has those who get nothing too
+        rows = (
+            with_client_ids(customers) if is_frame else pl.Series("client_id", texts(customers), pl.String).to_frame()
+        )
+        if _is_targets(rows):  # which has those who get nothing too
             rows = rows.filter(pl.col("offer").cast(pl.String) != "")
-        spelt = pl.Series(self._spelt(rows["client_id"]), dtype=pl.String)
+        spelt = pl.Series(self._customers_in(rows), dtype=pl.String)
         return rows if spelt.equals(rows["client_id"].cast(pl.String)) else rows.with_columns(client_id=spelt)
 
     def _controls(self, start: date, end: date) -> dict[str, list[str]]:
@@ -146,28 +159,31 @@ class Campaigns(Tasks):
         }
 
     def _drawn(
-        self, facts: dict[str, Any], rows: pl.DataFrame, opted_out: list[str]
+        self, facts: dict[str, Any], rows: pl.DataFrame, barred: dict[str, list[str]]
     ) -> tuple[dict[str, Any], pl.DataFrame]:
         from ubp_platform.marketing.campaigns.draw import best_of, draw, group_sizes
+        from ubp_platform.marketing.campaigns.offers import as_one
         from ubp_platform.serving.campaigns import AtStart
 
         start, days = as_date(facts["start"]), facts["horizon_days"]
         rows = rows.filter(~_WRITTEN.is_in(self._spelt(self._workspace.forgotten())))
         matched(rows.select(_WRITTEN).to_series(), self._ids, "listed customers")
         with self._serving() as version:
-            before, barred = AtStart(version, start, days), {"opted out": opted_out}
-            if facts["among"]:
-                barred["do not meet the condition"] = before.not_among(rows.select(_WRITTEN).unique(), facts["among"])
+            before = AtStart(version, start, days)
+            if among := facts["among"]:
+                barred = barred | {"do not meet the condition": before.not_among(rows.select(_WRITTEN).unique(), among)}
             rows, left_out = without(rows, barred | self._controls(start, window_end(start, days)), {})
-            members = (
-                (rows if facts["top"] is None else best_of(rows, positive(facts["top"]))).select(_WRITTEN).unique()
-            )
+            rows = rows if facts["top"] is None else best_of(rows, positive(facts["top"]))
+            rows = rows.with_columns(_WRITTEN).unique("client_id").sort("client_id")
             try:
-                sizes = group_sizes(len(members), facts["control_share"], len(facts["offers"]))
+                sizes = group_sizes(len(rows), facts["control_share"], len(facts.get("offers", ())) or 1)
             except UbpError as error:
                 raise UbpError(f"{error} {in_words(left_out)}".strip()) from None
-            members = before.described(members.sort("client_id"))
-        arms = draw(members["before_predicted"].to_numpy(), sizes, (facts["name"], facts["seed"]))
+            members = before.described(rows.select("client_id"))
+        predicted = members["before_predicted"].to_numpy()
+        if _is_targets(rows):
+            facts["offers"] = as_one(facts["listed_offers"], rows["offer"], predicted)
+        arms = draw(predicted, sizes, (facts["name"], facts["seed"]))
         members = members.with_columns(offer=pl.Series([None, *facts["offers"]]).gather(arms), start=start)
         return self._completed(facts | {"left_out": left_out}, members, before.shop.as_of)
 
@@ -208,11 +224,15 @@ def without(
     return rows, {why: count for why, count in left_out.items() if count}
 
 
+def _is_targets(rows: pl.DataFrame) -> bool:
+    return {"offer", "expected_profit"} <= set(rows.columns)
+
+
 def _require_same(record: Record, asked: dict[str, Any], listed: pl.Series) -> None:
     """A campaign is never changed. To ask for it again gives the first, whatever has been predicted since."""
     changed = [key for key, value in asked.items() if record.facts.get(key, value) != value]
-    others = [f"another {key}" for key in changed if key not in ("listed", "offers")]
-    others += ["other offers"] * ("offers" in changed)
+    others = [f"another {key}" for key in changed if key not in ("listed", "offers", "listed_offers")]
+    others += ["other offers"] * any(key.endswith("offers") for key in changed)
     if "listed" in changed or not record.members["client_id"].is_in(listed.implode()).all():
         others.append("other customers")
     if others:

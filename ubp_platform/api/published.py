@@ -144,17 +144,25 @@ class Published:
         has_settings = self._config_file or Path("ubp.toml").exists() or today.opt_outs
         return today if has_settings else Marketing.model_validate(self.manifest["settings"].get("marketing", {}))
 
-    def _opted_out(self, exclude: Iterable[Id] = (), also_known: pl.Series | None = None) -> list[str]:
-        """Those, and the standing list's, which is read afresh each time."""
-        known = self._ids if also_known is None else pl.concat([self._ids, also_known]).unique()
-        found = to_exclude(self._spelt(exclude), known, "customers to exclude")
+    def _barred(self, exclude: Iterable[Id] = (), also_known: pl.Series | None = None) -> dict[str, list[str]]:
+        """Whom not to address, by the reason. The opt-outs are read afresh each time."""
+        known, opted_out = self._ids if also_known is None else pl.concat([self._ids, also_known]).unique(), []
         if table := self._marketing().opt_outs:
             from ubp_platform.sources.lists import read_ids
 
             gone = set(self._spelt(self._workspace.forgotten()))
-            listed = (each for each in self._spelt(read_ids(table, "client_id")) if each not in gone)
-            found += to_exclude(listed, known, f"opt-outs in {table.label}")
-        return found
+            listed = (each for each in self._customers_in(read_ids(table, "client_id")) if each not in gone)
+            opted_out = to_exclude(listed, known, f"opt-outs in {table.label}")
+        excluded = to_exclude(self._customers_in(exclude), known, "customers to exclude")
+        return {"opted out": opted_out, "were excluded": excluded}
+
+    def _customers_in(self, listed: Any) -> list[str]:
+        """Ids, or a frame with `client_id`. pandas writes `7.0` for `7` if the column has a blank."""
+        ids = pl.Series(
+            texts(with_client_ids(listed)["client_id"] if hasattr(listed, "columns") else listed), dtype=pl.String
+        )
+        is_float = ids.str.contains(r"^\d+\.0$") & ~ids.is_in(self._ids.implode())
+        return self._spelt(ids.str.strip_suffix(".0").zip_with(is_float, ids))
 
     @contextmanager
     def _reading(self) -> Iterator["Warehouse"]:
@@ -224,12 +232,12 @@ def positive(count: int, name: str = "A count") -> int:
     return count
 
 
-def as_date(day: date | str) -> date:
+def as_date(day: date | str, name: str = "as_of") -> date:
     """A time counts as its day."""
     try:
         return date.fromisoformat(str(day)[:10])
     except ValueError:
-        raise UbpError(f"as_of must be a date such as 2024-03-31, and not {day!r}.") from None
+        raise UbpError(f"{name} must be a date such as 2024-03-31, and not {day!r}.") from None
 
 
 def as_frame(rows: Any) -> pl.DataFrame:
@@ -241,6 +249,12 @@ def as_frame(rows: Any) -> pl.DataFrame:
     return pl.from_pandas(
         rows.astype({name: "string" for name in rows.select_dtypes("object", exclude="string") if _is_flat(rows[name])})
     )
+
+
+def with_client_ids(rows: Any) -> pl.DataFrame:
+    if "client_id" not in (frame := as_frame(rows)).columns:
+        raise UbpError(f"The list needs a column client_id. Its columns are {', '.join(frame.columns)}.")
+    return frame.drop_nulls("client_id")
 
 
 def _is_flat(column: Any) -> bool:

@@ -75,7 +75,7 @@ class Questions(Published):
             return answers.bought_together(products, positive(k))
 
     def _reachable(self) -> pl.Series:
-        return self._chosen(None).filter(~self._ids.is_in(self._opted_out()))
+        return self._chosen(None).filter(~self._ids.is_in(self._barred()["opted out"]))
 
 
 def _best_first(rows: pl.DataFrame, column: str) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import polars as pl
@@ -38,11 +39,10 @@ class Targeting(Campaigns):
         from ubp_platform.marketing.campaigns.offers import Terms
         from ubp_platform.marketing.campaigns.targeting import Judgement
 
-        if budget is not None and not budget >= 0:
-            raise UbpError(f"A budget is an amount of 0 or more, and not {budget}.")
+        if budget is not None and not (isinstance(budget, Real) and budget >= 0):
+            raise UbpError(f"A budget is an amount of 0 or more, and not {budget!r}.")
         record, day = Record.existing(self._workspace, name), present_day(self.manifest)
-        barred = {"opted out": self._opted_out(exclude)}
-        barred |= self._controls(day, window_end(day, record.facts["horizon_days"]))
+        barred = self._barred(exclude) | self._controls(day, window_end(day, record.facts["horizon_days"]))
         terms, (then, today) = Terms.of(record.facts), self._uplift(record)
         today, left_out = without(today, barred, {"are unlike any in the campaign": len(self._clients) - len(today)})
         arms, spend, prediction = (then[column].to_numpy() for column in ("arm", "spend", "prediction"))
@@ -55,7 +55,10 @@ class Targeting(Campaigns):
             .with_columns(pl.col("expected_profit").fill_null(0))
             .sort("expected_profit", "client_id", descending=[True, False])
         )
-        return Plan(targets, judged.table(), judged.is_targeted, judged.verdict(), float(costs.sum()), left_out)
+        verdict = judged.verdict() + " With no margin given, profit here is revenue." * (not record.facts["margin"])
+        return Plan(
+            targets, judged.table(then["churn"].to_numpy()), judged.is_targeted, verdict, float(costs.sum()), left_out
+        )
 
     def _uplift(self, record: Record) -> tuple[pl.DataFrame, pl.DataFrame]:
         from ubp_platform.marketing.campaigns.offers import Terms

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,7 +87,7 @@ class Vectors(Published):
         if not (is_seed & has_history).any():
             raise UbpError(f"None of the {len(wanted):,} seeds is a customer with any history.")
         scores = likeness(self._vectors, np.flatnonzero(is_seed & has_history))
-        is_excluded = self._ids.is_in(self._opted_out(exclude)).to_numpy()
+        is_excluded = self._ids.is_in(list(chain(*self._barred(exclude).values()))).to_numpy()
         rows = best(scores, has_history & ~is_seed & ~is_excluded, positive(size))
         found = set(self._ids.filter(is_seed))
         return Audience(

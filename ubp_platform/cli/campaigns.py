@@ -3,7 +3,7 @@
 import json
 from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -100,9 +100,10 @@ def import_test(
     offer: OfferList = None,
     margin: Margin = None,
     horizon_days: Horizon = None,
+    date_order: Annotated[Literal["day_first", "month_first"] | None, typer.Option(help="For 03/05/2024.")] = None,
 ) -> None:
     """Record a randomised test that was run before, and check that its arms were alike."""
-    facts = project.profiles().import_campaign(name, table, control, _offers(offer), margin, horizon_days)
+    facts = project.profiles().import_campaign(name, table, control, _offers(offer), margin, horizon_days, date_order)
     say(_heading(facts))
     if not facts["differences"]:
         say(f"The arms were alike before the start. Next: `ubp campaign report {name}`.")

@@ -18,7 +18,7 @@ class Period(Section):
     @model_validator(mode="after")
     def _is_in_order(self) -> Self:
         if self.end and not 0 <= (self.end - self.start).days < MAX_DAYS:
-            raise ValueError("end is its last day, and must be within a year from start")
+            raise ValueError("end is its last day, so it cannot be before start, or over a year after it")
         return self
 
 
@@ -37,10 +37,12 @@ class ShopCalendar(Section):
     def holidays(self, years: range) -> dict[date, str]:
         if not (self.country or self.subdivision):
             return {}
+        if not self.country:
+            raise ValueError('a subdivision needs its country, such as country = "DE"')
         import holidays
 
         try:
-            country, part = (self.country or "").upper(), self.subdivision and self.subdivision.upper()
+            country, part = self.country.upper(), self.subdivision and self.subdivision.upper()
             return dict(holidays.country_holidays(country, part, years, language="en_US"))
         except NotImplementedError as error:
             raise ValueError(f'{error}; give ISO codes, such as country = "DE" and subdivision = "BY"') from None

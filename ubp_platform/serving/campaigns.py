@@ -1,7 +1,7 @@
 """A campaign's customers as they were at its start, and what it teaches of today's."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +11,13 @@ import polars as pl
 from sklearn.linear_model import RidgeCV
 
 from ubp_platform.errors import UbpError
+from ubp_platform.features.attributes import Attributes
 from ubp_platform.features.customers import Features, concat
 from ubp_platform.features.linear import principal_axes
 from ubp_platform.files import digest
 from ubp_platform.history.timeline import DAY
 from ubp_platform.serving.loaded_version import LoadedVersion
+from ubp_platform.tasks.churn import Churn
 from ubp_platform.tasks.custom import COMPONENTS, MAX_EMBEDDED
 from ubp_platform.tasks.engine import CUSTOMER_TREES, FittedTask, TrainingSet, fit_examples, fit_task
 from ubp_platform.tasks.population import common_values, is_among, standing
@@ -51,11 +53,16 @@ class AtStart:
         return members.rename({"client_id": "written"}).join(rows, "written", maintain_order="left")
 
     def described(self, members: pl.DataFrame) -> pl.DataFrame:
-        """With the columns `before_...`, which are likely to foretell their spend, and their vectors' `components`."""
+        """With the columns `before_...`, which foretell their spend; their attributes; and their vectors' `components`.
+
+        The last two are kept because a later export, or a later model, may give away what the campaign did.
+        """
         rows = self.known(members.select("client_id"))
         if rows.is_empty():
             return members.with_columns(before_predicted=0.0)
-        rows = rows.with_columns(**what_foretells(self.shop, rows, self.days, self._value()), **self._components(rows))
+        attributes = self.version.data.attributes.features(rows["client_index"].to_numpy(), self.shop.as_of)
+        foretelling = what_foretells(self.shop, rows, self.days, self._value())
+        rows = rows.with_columns(**foretelling, **attributes, **self._components(rows))
         found = members.join(
             rows.drop("client_id", "client_index"), left_on="client_id", right_on="written", how="left"
         )
@@ -94,13 +101,20 @@ class AtStart:
         def write(folder: Path, earlier: Path | None) -> None:
             features = self._features(rows)
             listed = self._listed(members, features)
-            features |= _named(_stored_components(rows))
+            kept = [name for name in self._every_attribute.feature_names.values() if name in rows.columns]
+            features |= _named(_stored_components(rows)) | {name: rows[name].to_numpy() for name in kept}
             examples = features, rows["arm"].to_numpy(), rows["spend"].to_numpy(), seed
-            rows.select("client_id", "arm", "spend", prediction=cross_predict(*examples)).write_parquet(folder / "then")
+            then = rows.select("client_id", "arm", "spend", churn=self._churn(features))
+            then.with_columns(prediction=cross_predict(*examples)).write_parquet(folder / "then")
             self._today(Uplift.fit(*examples), listed, rows, known_on).write_parquet(folder / "today")
 
         folder = self.version.cached(f"uplift_{name}", digest(self.start, rows["written"].to_list()), write)
         return pl.read_parquet(folder / "then", glob=False), pl.read_parquet(folder / "today", glob=False)
+
+    @cached_property
+    def _every_attribute(self) -> Attributes:
+        """An offer that moves one region makes the region look like a leak."""
+        return replace(self.version.data.attributes, kept_out=[])
 
     def _value(self) -> FittedTask | None:
         """None with no amounts, or with too little history."""
@@ -110,8 +124,14 @@ class AtStart:
             return self.version.fitted(Value(), "value") if is_today else fit_task(Value(), self.shop)
         return None
 
+    def _churn(self, features: Features) -> np.ndarray:
+        """As it could have been predicted at the start. With too little history for that, it goes by recency."""
+        with suppress(UbpError):
+            return fit_task(Churn(self.days), self.shop).score(features)
+        return features["purchase_days_since_last"]
+
     def _components(self, rows: pl.DataFrame) -> dict[str, np.ndarray]:
-        """They are kept, since a later model has seen what the campaign did, and its vectors may give that away."""
+        """By a model that has seen nothing from the start on, if there is one."""
         version, day = self.version, self.shop.as_of
         if not (embed := version.shop.embed if version.model.fitted_until <= day else version.embed_blind_to(day)):
             return {}
@@ -145,6 +165,7 @@ class AtStart:
         def predicted(some: pl.DataFrame) -> pl.DataFrame:
             features = today._features(some)
             is_alike = listed.score(features) > np.log(MIN_LIKENESS) if listed else True
+            features |= self._every_attribute.features(some["client_index"].to_numpy(), version.as_of)
             if to_components:
                 features |= _named(to_components.predict(version.published_vectors(some["client_id"])))
             return some.select("client_id", prediction=uplift.predict(features)).filter(is_alike)

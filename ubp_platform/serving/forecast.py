@@ -42,7 +42,7 @@ class Breakdown:
     customers: pl.DataFrame | None = None  # the value model's weights, with each one's cohort and other groups
 
     def rows(self) -> pl.DataFrame:
-        """The groups, `customers`, `value`, `low` and `high`. A group that expects nothing has no row."""
+        """The groups, `customers`, `value`, `low` and `high`. Only a period has a row if it expects nothing."""
         parts = [self._rows_of(kind) for kind in CUSTOMERS if self.totals.daily[kind].any() or kind == "existing"]
         rows = pl.concat(parts, how="diagonal_relaxed").select(*self.by, "customers", "value", "low", "high")
         return rows.sort(self.by, nulls_last=True, maintain_order=True) if self.by else rows
@@ -64,7 +64,7 @@ class Breakdown:
             named = {name: pl.lit(pieces[name][0]) for name in periods} | {"customers": pl.lit(kind)}
             parts.append(cells.keys.with_columns(value=value, low=low, high=high).with_columns(**named))
         rows = pl.concat(parts)
-        return rows.filter(pl.col("value") > 0) if len(rows) > 1 else rows
+        return rows.filter(pl.col("value") > 0) if cells.keys.width else rows
 
     def _cells(self, kind: str) -> Cells:
         whole = Cells(

@@ -23,7 +23,7 @@ class AmbiguousError(UbpError):
 
     def __init__(self, message: str, setting: str, choices: tuple[str, str]) -> None:
         super().__init__(f'{message} Set {setting} = "{choices[0]}" or "{choices[1]}" beside the path.')
-        self.setting, self.choices = setting, choices
+        self.finding, self.setting, self.choices = message, setting, choices
 
 
 def with_plain_digits(text: str) -> str:

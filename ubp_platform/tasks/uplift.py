@@ -101,14 +101,14 @@ class Uplift:
         return cls(usual, effects)
 
     def predict(self, features: Features) -> np.ndarray:
-        """A row for each customer: their chance of buying, their usual spend, and what each offer adds to that."""
+        """A row for each customer: their usual spend, and what each offer adds to that."""
         features = self.usual.added_to(features)
-        return np.column_stack([features["chance"], features["usual"], *(each.of(features) for each in self.effects)])
+        return np.column_stack([features["usual"], *(each.of(features) for each in self.effects)])
 
 
 def cross_predict(features: Features, arms: np.ndarray, spend: np.ndarray, seed: int) -> np.ndarray:
     """As `Uplift.predict`, for each customer by a model that has not seen them."""
-    found = np.zeros((len(arms), arms.max() + 2))
+    found = np.zeros((len(arms), arms.max() + 1))
     for is_tested in _folds(arms * 2 + (spend > 0), FOLDS, seed):
         seen, tested = np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
         fitted = Uplift.fit(take_rows(features, seen), arms[seen], spend[seen], seed)

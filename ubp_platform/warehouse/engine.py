@@ -4,7 +4,7 @@ import glob
 import shutil
 import weakref
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -31,7 +31,9 @@ def connect(zone: str = "UTC", **options: str) -> duckdb.DuckDBPyConnection:
 
 
 def _in_zone(connection: duckdb.DuckDBPyConnection, zone: str) -> duckdb.DuckDBPyConnection:
-    connection.sql(f"set TimeZone = {literal(zone)}; set enable_progress_bar = false")
+    with suppress(duckdb.InvalidInputException):  # in a notebook with no ipywidgets, where it is off already
+        connection.sql("set enable_progress_bar = false")
+    connection.sql(f"set TimeZone = {literal(zone)}")
     connection.sql("set Calendar = 'gregorian'")  # the default follows the host's locale
     return connection
 

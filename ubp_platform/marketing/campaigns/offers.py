@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,12 @@ class Terms:
 
 def stated(offers: Offers | None, margin: float | None) -> dict[str, Any]:
     """As a campaign's facts have them."""
-    if margin is not None and not 0 < margin <= 1:
-        raise UbpError(f"The margin is the share of the revenue that you keep, such as 0.4, and not {margin}.")
+    if margin is not None and not (isinstance(margin, Real) and 0 < float(margin) <= 1):
+        raise UbpError(f"The margin is the share of the revenue that you keep, such as 0.4, and not {margin!r}.")
     if not offers:
         return {"offers": PLAIN["offers"], "margin": margin}
+    if not isinstance(offers, Mapping):
+        raise UbpError(f'The offers are names with their costs, such as {{"letter": 0.8}}, and not {offers!r}.')
     names = [str(name).strip() for name in offers]
     if len({name.casefold() for name in [CONTROL, "", *names]}) < len(names) + 2:
         raise UbpError(f"Each offer needs a name of its own, other than {CONTROL}. They are {', '.join(names)}.")
@@ -58,6 +61,15 @@ def stated(offers: Offers | None, margin: float | None) -> dict[str, Any]:
             "[marketing] in the settings."
         )
     return {"offers": costs, "margin": margin}
+
+
+def as_one(offers: dict[str, dict[str, float]], listed: pl.Series, spend: np.ndarray) -> dict[str, dict[str, float]]:
+    """A list on which each customer has an offer of their own is one arm, with their mean cost."""
+    costs, shares = (
+        listed.replace_strict({name: each[key] for name, each in offers.items()}).to_numpy()
+        for key in ("cost", "share")
+    )
+    return {"targets": {"cost": float(costs.mean()), "share": float(np.average(shares, weights=spend + 1e-9))}}
 
 
 def _cost(name: str, written: float | str) -> dict[str, float]:

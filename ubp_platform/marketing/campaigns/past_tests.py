@@ -28,10 +28,10 @@ def members_of(rows: pl.DataFrame, control: str | None, offers: Offers | None) -
     if len(spellings) > MAX_OFFERS + 1:
         raise UbpError(f"The table has {len(spellings):,} arms, and the limit is {MAX_OFFERS} offers and a control.")
     listed = f"The arms are {', '.join(map(repr, spellings.values()))}."
-    controls = [key for key in spellings if re.fullmatch(f"|{_CONTROL}", key)]
-    controls = controls if control is None else [key for key in spellings if key == control.strip().casefold()]
-    if len(controls) != 1 or len(spellings) < 2:
-        raise UbpError(f"A test needs one control group and an offer. Name the control with --control. {listed}")
+    named_control = _CONTROL if control is None else re.escape(control.strip().casefold())
+    controls = [key for key in spellings if re.fullmatch(f"|{named_control}", key)]
+    if not 0 < len(controls) < len(spellings) or not (control is None or control.strip().casefold() in spellings):
+        raise UbpError(f"A test needs a control group and an offer. Name the control with --control. {listed}")
     offers = offers or {name: 0 for key, name in spellings.items() if key not in controls}
     named = {name.strip().casefold(): name.strip() for name in offers}
     if unknown := named.keys() - (spellings.keys() - controls):

@@ -19,7 +19,7 @@ from ubp_platform.warehouse.engine import Warehouse
 
 MEASURES = ("profit", "spend", "purchase_rate")
 MIN_ARM, CUSTOMERS_PER_ADJUSTMENT = 5, 15
-UNEVEN_SHARE = 0.1
+UNEVEN_SHARE = 0.01  # beyond twice the other group's
 
 
 def days_seen(record: Record, as_of: date) -> int:
@@ -122,7 +122,7 @@ def _mailed_by_others(record: Record, others: list[Record]) -> Iterator[str]:
         if other != record and other.overlaps(record.start, record.end):
             is_theirs = pl.col("client_id").is_in(other.members.filter(group="mailed")["client_id"].implode())
             shares = dict(record.members.group_by("group").agg(is_theirs.mean()).rows())
-            if abs(shares["mailed"] - shares["control"]) > UNEVEN_SHARE:
+            if max(shares.values()) > 2 * min(shares.values()) + UNEVEN_SHARE:
                 yield (
                     f"Over the same days, {other.facts['name']} mailed {shares['mailed']:.0%} of the mailed customers "
                     f"and {shares['control']:.0%} of the control, so these figures hold some of its effect too."

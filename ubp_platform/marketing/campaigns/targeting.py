@@ -1,6 +1,6 @@
 """Whom to send which offer, and whether that is known to earn more than one offer for everyone.
 
-A *prediction* has a row for each customer: their chance of buying, their usual spend, and what each offer adds to it.
+A *prediction* has a row for each customer: their usual spend, and what each offer adds to it.
 A *policy* gives each customer an arm.
 """
 
@@ -37,11 +37,11 @@ class Judgement:
         """The best single arm, which may be to send nothing."""
         return int(self._single.mean(0).argmax())
 
-    def table(self) -> pl.DataFrame:
+    def table(self, churn: np.ndarray) -> pl.DataFrame:
         """Each policy's profit for each customer, over sending nothing; and its lead over the best single offer."""
         offer, count = int(self._single.mean(0)[1:].argmax()) + 1, len(self.arms)
         mailed = min(np.count_nonzero(self._policy), round(self._reach[offer] * count))
-        is_at_risk = np.argsort(np.argsort(self.prediction[:, 0])) < mailed
+        is_at_risk = np.argsort(np.argsort(-churn, kind="stable")) < mailed
         policies = {
             "targeted": (None, self._policy > 0, self._targeted),
             "the best single offer": (self.best, self._reach[self.best] * (self.best > 0), self._single[:, self.best]),
@@ -85,8 +85,8 @@ class Judgement:
 
     def _spends(self, prediction: np.ndarray) -> np.ndarray:
         """Under each arm. The usual spend is a mean over them all."""
-        effects = np.column_stack([np.zeros(len(prediction)), prediction[:, 2:]])
-        return np.asarray(prediction[:, [1]] + effects - (effects @ self._shares)[:, None])
+        effects = np.column_stack([np.zeros(len(prediction)), prediction[:, 1:]])
+        return np.asarray(prediction[:, :1] + effects - (effects @ self._shares)[:, None])
 
     def _expected(self, prediction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each arm's gain over the control, and its cost."""

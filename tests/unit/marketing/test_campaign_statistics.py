@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -104,6 +106,8 @@ def test_the_top_of_a_list_is_by_its_score_or_else_its_order():
         *(({"a": each}, 0.4, "such as 0.8, 10%") for each in ("free", "1+2", "120%", "nan", "1,5", "")),
         ({"a": 1, "A": 2}, 0.4, "a name of its own"),
         ({"Control": 0}, 0.4, "a name of its own"),
+        (["a", "b"], 0.4, "names with their costs"),
+        ({"a": 1}, "40%", "such as 0.4"),
         ({"a": 1}, 40, "such as 0.4"),
         ({"a": 1}, None, "--margin 0.4"),
     ],
@@ -115,6 +119,7 @@ def test_a_wrong_offer_is_named(offers, margin, message):
 
 def test_a_past_test_is_read_however_its_arms_are_spelt():
     arms = ["No E-Mail", "Letter", " letter", "voucher"] * 12
+    arms[0], arms[4] = "Holdout", None
     rows = pl.DataFrame({"client_id": map(str, range(48)), "arm": arms, "start": [None, 5, 5, 5] * 12}).cast(
         {"start": pl.Date}
     )
@@ -169,9 +174,16 @@ def test_targeting_finds_whom_an_offer_helps_and_whom_it_puts_off():
     policy, gains, _ = judged.recommend(Uplift.fit(*examples).predict(examples[0]))
     earned, single = true[np.arange(len(true)), policy].mean(), true.mean(0).max()
     assert judged.is_targeted and earned - single > 0.7 * (true.max(1).mean() - single)
-    targeted = judged.table().row(0, named=True)
+    targeted = judged.table(examples[0]["noise"]).row(0, named=True)
     assert targeted["low"] < earned - true[:, 0].mean() < targeted["high"]
     assert gains.mean() == pytest.approx(earned - true[:, 0].mean(), rel=0.3)
+
+
+def test_the_highest_churn_first_earns_what_its_customers_bring():
+    examples, judged, true = offered(2, lambda f: [0.4 * (f["age"] > 0.8), 0 * f["age"]])
+    found = replace(judged, budget=0.2).table(churn=examples[0]["age"]).row(2, named=True)
+    assert found["offer"] == "letter" and found["mailed_share"] == 0.2
+    assert found["low"] < ((true[:, 1] - true[:, 0]) * (examples[0]["age"] > 0.8)).mean() < found["high"]
 
 
 @pytest.mark.parametrize(("effect", "best"), [(0, 0), (0.15, 1)])
