@@ -37,6 +37,7 @@ class Record:
         if not (record := cls.named(workspace, name)).folder.exists():
             known = ", ".join(each.facts["name"] for each in by_start(records(workspace))) or "none yet"
             raise UbpError(f"There is no campaign {name}. The campaigns are: {known}.")
+        record.verify()
         return record
 
     @cached_property
