@@ -39,7 +39,7 @@ class Judgement:
 
     def table(self, churn: np.ndarray) -> pl.DataFrame:
         """Each policy's profit for each customer, over sending nothing; and its lead over the best single offer."""
-        offer, count = int(self._single.mean(0)[1:].argmax()) + 1, len(self.arms)
+        offer, count = self.best or int(self._gains.mean(0)[1:].argmax()) + 1, len(self.arms)
         mailed = min(np.count_nonzero(self._policy), round(self._reach[offer] * count))
         is_at_risk = np.argsort(np.argsort(-churn, kind="stable")) < mailed
         policies = {
