@@ -284,3 +284,16 @@ def unpacked(name, folder):
     with tarfile.open(ROOT / "tests/released" / f"{name}.tar.xz") as packed:
         packed.extractall(folder, filter="data")
     return Shop(folder)
+
+
+# For what `as_orders` gives.
+ORDERS_SOURCE = """
+[[source.events]]
+path = "orders.parquet"
+client_id = "Customer ID"
+timestamp = "Order Date"
+product_id = "SKU"
+category = "Category"
+name = "Description"
+price = "Unit Price"
+"""

@@ -8,7 +8,7 @@ from datetime import date
 import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
-from support import TINY, Shop, as_orders
+from support import ORDERS_SOURCE, TINY, Shop, as_orders
 
 import ubp_platform
 from ubp_platform.schema import FINAL
@@ -16,17 +16,7 @@ from ubp_platform.store import ledger
 from ubp_platform.store.result_shifts import prediction_shifts, vector_shifts
 from ubp_platform.workspace import Workspace
 
-SOURCE = """
-[[source.events]]
-path = "orders.parquet"
-client_id = "Customer ID"
-timestamp = "Order Date"
-product_id = "SKU"
-category = "Category"
-name = "Description"
-quantity = "Qty"
-price = "Unit Price"
-"""
+SOURCE = ORDERS_SOURCE + 'quantity = "Qty"\n'
 FIRST_AS_OF, NEXT_AS_OF = "2024-04-01", "2024-04-08"
 DAY, PRICE = pl.col("Order Date").str.head(10), pl.col("Unit Price")
 

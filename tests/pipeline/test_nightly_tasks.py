@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from sklearn.metrics import roc_auc_score
-from support import TINY, Shop, as_orders, mlflow_of, shown
+from support import ORDERS_SOURCE, TINY, Shop, as_orders, mlflow_of, shown
 
 import ubp_platform
 from ubp_platform.config.loader import load_config
@@ -19,17 +19,7 @@ from ubp_platform.schema import FINAL
 
 FIRST_AS_OF, NEXT_AS_OF, LAST_AS_OF = "2024-04-01", "2024-04-08", "2024-04-15"
 WHO, DAY = pl.col("Customer ID"), pl.col("Order Date").str.head(10)
-SOURCE = """
-[[source.events]]
-path = "orders.parquet"
-client_id = "Customer ID"
-timestamp = "Order Date"
-product_id = "SKU"
-category = "Category"
-name = "Description"
-price = "Unit Price"
-attributes = ["Shop floor"]
-"""
+SOURCE = ORDERS_SOURCE + 'attributes = ["Shop floor"]\n'
 TASKS = """
 [tasks.dear]
 target = "max(price) > 15"

@@ -17,6 +17,7 @@ from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.history.timeline import present_day, window_end
 from ubp_platform.store.campaign_files import Record, by_start, records
+from ubp_platform.temporary import temporary_folder
 
 if TYPE_CHECKING:
     from ubp_platform.marketing.campaigns.offers import Offers
@@ -108,13 +109,13 @@ class Campaigns(Tasks):
 
         if (record := Record.named(self._workspace, name)).folder.exists():
             raise UbpError(f"There is already a campaign {name}. Choose another name.")
-        if not (is_file := isinstance(table, str | Path)):
-            as_frame(table).write_parquet(self._scratch / "table.parquet")
-        path = Path(table) if is_file else self._scratch / "table.parquet"
-        try:
-            rows = read_arms(Table(path=path, date_order=date_order), self._settings().source)
-        except AmbiguousError as error:
-            raise UbpError(f"{error.finding} Give --date-order day_first or month_first.") from None
+        with temporary_folder() as scratch:
+            if not isinstance(table, str | Path):
+                as_frame(table).write_parquet(table := scratch / "table.parquet")
+            try:
+                rows = read_arms(Table(path=Path(table), date_order=date_order), self._settings().source)
+            except AmbiguousError as error:
+                raise UbpError(f"{error.finding} Give --date-order day_first or month_first.") from None
         rows = self._listed(rows).filter(~_WRITTEN.is_in(self._spelt(self._workspace.forgotten())))
         members, offers = members_of(rows, control, offers)
         matched(members["client_id"], self._ids, "listed customers")

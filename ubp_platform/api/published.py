@@ -198,7 +198,7 @@ class Published:
 
         with self._reading() as events:
             heads, reopen = self._writable(self._workspace.heads), self._for_worker(events.config)._serving
-            yield LoadedVersion(events, lambda: self._models, self.manifest, vectors, heads, reopen, self._version.fits)
+            yield LoadedVersion(events, *self._models, self.manifest, vectors, heads, reopen, self._version.fits)
 
     @contextmanager
     def _answering(self) -> Iterator["Answers"]:

@@ -30,15 +30,14 @@ class ShopCalendar(Section):
 
     @model_validator(mode="after")
     def _is_a_country(self) -> Self:
-        if self.country or self.subdivision:
-            self.holidays(range(0))
+        if self.subdivision and not self.country:
+            raise ValueError('a subdivision needs its country, such as country = "DE"')
+        self.holidays(range(0))
         return self
 
     def holidays(self, years: range) -> dict[date, str]:
-        if not (self.country or self.subdivision):
-            return {}
         if not self.country:
-            raise ValueError('a subdivision needs its country, such as country = "DE"')
+            return {}
         import holidays
 
         try:

@@ -155,7 +155,7 @@ def _loaded(step: Step, earlier: list[Path]) -> Iterator["LoadedVersion"]:
         return found.collect(engine="streaming")["embedding"].to_numpy().astype(np.float16).astype(np.float32)
 
     manifest, reopen = model.metadata | {"as_of": str(events.timeline.as_of)}, partial(_loaded, step, earlier)
-    yield LoadedVersion(events, lambda: open_models(model.folder), manifest, vectors, step.out / FITS, reopen, earlier)
+    yield LoadedVersion(events, *open_models(model.folder), manifest, vectors, step.out / FITS, reopen, earlier)
 
 
 def _tested(backtest: dict[str, Any]) -> Metadata:

@@ -41,6 +41,8 @@ def campaign_results(step: Step, campaign_records: list[Record]) -> Metadata:
     """Each offer's lift so far in profit, spend and purchase rate, against the control and each other offer."""
 
     def rows() -> Iterator[dict[str, Any]]:
+        if not campaign_records:  # the statistics are slow to import
+            return
         from ubp_platform.marketing.campaigns.report import MEASURES, days_seen, report
 
         timeline = step.warehouse.timeline

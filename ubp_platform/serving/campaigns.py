@@ -21,7 +21,7 @@ from ubp_platform.tasks.churn import Churn
 from ubp_platform.tasks.custom import COMPONENTS, MAX_EMBEDDED
 from ubp_platform.tasks.engine import CUSTOMER_TREES, FittedTask, TrainingSet, fit_examples, fit_task
 from ubp_platform.tasks.population import common_values, is_among, standing
-from ubp_platform.tasks.shop import Shop
+from ubp_platform.tasks.shop import Cutoff, Shop
 from ubp_platform.tasks.uplift import Uplift, cross_predict
 from ubp_platform.tasks.value import Value
 from ubp_platform.warehouse.expressions import names_in
@@ -112,6 +112,14 @@ class AtStart:
         return pl.read_parquet(folder / "then", glob=False), pl.read_parquet(folder / "today", glob=False)
 
     @cached_property
+    def _cutoff(self) -> Cutoff:
+        return self.shop.now(self.days)
+
+    @property
+    def _everyone(self) -> pl.DataFrame:
+        return self.known(self.version.events.read("snapshots").select(pl.col("client_id").cast(pl.String)))
+
+    @cached_property
     def _every_attribute(self) -> Attributes:
         """An offer that moves one region makes the region look like a leak."""
         return replace(self.version.data.attributes, kept_out=[])
@@ -141,13 +149,12 @@ class AtStart:
         return {"components": np.vstack([embed(part) @ axes for part in snapshots.iter_slices(MAX_EMBEDDED)])}
 
     def _features(self, rows: pl.DataFrame) -> Features:
-        at = self.shop.now(self.days)
-        statistics = at.statistics
-        return concat(at.for_each_chunk(rows, lambda _, past: statistics.client_features(past)))
+        statistics = self._cutoff.statistics  # before the threads start
+        return concat(self._cutoff.for_each_chunk(rows, lambda _, past: statistics.client_features(past)))
 
     def _listed(self, members: pl.DataFrame, features: Features) -> FittedTask | None:
         """The odds that a customer was in the campaign, against the average one's. None if everybody was."""
-        everyone = self.known(self.version.events.read("snapshots").select(pl.col("client_id").cast(pl.String)))
+        everyone = self._everyone
         if len(everyone.filter(~pl.col("written").is_in(members["client_id"].implode()))) < MIN_ARM:
             return None
         others = self._features(everyone.sample(min(len(everyone), 4 * MAX_SAMPLED), seed=0).sort("client_id"))
@@ -160,7 +167,6 @@ class AtStart:
     def _today(self, uplift: Uplift, listed: FittedTask | None, rows: pl.DataFrame, known_on: date) -> pl.DataFrame:
         version, today = self.version, AtStart(self.version, self.version.as_of, self.days)
         to_components = self._translation(rows, known_on)
-        customers = today.known(version.events.read("snapshots").select(pl.col("client_id").cast(pl.String)))
 
         def predicted(some: pl.DataFrame) -> pl.DataFrame:
             features = today._features(some)
@@ -170,7 +176,7 @@ class AtStart:
                 features |= _named(to_components.predict(version.published_vectors(some["client_id"])))
             return some.select("client_id", prediction=uplift.predict(features)).filter(is_alike)
 
-        return pl.concat(map(predicted, customers.iter_slices(MAX_EMBEDDED)))
+        return pl.concat(map(predicted, today._everyone.iter_slices(MAX_EMBEDDED)))
 
     def _translation(self, rows: pl.DataFrame, known_on: date) -> RidgeCV | None:
         """From the vectors of today's model to the components that were kept, whatever retrains lie between."""

@@ -34,7 +34,8 @@ ORIGIN_FILE = "origin.json"  # what a fit is of, and the date of its data
 @dataclass
 class LoadedVersion:
     events: Warehouse
-    models: Callable[[], tuple["Model", "Model | None"]]  # the published one, and that without the hold-out
+    model: Model
+    backtest_model: Model | None  # fitted without the hold-out
     manifest: dict[str, Any]
     published_vectors: Callable[[pl.Series], np.ndarray]
     heads: Path  # where what is fitted on demand is kept
@@ -42,7 +43,6 @@ class LoadedVersion:
     nightly_fits: Sequence[Path] = ()  # folders such as `heads`, whose trees serve for as long as the model does
 
     def __post_init__(self) -> None:
-        self.model, self.backtest_model = self.models()
         self.data = self.model.dataset(self.events)
         self.as_of = date.fromisoformat(self.manifest["as_of"])
         self.new_fits: dict[str, FittedTask] = {}

@@ -80,8 +80,8 @@ def _redrawn_sums(values: np.ndarray, mailed: int, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
     large, rest = np.split(values[np.argsort(-abs(values[:, 0]), kind="stable")], [DRAWN_CUSTOMERS])
     chosen = np.array([rng.choice(len(values), len(large), replace=False) < mailed for _ in range(PERMUTATIONS)])
-    if len(rest) < 2:
-        return np.asarray(chosen @ large + (mailed - chosen.sum(1, keepdims=True)) * rest.sum(0))
     others = mailed - chosen.sum(1, keepdims=True)
+    if len(rest) < 2:
+        return np.asarray(chosen @ large + others * rest.sum(0))
     noise = rng.multivariate_normal(np.zeros(2), np.cov(rest.T), PERMUTATIONS, check_valid="ignore")
     return np.asarray(chosen @ large + others * rest.mean(0) + noise * np.sqrt(others * (1 - others / len(rest))))

@@ -104,7 +104,7 @@ class Judgement:
     def _policy(self) -> np.ndarray:
         return allocate(*self._expected(self.prediction), self.budget * len(self.arms))
 
-    @property
+    @cached_property
     def _targeted(self) -> np.ndarray:
         return np.asarray(self._gains[np.arange(len(self.arms)), self._policy])
 
@@ -114,7 +114,7 @@ class Judgement:
         costs = self._expected(self.prediction)[1].mean(0)
         return np.divide(self.budget, costs, out=np.ones(len(costs)), where=costs > self.budget)
 
-    @property
+    @cached_property
     def _single(self) -> np.ndarray:
         return np.asarray(self._gains * self._reach)
 
