@@ -25,6 +25,35 @@ create macro scattered(client, among) as client * 1000003 % among;
 """
 
 
+ORDERS = """
+with orders as (
+    select
+        n,
+        if(n < {customers}, n, pick(n, 'customer', {customers}, 1.5)) as customer,
+        timestamp '2023-01-01' + to_seconds(pick(n, 'time', 365 * 86400, 1)) as placed
+    from range(4 * {customers}) as numbers(n)
+),
+lines as (
+    select *, pick(n * 4 + line, 'product', 20_000, 2.2) as product
+    from orders, range(4) as lines(line)
+    where line <= pick(n, 'lines', 4, 1)
+)
+select
+    'C' || customer as client_id, placed as timestamp, 'purchase' as event, 'P' || product as item,
+    'Aisle ' || product % 60 as category, 1 + product % 40 as price, 'Product ' || product as name,
+    'Region ' || pick(customer, 'region', 12, 2) as region
+from lines
+order by placed
+"""
+
+
+def generate_orders(file: Path, customers: int) -> None:
+    """A year of a shop's order lines, about ten for each customer, with prices and a region."""
+    with connect() as connection:
+        connection.execute(MACROS)
+        connection.sql(ORDERS.format(customers=customers)).write_parquet(str(file))
+
+
 def generate(folder: Path, scale: float) -> None:
     """At scale 1 there are 169M events, and a million of the 19M clients are relevant."""
     clients, relevant, products, pages = (round(scale * n) for n in (CLIENTS, RELEVANT_CLIENTS, PRODUCTS, PAGES))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import polars as pl
 
+from benchmarks.generated import generate_orders
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.embedding.examples import Examples
@@ -53,6 +54,14 @@ product_id = "item"
 category = "category"
 price = "price"
 name = "name"
+"""
+MILLION = """attributes = ["region"]
+
+[tasks.big_order]
+target = "max(order_amount) > 80"
+
+[checks]
+metric_floors = false  # its events are random
 """
 REDIAL = """
 [source.conversations]
@@ -165,6 +174,9 @@ def prepare(name: str, work: Path, data: Path | None) -> Log:
         (log.folder / "ubp.toml").write_text(REDIAL.format(folder=data.resolve() / "conversations"))
     elif name == "simulated_chats":
         log.run("ubp", "simulate", ".", "--chats")
+    elif name == "million":
+        generate_orders(log.folder / "orders.parquet", 1_000_000)
+        (log.folder / "ubp.toml").write_text(PREPARED_SOURCE.format(file="orders.parquet") + MILLION)
     elif name == "generated":
         (log.folder / "ubp.toml").write_text("[checks]\nmetric_floors = false  # its events are random\n")
     else:

@@ -27,3 +27,8 @@ def is_currency(text: str) -> bool:
 def minor_units_in(currency: str | None) -> int:
     """How many make one unit: 100 cents, but 1 yen."""
     return int(10 ** _DECIMALS.get(code_of(currency or ""), 2))
+
+
+def sign_of(currency: str | None) -> str:
+    """What goes before an amount: nothing, unless it has a sign that everybody knows."""
+    return next((sign for sign, code in _SIGNS.items() if code == code_of(currency or "")), "")

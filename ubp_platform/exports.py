@@ -39,9 +39,13 @@ def export(rows: pl.DataFrame, file: str | Path) -> None:
         if Path(file).suffix.lower() == ".parquet":
             rows.write_parquet(draft)
         else:
-            texts = rows.with_columns(_escaped(pl.selectors.string(include_categorical=True).cast(pl.String)))
-            texts.columns = pl.select(_escaped(pl.lit(pl.Series(rows.columns, dtype=pl.String)))).to_series().to_list()
-            texts.write_csv(draft)
+            for_spreadsheets(rows).write_csv(draft)
+
+
+def for_spreadsheets(rows: pl.DataFrame) -> pl.DataFrame:
+    texts = rows.with_columns(_escaped(pl.selectors.string(include_categorical=True).cast(pl.String)))
+    texts.columns = pl.select(_escaped(pl.lit(pl.Series(rows.columns, dtype=pl.String)))).to_series().to_list()
+    return texts
 
 
 def unescaped(ids: pl.Series, known: Callable[[], pl.Series]) -> pl.Series:

@@ -105,7 +105,8 @@ PREDICTION_TABLES = {f"{task}_predictions": task for task in PREDICTED_TASKS}
 # Price buckets change with each retrain, and their task costs as much as the others together.
 SCORED_TASKS = ("churn", "propensity_sku", "propensity_category")
 DELIVERED_TABLES = ("embeddings", *PREDICTION_TABLES)
-CAMPAIGN_TABLES = ("campaigns", "campaign_results")  # an output gets them only if it names them
+AUDIENCES, AUDIENCE_SUFFIX = "audiences", "_audience"  # the table of all the saved ones; and how each one's own ends
+MARKETING_TABLES = (AUDIENCES, "campaigns", "campaign_results")  # an output gets them only if it names them
 STANDING = ("orders", "spend", "days_since_first", "days_since_last")  # what `among` sees beside the attributes
 ATTRIBUTE_HISTORY = "attribute_history"
 VALUE_TASKS = ("spend", "net_spend")  # one model. They differ in their usual horizon

@@ -15,7 +15,7 @@ from ubp_platform.progress import log
 ID_FILE = ".ubp-workspace"
 # What runs replace or delete in it. Any other name there is the user's.
 _REPLACED = ("build", "scratch", "heads", "derived", "published", "campaigns", "segments", "warehouse.duckdb")
-_OWN_NAMES = (*_REPLACED, "mlflow.db", "mlflow-artifacts")
+_OWN_NAMES = (*_REPLACED, "saved_audiences", "mlflow.db", "mlflow-artifacts")
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ class Workspace:
         return self.root / "campaigns"
 
     @property
+    def audiences(self) -> Path:
+        return self.root / "saved_audiences"
+
+    @property
     def segments(self) -> Path:
         return self.root / "segments"
 
@@ -92,6 +96,10 @@ class Workspace:
     @property
     def schedule_file(self) -> Path:
         return self.root / "last_schedule.json"
+
+    @property
+    def last_run_file(self) -> Path:
+        return self.root / "last_run.json"
 
     @property
     def running(self) -> Path:

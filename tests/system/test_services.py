@@ -17,7 +17,7 @@ import sqlalchemy as sa
 import yaml
 from support import HANG_SECONDS, LOG_END, ROOT
 
-from ubp_platform.schema import CAMPAIGN_TABLES
+from ubp_platform.schema import MARKETING_TABLES
 from ubp_platform.workspace import Workspace
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
@@ -125,7 +125,7 @@ def test_the_schedule_publishes_the_ui_terminates_a_run_and_a_typo_alerts(shop, 
                 assert mutate(ui, RE_EXECUTE, run.run_id)["__typename"] == "LaunchRunSuccess"
                 eventually(lambda: runs(dg.DagsterRunStatus.SUCCESS) or runs(dg.DagsterRunStatus.FAILURE))
                 assert not posts and shop.json("manifest")["as_of"] == LOG_END
-                assert list(shop.json("manifest")["answers"]) == [*CAMPAIGN_TABLES, "second_predictions"]
+                assert list(shop.json("manifest")["answers"]) == [*MARKETING_TABLES, "second_predictions"]
 
                 shop.configure("[pubish]")
                 assert mutate(ui, RE_EXECUTE, run.run_id)["__typename"] == "LaunchRunSuccess"

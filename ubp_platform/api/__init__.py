@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from ubp_platform.api.audiences import Audiences
 from ubp_platform.api.campaigns import Campaign
-from ubp_platform.api.id_lists import matched, to_exclude
 from ubp_platform.api.published import Id, positive, texts
-from ubp_platform.api.questions import Questions
 from ubp_platform.api.targeting import Plan, Targeting
 from ubp_platform.api.tasks import Asked, forecast_days
-from ubp_platform.api.vectors import Audience, Segments, Vectors
+from ubp_platform.api.vectors import Audience, Segments
 from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpWarning
 from ubp_platform.schema import PREDICTED_TASKS
+from ubp_platform.sources.id_lists import matched, to_exclude
+from ubp_platform.store.last_run import last_run
 
 if TYPE_CHECKING:
     from ubp_platform.serving.explanation import Explanation
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["Asked", "Audience", "Campaign", "Plan", "Profiles", "Segments"]
 
 
-class Profiles(Vectors, Targeting, Questions):
+class Profiles(Audiences, Targeting):
     """One published version: a later publish does not change what this object reads."""
 
     def forecast(self, horizon_days: int | None = None, by: Iterable[str] | str = ()) -> pl.DataFrame:
@@ -48,6 +49,17 @@ class Profiles(Vectors, Targeting, Questions):
         with self._serving() as version:
             return Revenue(version).totals(forecast_days(horizon_days)).summary()
 
+    def revenue_by_week(self, horizon_days: int | None = None) -> pl.DataFrame:
+        """`week`; and the `actual` revenue of each past one, or the `value`, `low` and `high` of each one ahead."""
+        from ubp_platform.serving.revenue import Revenue
+
+        with self._serving() as version:
+            return Revenue(version).weeks(forecast_days(horizon_days))
+
+    def last_run(self) -> dict[str, Any] | None:
+        """Of the latest that was to publish: its `outcome`, the time `at` which it came to that, and any `cause`."""
+        return last_run(self._workspace)
+
     def recommend(
         self,
         k: int = 10,
@@ -64,8 +76,8 @@ class Profiles(Vectors, Targeting, Questions):
         with self._answering() as answers:
             products = answers.version.data.items["product"]
             if in_stock is not None:
-                stocked = matched(self._spelt(in_stock, "product_ids"), products, "products in stock")
-            excluded = to_exclude(self._spelt(exclude, "product_ids"), products, "products to exclude")
+                stocked = matched(self._spelt_products(in_stock), products, "products in stock")
+            excluded = to_exclude(self._spelt_products(exclude), products, "products to exclude")
             return answers.recommend(customers, Wish(positive(k), repeats, answers.offered(stocked, excluded)), model)
 
     def recommendation_scores(self) -> pl.DataFrame:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import polars as pl
 
-from ubp_platform.api.id_lists import matched
 from ubp_platform.api.published import Id, as_date, as_frame, positive, texts, with_client_ids
 from ubp_platform.api.tasks import Tasks, horizon
 from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.history.timeline import present_day, window_end
+from ubp_platform.sources.id_lists import matched
 from ubp_platform.store.campaign_files import Record, by_start, records
 from ubp_platform.temporary import temporary_folder
 
@@ -75,6 +75,7 @@ class Campaigns(Tasks):
                 raise UbpError(f"The list of targets has the offer {min(unpriced)!r}. Give its cost with --offer.")
         barred = self._barred(exclude, ids)
         if not record.folder.exists():
+            self.require_writable()
             usual = {
                 "name": name,
                 "start": str(present_day(self.manifest)),
@@ -138,6 +139,14 @@ class Campaigns(Tasks):
         with self._reading() as events:
             return report(Record.existing(self._workspace, name), events, records(self._workspace))
 
+    def campaign_mailing(self, name: str) -> pl.DataFrame:
+        """`client_id` and `offer` of those to be mailed, less anyone who has opted out since."""
+        record = Record.existing(self._workspace, name)
+        mailed = record.members.filter(group="mailed")
+        offer = "listed_offer" if "listed_offer" in mailed.columns else "offer"
+        todays = pl.Series(self._spelt(mailed["client_id"]), dtype=pl.String)  # ids may have been merged since
+        return mailed.filter(~todays.is_in(self._opted_out(todays))).select("client_id", offer=offer)
+
     def campaigns(self) -> list[dict[str, Any]]:
         return [each.facts for each in by_start(records(self._workspace))]
 
@@ -184,6 +193,7 @@ class Campaigns(Tasks):
         predicted = members["before_predicted"].to_numpy()
         if _is_targets(rows):
             facts["offers"] = as_one(facts["listed_offers"], rows["offer"], predicted)
+            members = members.with_columns(listed_offer=rows["offer"])
         arms = draw(predicted, sizes, (facts["name"], facts["seed"]))
         members = members.with_columns(offer=pl.Series([None, *facts["offers"]]).gather(arms), start=start)
         return self._completed(facts | {"left_out": left_out}, members, before.shop.as_of)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ubp_platform.api.id_lists import warn_of_unknown
 from ubp_platform.api.published import as_frame, positive, texts
 from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpError, UbpWarning
@@ -21,6 +20,7 @@ from ubp_platform.methods.ecr.mentions import TAG
 from ubp_platform.methods.ecr.recommender import EcrRecommender
 from ubp_platform.methods.ecr.replies import Writer, facts_of, reply
 from ubp_platform.schema import EMOTIONS, MAX_MESSAGE_LENGTH, SPEAKER_NAMES
+from ubp_platform.sources.id_lists import warn_of_unknown
 from ubp_platform.sources.ids import respell
 from ubp_platform.store.cache import Cache
 from ubp_platform.store.checksums import cached

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from ubp_platform.api.id_lists import to_exclude
 from ubp_platform.config import Config
 from ubp_platform.config.loader import load_config
 from ubp_platform.config.marketing import Marketing
@@ -22,6 +21,8 @@ from ubp_platform.errors import UbpError
 from ubp_platform.exports import unescaped
 from ubp_platform.opening import open_models, open_to_read
 from ubp_platform.sources.aliases import current_products, published_customers
+from ubp_platform.sources.customer_ids import CustomerIds
+from ubp_platform.sources.id_lists import to_exclude
 from ubp_platform.sources.ids import respell
 from ubp_platform.store.versions import all_versions, require_current
 from ubp_platform.temporary import lasting_folder
@@ -45,6 +46,13 @@ class Published:
         self.manifest = self._version.manifest
         self._mark = self._version.folder / "report.html"  # in a mirror too, it is the workspace's own file
         self._published_at = _modified(self._mark)
+
+    def require_writable(self) -> None:
+        """For what is saved: audiences and campaigns."""
+        if not os.access(self._workspace.root, os.W_OK):
+            raise UbpError(
+                "The workspace is read-only here, so nothing can be saved. It takes the right to write in it."
+            )
 
     def _file(self, name: str) -> Path:
         """A file of this version, which is as it was published."""
@@ -104,27 +112,36 @@ class Published:
                 shutil.copy2(file, target)
         return own
 
-    def _spelt(self, ids: Iterable[Id], rules: str = "client_ids") -> list[str]:
-        """As this version has them: respelt, and in place of any further id."""
-        known = (lambda: self._ids) if rules == "client_ids" else self._product_ids
-        written = unescaped(pl.Series(texts(ids), dtype=pl.String), known)
-        source = Source.model_validate(self.manifest["settings"].get("source", {}))
-        spelt = pl.Series(respell(written, getattr(source, rules)), dtype=pl.String)
-        if rules == "product_ids" and source.links_products and len(spelt):
-            with self._reading() as events:
-                spelt = current_products(events.read("products"), spelt)
-        elif rules == "client_ids" and source.links_customers and not spelt.is_in(self._ids.implode()).all():
-            with self._reading() as events:
-                spelt = published_customers(events, spelt)
-        return spelt.to_list()
+    @cached_property
+    def _source(self) -> Source:
+        return Source.model_validate(self.manifest["settings"].get("source", {}))
 
-    def _product_ids(self) -> pl.Series:
-        with self._reading() as events:
-            return events.read("products")["product_id"]
+    @property
+    def _customer_ids(self) -> CustomerIds:
+        def published(ids: pl.Series) -> pl.Series:
+            with self._reading() as events:
+                return published_customers(events, ids)
+
+        return CustomerIds(self._ids, self._source, published)
+
+    def _spelt(self, ids: Iterable[Id]) -> list[str]:
+        return self._customer_ids.spelt(texts(ids)).to_list()
+
+    def _spelt_products(self, ids: Iterable[Id]) -> list[str]:
+        """As this version has them: respelt, and in place of any earlier id."""
+
+        def products() -> pl.DataFrame:
+            with self._reading() as events:
+                return events.read("products")
+
+        written = unescaped(pl.Series(texts(ids), dtype=pl.String), lambda: products()["product_id"])
+        spelt = pl.Series(respell(written, self._source.product_ids), dtype=pl.String)
+        return (current_products(products(), spelt) if self._source.links_products and len(spelt) else spelt).to_list()
 
     def _rows(self, client_ids: Iterable[Id]) -> np.ndarray:
         wanted = pl.Series("client_id", self._spelt(client_ids), pl.String).to_frame()
-        rows = wanted.join(self._ids.to_frame().with_row_index(), "client_id", "left", maintain_order="left")
+        known = self._ids.to_frame().with_row_index().filter(self._ids.is_in(wanted["client_id"].implode()))
+        rows = wanted.join(known, "client_id", "left", maintain_order="left")
         if len(unknown := rows.filter(pl.col("index").is_null())):
             first = unknown["client_id"][0]
             hint = " Was it saved as a float?" * first.endswith(".0") + " Is an id missing?" * (
@@ -132,6 +149,9 @@ class Published:
             )
             raise UbpError(f"There is no customer {first!r} in version {self._version.name}.{hint}")
         return rows["index"].to_numpy()
+
+    def _has_table(self, name: str) -> bool:
+        return self._version.was_published_with(f"{name}.parquet")
 
     def _settings(self) -> Config:
         """The version may have come from `--data`, and so from other settings than today's file has."""
@@ -145,24 +165,18 @@ class Published:
         return today if has_settings else Marketing.model_validate(self.manifest["settings"].get("marketing", {}))
 
     def _barred(self, exclude: Iterable[Id] = (), also_known: pl.Series | None = None) -> dict[str, list[str]]:
-        """Whom not to address, by the reason. The opt-outs are read afresh each time."""
-        known, opted_out = self._ids if also_known is None else pl.concat([self._ids, also_known]).unique(), []
-        if table := self._marketing().opt_outs:
-            from ubp_platform.sources.lists import read_ids
-
-            gone = set(self._spelt(self._workspace.forgotten()))
-            listed = (each for each in self._customers_in(read_ids(table, "client_id")) if each not in gone)
-            opted_out = to_exclude(listed, known, f"opt-outs in {table.label}")
+        """Whom not to address, by the reason."""
+        known = self._ids if also_known is None else pl.concat([self._ids, also_known]).unique()
         excluded = to_exclude(self._customers_in(exclude), known, "customers to exclude")
-        return {"opted out": opted_out, "were excluded": excluded}
+        return {"opted out": self._opted_out(also_known), "were excluded": excluded}
+
+    def _opted_out(self, also_known: pl.Series | None = None) -> list[str]:
+        return self._customer_ids.opted_out(self._marketing().opt_outs, self._workspace.forgotten(), also_known)
 
     def _customers_in(self, listed: Any) -> list[str]:
-        """Ids, or a frame with `client_id`. pandas writes `7.0` for `7` if the column has a blank."""
-        ids = pl.Series(
-            texts(with_client_ids(listed)["client_id"] if hasattr(listed, "columns") else listed), dtype=pl.String
-        )
-        is_float = ids.str.contains(r"^\d+\.0$") & ~ids.is_in(self._ids.implode())
-        return self._spelt(ids.str.strip_suffix(".0").zip_with(is_float, ids))
+        """Ids, or a frame with `client_id`."""
+        ids = with_client_ids(listed)["client_id"] if hasattr(listed, "columns") else listed
+        return self._customer_ids.listed(texts(ids)).to_list()
 
     @contextmanager
     def _reading(self) -> Iterator["Warehouse"]:

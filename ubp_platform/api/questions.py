@@ -43,7 +43,7 @@ class Questions(Published):
 
     def product_vectors(self) -> pl.DataFrame:
         """`product_id`, `name`, `category` and `embedding`."""
-        if self._version.was_published_with(f"{PRODUCT_VECTORS}.parquet"):
+        if self._has_table(PRODUCT_VECTORS):
             return self._table(PRODUCT_VECTORS).collect()
         from ubp_platform.features.product_vectors import product_vectors
 
@@ -54,7 +54,7 @@ class Questions(Published):
         """`product_id`, `name` and `similarity` of the k nearest other products."""
         from ubp_platform.features.named_items import not_found
 
-        products, [wanted] = self.product_vectors(), self._spelt([product_id], "product_ids")
+        products, [wanted] = self.product_vectors(), self._spelt_products([product_id])
         ids, vectors = products["product_id"].cast(pl.String), products["embedding"].to_numpy()
         if (row := ids.index_of(wanted)) is None:
             raise not_found("product", [wanted], ids)
@@ -75,7 +75,7 @@ class Questions(Published):
             return answers.bought_together(products, positive(k))
 
     def _reachable(self) -> pl.Series:
-        return self._chosen(None).filter(~self._ids.is_in(self._barred()["opted out"]))
+        return self._chosen(None).filter(~self._ids.is_in(self._opted_out()))
 
 
 def _best_first(rows: pl.DataFrame, column: str) -> pl.DataFrame:

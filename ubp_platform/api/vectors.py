@@ -18,11 +18,13 @@ from ubp_platform.exports import PAGE_SUFFIXES, writing
 from ubp_platform.history.timeline import DAY
 from ubp_platform.schema import EMBEDDING_WIDTH, KEYS
 from ubp_platform.sources.aliases import published_customers
+from ubp_platform.sources.id_lists import is_in
 from ubp_platform.store.entries import ENTRY_FILES
 from ubp_platform.store.version import MANIFEST, Version
 from ubp_platform.store.versions import all_versions
 
 if TYPE_CHECKING:
+    from ubp_platform.marketing.audiences.look_alikes import LookAlikes
     from ubp_platform.serving.frames import FrameEmbedder
     from ubp_platform.serving.loaded_version import LoadedVersion
 
@@ -39,14 +41,17 @@ class Segments:
     summary: pl.DataFrame
     moves: pl.DataFrame
     """`client_id`, `previous_segment` and `segment`, of those who are elsewhere than in the version before, or new."""
+    map: pl.DataFrame
+    """Of a sample: `client_id`, `segment`, `churn`, and `x` and `y` along the first two principal components."""
     as_of: date
+    version: str
     horizon_days: int  # of the churn
 
     def write_page(self, file: str | Path) -> None:
-        from ubp_platform.marketing.segments.page import render_page
+        from ubp_platform.pages.segments import standalone_page
 
         with writing(Path(file), PAGE_SUFFIXES) as draft:
-            draft.write_text(render_page(self.summary, self.moves, str(self.as_of), self.horizon_days), "utf-8")
+            draft.write_text(standalone_page(self), "utf-8")
 
 
 class Vectors(Published):
@@ -80,23 +85,23 @@ class Vectors(Published):
 
     def audience(self, seeds: Iterable[Id], size: int = 1_000, exclude: Iterable[Id] = ()) -> Audience:
         """The customers most like any of the seeds. Seeds, the excluded and those with no history are left out."""
-        from ubp_platform.marketing.audiences import best, likeness
+        from ubp_platform.marketing.audiences.filters import most_alike
 
-        wanted = list(dict.fromkeys(self._spelt(seeds)))
-        is_seed, has_history = self._ids.is_in(wanted).to_numpy(), self._clients["has_history"].to_numpy()
-        if not (is_seed & has_history).any():
-            raise UbpError(f"None of the {len(wanted):,} seeds is a customer with any history.")
-        scores = likeness(self._vectors, np.flatnonzero(is_seed & has_history))
-        is_excluded = self._ids.is_in(list(chain(*self._barred(exclude).values()))).to_numpy()
-        rows = best(scores, has_history & ~is_seed & ~is_excluded, positive(size))
-        found = set(self._ids.filter(is_seed))
-        return Audience(
-            self._clients[rows].select("client_id", similarity=scores[rows]),
-            [each for each in wanted if each not in found],
-        )
+        wanted = pl.Series(self._spelt(seeds), dtype=pl.String).unique(maintain_order=True)
+        barred = pl.Series(list(chain(*self._barred(exclude).values())), dtype=pl.String)
+        is_seed, is_barred = (self._ids.is_in(ids.implode()).to_numpy() for ids in (wanted, barred))
+        has_history = self._clients["has_history"].to_numpy()
+        rows, cosines = most_alike(self._look_alikes(), is_seed, has_history, ~is_barred, positive(size))
+        unknown = wanted.filter(~is_in(wanted, self._ids))
+        return Audience(self._clients[rows].select("client_id", similarity=cosines), unknown.to_list())
+
+    def _look_alikes(self) -> "LookAlikes":
+        from ubp_platform.marketing.audiences.look_alikes import LookAlikes
+
+        return LookAlikes(self._vectors)
 
     def segments(self, count: int = 6) -> Segments:
-        from ubp_platform.marketing.segments.centres import segments_of
+        from ubp_platform.marketing.segments.centres import mapped, segments_of
         from ubp_platform.marketing.segments.summary import summarise
 
         positive(count)
@@ -120,12 +125,16 @@ class Vectors(Published):
         moves = clients.join(previous, "client_id", "left", maintain_order="left").filter(
             pl.col("segment").ne_missing(pl.col("previous_segment"))
         )
+        churn = self._table("churn_predictions").collect()
+        risks = churn.select("client_id", churn="probability")
         with self._reading() as events:
             return Segments(
                 clients,
-                summarise(events, clients, self._table("churn_predictions").collect()),
+                summarise(events, clients, churn),
                 moves.select("client_id", "previous_segment", "segment"),
+                mapped(self._vectors, clients).join(risks, "client_id", "left", maintain_order="left"),
                 self._version.as_of,
+                self._version.name,
                 self.manifest["horizon_days"],
             )
 

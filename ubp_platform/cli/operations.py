@@ -40,7 +40,8 @@ def versions(project: Project) -> None:
 @app.command()
 @in_project
 def verify(project: Project) -> None:
-    """Check every file of every kept version and campaign against its checksum. It fails if any is damaged."""
+    """Check every file of the kept versions, campaigns and audiences by its checksum. It fails if any is damaged."""
+    from ubp_platform.store.audience_files import saved_audiences
     from ubp_platform.store.campaign_files import records
     from ubp_platform.store.version import advice_for
     from ubp_platform.store.versions import all_versions, require_current
@@ -54,6 +55,9 @@ def verify(project: Project) -> None:
     for record in records(place):
         record.verify()
         say(f"The campaign {record.folder.name} is sound.")
+    for audience in saved_audiences(place):
+        audience.verify()
+        say(f"The audience {audience.facts['name']} is sound.")
     if damaged:
         own = current.damaged_files()
         advice = (
@@ -104,7 +108,7 @@ def deliver(project: Project) -> None:
 @app.command()
 @in_project
 def forget(project: Project, client_id: str) -> None:
-    """Remove a customer from the warehouse, the versions, the ledger and campaigns, and keep them out of later runs."""
+    """Remove a customer from the warehouse, versions, ledger, campaigns and audiences, and from later runs."""
     from ubp_platform.defs.launch import forget_in_history
     from ubp_platform.opening import open_to_write
     from ubp_platform.store import forgetting

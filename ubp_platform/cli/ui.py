@@ -1,4 +1,4 @@
-"""The command that serves Dagster and MLflow."""
+"""The commands that serve the app, Dagster and MLflow."""
 
 import os
 import signal
@@ -16,7 +16,28 @@ from ubp_platform.cli.common import Data, Project, in_project, say
 from ubp_platform.errors import UbpError
 
 app = typer.Typer()
-LOOPBACK = "127.0.0.1"
+LOOPBACK, APP_PORT = "127.0.0.1", 8000
+
+
+@app.command()
+@in_project
+def serve(
+    project: Project,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = APP_PORT,
+    host: Annotated[str, typer.Option(help="Any other address needs UBP_SERVE_SECRET in the environment.")] = LOOPBACK,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="A name by which others reach it. It needs the secret too.")
+    ] = None,
+) -> None:
+    """Serve the marketers' pages, and JSON for other systems, until Ctrl-C."""
+    from ubp_platform.app.guard import SECRET_VARIABLE, Access
+
+    access = Access(host, tuple(filter(None, allow_host or ())), os.environ.get(SECRET_VARIABLE, ""))
+    project.settings()  # so that a mistake in them is said here, and not on every page
+    from ubp_platform.app import server
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    server.serve(project.workspace, project.config, access, port, say)
 
 
 @app.command()
@@ -26,9 +47,12 @@ def ui(
     port: Annotated[
         int, typer.Option(min=1, max=65535, help="Dagster's port. MLflow's is that of tracking.ui_url.")
     ] = 3000,
+    app_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The app's port.", show_default="8000, or else a free one")
+    ] = None,
     data: Data = None,
 ) -> None:
-    """Serve Dagster and MLflow on this machine only, until Ctrl-C. The schedules run while it is up."""
+    """Serve Dagster, MLflow and the app on this machine only, until Ctrl-C. The schedules run while it is up."""
     from ubp_platform import mlflow_artifacts
     from ubp_platform.defs.exact_command import MODULE, prepare_home
     from ubp_platform.embedding.names import block_names
@@ -60,7 +84,11 @@ def ui(
         environment = _behind_proxy(chosen.tracking.ui_url) | environment
         servers["MLflow", urlsplit(chosen.tracking.ui_url).port or 5000] = mlflow
     for name, number in servers:
-        _require_free(name, number)
+        if not _free_port(number):
+            setting = "--port" if name == "Dagster" else f"tracking.ui_url, such as http://{LOOPBACK}:5001"
+            raise UbpError(f"Port {number} is in use. Give {name} another with {setting}.")
+    is_usual = APP_PORT not in (number for _, number in servers)
+    servers["The app", app_port or (is_usual and _free_port(APP_PORT)) or _free_port(0)] = ["ubp_platform.cli", "serve"]
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as running, suppress(KeyboardInterrupt):
@@ -88,14 +116,13 @@ def _behind_proxy(address: str) -> dict[str, str]:
     }
 
 
-def _require_free(name: str, port: int) -> None:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((LOOPBACK, port))
-        except OSError:
-            setting = "--port" if name == "Dagster" else f"tracking.ui_url, such as http://{LOOPBACK}:5001"
-            raise UbpError(f"Port {port} is in use. Give {name} another with {setting}.") from None
+def _free_port(port: int) -> int:
+    """That one, or for 0 any; and 0 if it is in use."""
+    try:
+        with socket.create_server((LOOPBACK, port)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError:
+        return 0
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -25,7 +25,15 @@ from ubp_platform.config.models import (
 from ubp_platform.config.operations import Checks, Compute, Output, Publish, Schedule, Tracking
 from ubp_platform.config.source import Source, Sql, Table
 from ubp_platform.config.tasks import Answer, Challenger, Nightly, OwnTask, table_name
-from ubp_platform.schema import CAMPAIGN_TABLES, DELIVERED_TABLES, FORECAST, PREDICTED_TASKS, SCORED_TASKS, VALUE_TASKS
+from ubp_platform.schema import (
+    AUDIENCE_SUFFIX,
+    DELIVERED_TABLES,
+    FORECAST,
+    MARKETING_TABLES,
+    PREDICTED_TASKS,
+    SCORED_TASKS,
+    VALUE_TASKS,
+)
 
 
 class Config(Section):
@@ -61,8 +69,11 @@ class Config(Section):
     @model_validator(mode="after")
     def _known_names(self) -> Self:
         tables = [*DELIVERED_TABLES, *self._possible_answers]
-        if unknown := set(self._named_tables) - set(tables):
-            raise ValueError(f"there is no table {min(unknown)}; the tables are {', '.join(tables)}")
+        if unknown := {name for name in self._named_tables if not name.endswith(AUDIENCE_SUFFIX)} - set(tables):
+            listed = ", ".join(tables)
+            raise ValueError(
+                f"there is no table {min(unknown)}; the tables are {listed}, and NAME_audience for a saved one"
+            )
         tasks = [*SCORED_TASKS, *(each.task for each in self.answers.values() if each.question == "predictions")]
         if unknown := {each.task for each in self.challengers.values()} - set(tasks):
             listed = ", ".join(map(str, tasks))
@@ -77,7 +88,7 @@ class Config(Section):
     def answers(self) -> dict[str, Answer]:
         """The tables that each version publishes beyond the built-in ones."""
         possible = self._possible_answers
-        wanted = {*map(table_name, self.tasks), "attributes", FORECAST, *CAMPAIGN_TABLES, *self._named_tables}
+        wanted = {*map(table_name, self.tasks), "attributes", FORECAST, *MARKETING_TABLES, *self._named_tables}
         wanted |= {"segments"} if self.nightly.forecasts_segments else set()
         explained = (possible[name] for name in wanted & possible.keys() if possible[name].question == "reasons")
         wanted |= {table_name(each.task) for each in explained if each.task}
@@ -85,7 +96,7 @@ class Config(Section):
 
     @property
     def _possible_answers(self) -> dict[str, Answer]:
-        others = ["next_order", "segments", "recommendations", "reasons", *CAMPAIGN_TABLES]
+        others = ["next_order", "segments", "recommendations", "reasons", *MARKETING_TABLES]
         others += ["attributes"] * bool(self.source.attributes) + [FORECAST] * self.source.has_amounts
         return {name: Answer(name) for name in others} | {
             table_name(task, question): Answer(question, task)

@@ -19,7 +19,7 @@ from ubp_platform.errors import UbpError, UbpWarning, explained
 from ubp_platform.files import digest, remove
 from ubp_platform.opening import open_models
 from ubp_platform.progress import log
-from ubp_platform.schema import ATTRIBUTE_HISTORY, CAMPAIGN_TABLES, EMBEDDING_WIDTH, FORECAST, PREDICTED_TASKS
+from ubp_platform.schema import ATTRIBUTE_HISTORY, EMBEDDING_WIDTH, FORECAST, MARKETING_TABLES, PREDICTED_TASKS
 from ubp_platform.store.cache import CONTENT, FAILURE, AssetOutput, Metadata
 from ubp_platform.store.checksums import checksum
 from ubp_platform.store.ledger import ENTRY_FILE
@@ -50,14 +50,16 @@ def assets(settings: Config) -> list[Asset]:
         )
     if len(set(map(table_name, settings.tasks))) < len(settings.tasks):
         raise UbpError(f"Two of the tasks would share a table. Rename one of {', '.join(settings.tasks)}.")
-    return [_asset(name, answer, settings) for name, answer in settings.answers.items() if name not in CAMPAIGN_TABLES]
+    return [_asset(name, answer, settings) for name, answer in settings.answers.items() if name not in MARKETING_TABLES]
+
+
+def read_by_answers(settings: Config) -> list[str]:
+    source = settings.source
+    return [*_READS, *[ATTRIBUTE_HISTORY] * bool(source.attributes), *["client_aliases"] * source.links_customers]
 
 
 def _asset(name: str, answer: Answer, settings: Config) -> Asset:
-    definition, reads = settings.own_tasks.get(answer.task or ""), list(_READS)
-    reads += [ATTRIBUTE_HISTORY] * bool(settings.source.attributes) + [
-        "client_aliases"
-    ] * settings.source.links_customers
+    definition, reads = settings.own_tasks.get(answer.task or ""), read_by_answers(settings)
     reads += [table_name(answer.task)] if answer.task and answer.question == "reasons" else []
     reads += ["segments"] if name == FORECAST and settings.nightly.forecasts_segments else []
     reads += ["churn_predictions"] if name == "segments" else []
@@ -82,8 +84,7 @@ def _answer(
         from ubp_platform.serving.answers import Answers
         from ubp_platform.serving.nightly import answered
 
-        earlier = [each.folder / FITS for each in step.inputs.values()] + (published.fits if published else [])
-        with _loaded(step, earlier) as version:
+        with loaded(step, published) as version:
             rows, entry, backtest = answered(
                 Answers(version), answer, settings, lambda: step.warehouse.read("segments").drop("name")
             )
@@ -111,14 +112,7 @@ def _segments(step: Step, segment_centres: Path) -> Metadata:
         from ubp_platform.marketing.segments.summary import summarise
 
         events, model_version = step.warehouse, step.inputs["model"].metadata["model_version"]
-        ids = pl.concat(
-            events.scan("stacked_embedding", shard).select("client_id") for shard in events.filled_shards()
-        ).collect()
-        with temporary_folder() as scratch:
-            with (scratch / "vectors").open("wb") as file:  # as they will be published
-                for shard in events.filled_shards():
-                    events.read("stacked_embedding", shard)["embedding"].to_numpy().astype(np.float16).tofile(file)
-            vectors = np.memmap(scratch / "vectors", np.float16, "r", shape=(len(ids), EMBEDDING_WIDTH))
+        with candidate_vectors(step) as (ids, vectors):
             clients = ids.with_columns(
                 segment=segments_of(vectors, model_version, step.settings.nightly.segments, segment_centres)
             )
@@ -140,11 +134,23 @@ def or_failure(step: Step, write: Callable[[], Metadata]) -> Metadata:
         return {FAILURE: str(error) if isinstance(error, UbpError) else f"{type(error).__name__}: {error}"}
     for message in dict.fromkeys(str(each.message) for each in caught or () if each.category is UbpWarning):
         log.log(INFO if step.name == FORECAST else WARNING, f"{step.name}: {message}")  # the report repeats those
-    return metadata | {CONTENT: checksum(step.out / TABLE_FILE)}
+    return metadata | {CONTENT: [checksum(step.out / TABLE_FILE), metadata.get("tables")]}
 
 
 @contextmanager
-def _loaded(step: Step, earlier: list[Path]) -> Iterator["LoadedVersion"]:
+def candidate_vectors(step: Step) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    """The ids and the vectors, as they will be published."""
+    events, shards = step.warehouse, step.warehouse.filled_shards()
+    ids = pl.concat(events.scan("stacked_embedding", shard).select("client_id") for shard in shards).collect()
+    with temporary_folder() as scratch:
+        with (scratch / "vectors").open("wb") as file:
+            for shard in shards:
+                events.read("stacked_embedding", shard)["embedding"].to_numpy().astype(np.float16).tofile(file)
+        yield ids, np.memmap(scratch / "vectors", np.float16, "r", shape=(len(ids), EMBEDDING_WIDTH))
+
+
+@contextmanager
+def loaded(step: Step, published: Version | None) -> Iterator["LoadedVersion"]:
     """The version that is about to be published."""
     from ubp_platform.serving.loaded_version import LoadedVersion
 
@@ -154,7 +160,8 @@ def _loaded(step: Step, earlier: list[Path]) -> Iterator["LoadedVersion"]:
         found = ids.to_frame().lazy().join(events.scan("stacked_embedding"), "client_id", maintain_order="left")
         return found.collect(engine="streaming")["embedding"].to_numpy().astype(np.float16).astype(np.float32)
 
-    manifest, reopen = model.metadata | {"as_of": str(events.timeline.as_of)}, partial(_loaded, step, earlier)
+    earlier = [each.folder / FITS for each in step.inputs.values()] + (published.fits if published else [])
+    manifest, reopen = model.metadata | {"as_of": str(events.timeline.as_of)}, partial(loaded, step, published)
     yield LoadedVersion(events, *open_models(model.folder), manifest, vectors, step.out / FITS, reopen, earlier)
 
 

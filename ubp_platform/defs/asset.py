@@ -30,6 +30,7 @@ OUTSIDE = (
     "ledger",
     "segment_centres",
     "campaign_records",
+    "audience_records",
 )
 Value = TypeVar("Value")
 

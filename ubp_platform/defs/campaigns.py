@@ -68,6 +68,6 @@ def _written(step: Step, rows: Iterator[dict[str, Any]], schema: pl.Schema) -> M
 def assets(settings: Config) -> list[Asset]:
     reads = ("campaigns", "events", "event_counts", "timeline", *["client_aliases"] * settings.source.links_customers)
     return [
-        asset("campaigns", checks=(ANSWERED,), is_optional=True)(campaigns),
-        asset("campaigns", checks=(ANSWERED,), is_optional=True, reads=reads, settings=("source",))(campaign_results),
+        asset("marketing", checks=(ANSWERED,), is_optional=True)(campaigns),
+        asset("marketing", checks=(ANSWERED,), is_optional=True, reads=reads, settings=("source",))(campaign_results),
     ]

@@ -4,6 +4,7 @@ from ubp_platform.config import Config
 from ubp_platform.defs import (
     answers,
     attributes,
+    audiences,
     campaigns,
     conversations,
     evaluation,
@@ -30,6 +31,7 @@ def all_assets(settings: Config, sql: dict[str, SqlModel]) -> Assets:
         *evaluation.assets(settings, sql),
         *vectors.assets(settings, sql),
         *answers.assets(settings),
+        *audiences.assets(settings),
         *campaigns.assets(settings),
         *monitoring.assets(settings),
         *conversations.assets(settings),

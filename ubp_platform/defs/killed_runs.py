@@ -13,6 +13,7 @@ from pathlib import Path
 import dagster as dg
 
 from ubp_platform.defs.run_history import OWN_TAG
+from ubp_platform.store.last_run import KILLED, is_free
 from ubp_platform.workspace import Workspace
 
 WORKSPACE_TAG = "ubp/workspace"
@@ -42,20 +43,11 @@ def fail_killed_runs(workspace: Workspace, instance: dg.DagsterInstance, code_lo
         is_from_here = is_own_instance or (origin is not None and origin.location_name == code_location)
         if not (owner == workspace.id if owner else is_from_here):
             continue
-        if _is_free(file) if owner and file.exists() else _silence(instance, record) > MAX_SILENCE_SECONDS:
-            instance.report_run_failed(run, "Its process was killed.")
+        if is_free(file) if owner and file.exists() else _silence(instance, record) > MAX_SILENCE_SECONDS:
+            instance.report_run_failed(run, KILLED)
     for file in workspace.running.glob("*"):
-        if (not (known := instance.get_run_by_id(file.name)) or known.is_finished) and _is_free(file):
+        if (not (known := instance.get_run_by_id(file.name)) or known.is_finished) and is_free(file):
             file.unlink(missing_ok=True)
-
-
-def _is_free(file: Path) -> bool:
-    try:
-        with file.open() as opened:
-            fcntl.flock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return file.exists()  # or its run has just ended
-    except (BlockingIOError, FileNotFoundError):
-        return False
 
 
 def _silence(instance: dg.DagsterInstance, record: dg.RunRecord) -> float:

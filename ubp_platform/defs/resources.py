@@ -4,27 +4,34 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
 from ubp_platform.defs import run_history
+from ubp_platform.defs.alerts import without_data
 from ubp_platform.defs.asset import Assets
 from ubp_platform.defs.exact_command import PARENT_TAG, REFRESH_TAG
 from ubp_platform.defs.killed_runs import fail_killed_runs, marked_as_alive
-from ubp_platform.defs.messages import plain_failure, sent_to
+from ubp_platform.defs.messages import failure_message, plain_failure, sent_to
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError, explained
 from ubp_platform.opening import open_to_write
 from ubp_platform.progress import log
 from ubp_platform.schema import FINAL
+from ubp_platform.store.last_run import FAILED, RUNNING, SUCCEEDED, record_run
 from ubp_platform.store.warehouse_export import export_warehouse
 from ubp_platform.workspace import Workspace
 
 REFRESH, RETRAIN, DELIVER, UPSTREAM = "refresh", "retrain", "deliver", "build_upstream_assets"
 UNATTENDED_WAIT_SECONDS = 6 * 3600
 TERMINATION_POLL_SECONDS = 1
+_OUTCOMES = {
+    dg.DagsterEventType.ASSET_MATERIALIZATION,
+    dg.DagsterEventType.ASSET_CHECK_EVALUATION,
+    dg.DagsterEventType.STEP_FAILURE,
+}
 
 
 def run_resource(workspace: Workspace, loaded: Assets, mistake: str) -> dg.ResourceDefinition:
@@ -37,9 +44,13 @@ def run_resource(workspace: Workspace, loaded: Assets, mistake: str) -> dg.Resou
         origin = instance.get_run_by_id(record.tags.get(PARENT_TAG, "")) or record
         is_unattended = record.remote_job_origin or "dagster/schedule_name" in record.tags
         is_refresh = record.job_name == REFRESH or record.tags.get(REFRESH_TAG) == "True"
+        is_whole = record.job_name not in (DELIVER, UPSTREAM) and not record.asset_selection
+        is_to_publish = is_whole or dg.AssetKey(FINAL) in (record.asset_selection or ())
         with ExitStack() as held:
             with sent_to(context.log), plain_failure():
                 held.enter_context(marked_as_alive(workspace, instance, record.run_id))
+                if is_to_publish:
+                    held.enter_context(_outcome_recorded(workspace, instance, record.run_id))
                 if mistake:
                     raise UbpError(mistake)
                 if not record.remote_job_origin:
@@ -47,6 +58,8 @@ def run_resource(workspace: Workspace, loaded: Assets, mistake: str) -> dg.Resou
                 held.enter_context(
                     open_to_write(workspace, settings, UNATTENDED_WAIT_SECONDS if is_unattended else None)
                 )
+                if is_to_publish:
+                    record_run(workspace, record.run_id, RUNNING)
                 opened = Run(workspace, settings, is_refresh, origin.root_run_id or origin.run_id)
                 if _required(opened.graph) != _required(loaded) and record.asset_selection != {dg.AssetKey(FINAL)}:
                     raise UbpError(
@@ -64,6 +77,23 @@ def run_resource(workspace: Workspace, loaded: Assets, mistake: str) -> dg.Resou
 
 def _required(assets: Assets) -> set[str]:
     return {name for name, each in assets.items() if not each.is_optional}
+
+
+@contextmanager
+def _outcome_recorded(workspace: Workspace, instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Dagster gives a run its status only after its resources have closed, so this goes by the steps."""
+    try:
+        yield
+    except dg.Failure as error:
+        record_run(workspace, run_id, FAILED, without_data(error.description or ""))
+        raise
+    with suppress(DBAPIError):  # as on a full disk
+        events = [entry.get_dagster_event() for entry in instance.all_logs(run_id, _OUTCOMES)]
+        is_published = any(each.is_step_materialization and each.asset_key == dg.AssetKey(FINAL) for each in events)
+        if is_published and not any(each.is_step_failure for each in events):
+            record_run(workspace, run_id, SUCCEEDED)
+        else:
+            record_run(workspace, run_id, FAILED, failure_message(events, without_data))
 
 
 @contextmanager

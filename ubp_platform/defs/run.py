@@ -23,6 +23,7 @@ from ubp_platform.progress import Progress, log
 from ubp_platform.schema import FINAL, FORMAT_VERSION
 from ubp_platform.sources.layouts import describe_source
 from ubp_platform.sources.staging import source_stamps, table_stamp
+from ubp_platform.store.audience_files import saved_audiences
 from ubp_platform.store.cache import FAILURE, Cache, Metadata
 from ubp_platform.store.campaign_files import records
 from ubp_platform.store.checksums import content_digest
@@ -138,6 +139,8 @@ class Run:
                 return self.workspace.segments
             case "campaign_records":
                 return records(self.workspace)
+            case "audience_records":
+                return saved_audiences(self.workspace)
             case "forgotten":
                 return self.workspace.forgotten()
             case "days_ended":  # the clock matters only while the source has rows of today or later
@@ -157,7 +160,7 @@ class Run:
         match name, None if name in ("previous", "segment_centres") else self._given(name, asset):
             case "baseline", Version() as found:
                 return found.folder.name, found.manifest["content"]
-            case "campaign_records", list() as found:
+            case "campaign_records" | "audience_records", list() as found:
                 return [content_digest(each.folder) for each in found]
             case _, Version() as found:
                 return found.manifest["model_version"]

@@ -88,20 +88,6 @@ def customer_map(points: dict[str, list[float]]) -> str:
     return _encoded(axes)
 
 
-def bars(groups: list[str], series: dict[str, pl.Series], xlabel: str, ylabel: str) -> str:
-    """Of shares, side by side."""
-    axes, width = _panel(xlabel=xlabel, ylabel=ylabel), 0.8 / len(series)
-    for place, ((label, shares), colour) in enumerate(zip(series.items(), (OURS, OTHER), strict=False)):
-        axes.bar(
-            np.arange(len(groups)) + (place + 0.5) * width - 0.4, shares.to_numpy(), width, color=colour, label=label
-        )
-    axes.set_xticks(range(len(groups)), groups)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    if len(series) > 1:
-        axes.legend(frameon=False)
-    return _encoded(axes)
-
-
 def _panel(columns: int = 1, /, **labels: str) -> Axes:
     axes = Figure(figsize=(3.8 * columns, 2.8), layout="constrained").add_subplot(**labels)
     axes.spines[["top", "right"]].set_visible(False)

@@ -18,8 +18,9 @@ from ubp_platform.files import read_json, remove, write_json
 from ubp_platform.legacy.format1 import layout
 from ubp_platform.progress import log
 from ubp_platform.schema import FORMAT_VERSION
-from ubp_platform.store.campaign_files import records
+from ubp_platform.store.campaign_files import MEMBERS_FILE, records
 from ubp_platform.store.checksums import CHECKSUM_FILE
+from ubp_platform.store.records import reseal
 from ubp_platform.store.version import MANIFEST, MODEL_PARTS, Version
 from ubp_platform.store.versions import all_versions, drop_leftovers, revising
 from ubp_platform.warehouse.models import load_models
@@ -43,7 +44,7 @@ def upgrade(workspace: Workspace, settings: Config) -> None:
         if not (workspace.mirror or (record.folder / CHECKSUM_FILE).exists()):
             with suppress(UbpError):  # whoever reads it is told
                 record.verify()
-                record.seal_members()
+                reseal(record.folder / MEMBERS_FILE)
     for version in outdated(workspace):
         try:
             _upgrade_version(workspace, version, _stored_settings(version.unverified_manifest(), settings))

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -137,18 +138,23 @@ class Answers:
         self, client_ids: pl.Series, count: int, name: str = "churn", own: OwnTask | None = None, days: int = 0
     ) -> pl.DataFrame:
         """Of an `own` task; or else of churn, or of the value over so many `days`."""
+        key = "reasons", name, repr(own), days
+        explainer = self.version.shop.kept(key, lambda: self._explainer(name, own, days))
+        return self._for(
+            client_ids,
+            lambda version, some: version.shop.kept((*key, "made"), partial(explainer, version)).of(some, count),
+        )
+
+    def _explainer(self, name: str, own: OwnTask | None, days: int) -> Callable[[LoadedVersion], Reasons]:
+        """Any trees are fitted here, and travel with it."""
         if own:
             fitted = self.version.fitted(task := self.custom(own), f"own_{name}")
-            return self._for(
-                client_ids, lambda version, some: Reasons.of_task(name, task, fitted, version.shop).of(some, count)
-            )
+            return lambda version: Reasons.of_task(name, task, fitted, version.shop)
         if name in VALUE_TASKS:
             self.version.require_amounts()
             trees = self.version.fitted(Value(), "value")
-            return self._for(
-                client_ids, lambda version, some: Reasons.of_value(trees, version.shop, days).of(some, count)
-            )
-        return self._for(client_ids, lambda version, some: Reasons.of_churn(version.predictor).of(some, count))
+            return lambda version: Reasons.of_value(trees, version.shop, days)
+        return lambda version: Reasons.of_churn(version.predictor)
 
     def recommend(self, client_ids: pl.Series, wish: Wish, block: str | None) -> pl.DataFrame:
         """By the recommender, or by an extra block."""
@@ -176,9 +182,10 @@ class Answers:
             raise UbpError("There is nothing to recommend, since the log names no product.")
         stocked, excluded = (
             data.items["product"].is_in(ids or []).fill_null(False).to_numpy()
-            for ids in (in_stock, [*exclude, *_free_gifts(data.warehouse)])
+            for ids in (in_stock, [*exclude, *shop.kept("gifts", lambda: _free_gifts(data.warehouse))])
         )
-        offered = (shop.visits.bought(-1, shop.today).sum(0) > 0 if in_stock is None else stocked) & ~excluded
+        has_sold = shop.kept("has sold", lambda: shop.visits.bought(-1, shop.today).sum(0) > 0)
+        offered = (has_sold if in_stock is None else stocked) & ~excluded
         if not (offered & data.is_product).any():
             raise UbpError("No product is left to recommend. Do the ids in the in-stock list match those in the data?")
         return np.asarray(offered & data.is_product)

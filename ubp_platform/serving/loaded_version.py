@@ -97,8 +97,10 @@ class LoadedVersion:
         return partial(self._embedded, model) if model and model.fitted_until <= start else None
 
     def snapshots(self, client_ids: pl.Series) -> pl.DataFrame:
-        clients = self.data.warehouse.read("clients").select("client_id", "client_index")
-        if clients["client_id"].dtype != client_ids.dtype or not client_ids.is_in(clients["client_id"].implode()).all():
+        clients = self.data.clients.select("client_id", "client_index")
+        if is_alike := clients["client_id"].dtype == client_ids.dtype:
+            clients = clients.filter(pl.col("client_id").is_in(client_ids.implode()))
+        if not is_alike or len(clients) < client_ids.n_unique():
             raise UbpError(
                 "The warehouse lacks customers that the published version has. `ubp refresh` brings them in step."
             )

@@ -43,10 +43,17 @@ def answered(answers: Answers, answer: Answer, settings: Config, segments: Calla
         entry = {"task": FORECAST, "horizon_days": days, "asked": json.dumps({"kind": "total", "forecast": whole})}
         return Answered(revenue.forecast(days, nightly.forecast_by, segments), pl.DataFrame([entry]))
     if question == "next_order":
-        return Answered(answers.next_order(ids, None, by_product=False))
+        return Answered(fitted_table(answers, question, settings))
     if question == "recommendations":
         return Answered(answers.recommend(ids, Wish(nightly.recommendations, True, answers.offered(None, [])), None))
     return Answered(attributes_today(answers.version.events))
+
+
+def fitted_table(answers: Answers, name: str, settings: Config) -> pl.DataFrame:
+    """`next_order`, or else the customers' value, for a version that does not publish it."""
+    if name == "next_order":
+        return answers.next_order(answers.version.events.read("snapshots")["client_id"], None, by_product=False)
+    return Revenue(answers.version).value(settings.nightly.value_horizon_days)
 
 
 def _own_task(answers: Answers, name: str, settings: Config, ids: pl.Series) -> Answered:

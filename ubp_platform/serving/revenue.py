@@ -10,6 +10,7 @@ import polars as pl
 
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.forecasting.totals import Totals, rolling_backtest
+from ubp_platform.history.timeline import DAY
 from ubp_platform.schema import MAX_FORECAST_DAYS, MAX_VALUE_DAYS
 from ubp_platform.serving.forecast import GROUPS, PERIODS, Breakdown
 from ubp_platform.serving.loaded_version import LoadedVersion
@@ -37,6 +38,18 @@ class Revenue:
     def totals(self, days: int) -> Totals:
         self.version.require_amounts()
         return Totals(self.version.outlook, days)
+
+    def weeks(self, days: int) -> pl.DataFrame:
+        """`week` is the first of seven days. A past one has its `actual` revenue, and one ahead its forecast."""
+        whole, outlook = self.totals(days), self.version.outlook
+        for caveat in outlook.caveats(days):
+            warnings.warn(caveat, UbpWarning, stacklevel=3)
+        past = outlook.revenue.past + outlook.anonymous.past
+        sold = [{"actual": each} for each in past[len(past) % 7 :].reshape(-1, 7).sum(1).tolist()]
+        ahead = [whole.between(start, start + 7) for start in range(0, days - 6, 7)]
+        starts = [outlook.as_of + 7 * week * DAY for week in range(-len(sold), len(ahead))]
+        figures = pl.DataFrame(sold + ahead, dict.fromkeys(["actual", "value", "low", "high"], pl.Float64))
+        return figures.insert_column(0, pl.Series("week", starts, pl.Date))
 
     def forecast(self, days: int, by: list[str], segments: Callable[[], pl.DataFrame]) -> pl.DataFrame:
         version, whole = self.version, self.totals(days)

@@ -12,14 +12,14 @@ import polars as pl
 from ubp_platform.errors import UbpError, if_damaged
 from ubp_platform.files import creating, read_json, write_json
 from ubp_platform.history.timeline import window_end
-from ubp_platform.store.checksums import CHECKSUM_FILE, damaged_files, listed, seal
+from ubp_platform.store.checksums import CHECKSUM_FILE, seal
+from ubp_platform.store.records import ADVICE, require_sound
 from ubp_platform.workspace import Workspace
 
 FACTS_FILE, MEMBERS_FILE = "campaign.json", "members.parquet"
 CONTROL, ONLY_OFFER = "control", "mailing"
 # A campaign that was made with no offers, as all those of format 2 were.
 PLAIN: dict[str, Any] = {"offers": {ONLY_OFFER: {"cost": 0.0, "share": 0.0}}, "margin": None, "differences": []}
-_ADVICE = "Restore it from a backup, or delete that campaign's folder."
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,20 @@ class Record:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        with if_damaged(file := self.folder / FACTS_FILE, _ADVICE):
+        with if_damaged(file := self.folder / FACTS_FILE, ADVICE):
             facts = read_json(file)
             filled = PLAIN | {"last_start": facts["start"]} | facts
         if "offers" in facts or (self.folder / CHECKSUM_FILE).exists():
-            self._verify(FACTS_FILE)
+            require_sound(self.folder / FACTS_FILE)
         return dict(filled)
 
     @cached_property
     def members(self) -> pl.DataFrame:
         """`client_id`, `group`, `offer` and `start`; and what was known of each at the start."""
         if (self.folder / CHECKSUM_FILE).exists():
-            self._verify(MEMBERS_FILE)
+            require_sound(self.folder / MEMBERS_FILE)
         usual = {"offer": pl.when(group="mailed").then(pl.lit(ONLY_OFFER)), "start": pl.lit(self.start)}
-        with if_damaged(file := self.folder / MEMBERS_FILE, _ADVICE):
+        with if_damaged(file := self.folder / MEMBERS_FILE, ADVICE):
             rows = pl.read_parquet(file.read_bytes())
         return rows.with_columns(**{name: each for name, each in usual.items() if name not in rows.columns})
 
@@ -82,15 +82,6 @@ class Record:
     def verify(self) -> None:
         """Reading checks both files."""
         _ = self.facts, self.members
-
-    def seal_members(self) -> None:
-        seal(self.folder, {name: each for name, each in listed(self.folder).items() if name == FACTS_FILE})
-
-    def _verify(self, name: str) -> None:
-        if damaged := damaged_files(self.folder, [name]):
-            if Workspace(self.folder.parents[1]).forgetting_file.exists():
-                raise UbpError("A `ubp forget` is under way, or was cut short. Wait for it, or repeat it.")
-            raise UbpError(f"{damaged[0]} is damaged. {_ADVICE}")
 
 
 def records(workspace: Workspace) -> list[Record]:

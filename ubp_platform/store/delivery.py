@@ -2,8 +2,9 @@
 
 import io
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from ubp_platform.files import replacing_together
 from ubp_platform.progress import log
 from ubp_platform.remote import s3
 from ubp_platform.remote.addresses import kind_of
-from ubp_platform.schema import CAMPAIGN_TABLES, DELIVERED_TABLES
+from ubp_platform.schema import AUDIENCES, DELIVERED_TABLES, MARKETING_TABLES
 from ubp_platform.store.version import Version
 from ubp_platform.temporary import temporary_folder
 from ubp_platform.warehouse.tables import read_parts, write_parts
@@ -27,15 +28,26 @@ PART_ROWS = 10_000
 MAX_FOOTER_BYTES = 8 << 20  # a Parquet file's columns are listed at its end
 
 
-def deliver(version: Version, outputs: dict[str, Output]) -> None:
+def deliver(version: Version, outputs: dict[str, Output], opted_out: Callable[[], list[str]]) -> None:
     """One output that is down does not keep the version from the others."""
-    there = [*DELIVERED_TABLES, *version.manifest.get("answers", ())]
-    usual = [table for table in there if table not in CAMPAIGN_TABLES]
-    failures, lacking = [], {table for output in outputs.values() for table in output.tables or ()} - set(there)
+    answers = version.manifest.get("answers", {})
+    audiences = answers.get(AUDIENCES, {}).get("tables", {})
+    usual = [table for table in (*DELIVERED_TABLES, *answers) if table not in MARKETING_TABLES]
+    there, barred = {*DELIVERED_TABLES, *answers, *audiences}, cache(opted_out)
+
+    def parts(table: str) -> Iterator[pl.DataFrame]:
+        if table != AUDIENCES and table not in audiences:
+            return _parts(version, table)
+        # After a rollback, or when it is delivered again, more may have opted out.
+        is_wanted = ~pl.col("client_id").cast(pl.String).is_in(pl.Series(barred(), dtype=pl.String).implode())
+        is_wanted &= pl.lit(True) if table == AUDIENCES else pl.col("audience") == audiences[table]
+        return (part.filter(is_wanted) for part in _parts(version, AUDIENCES))
+
+    failures, lacking = [], {table for output in outputs.values() for table in output.tables or ()} - there
     for name, output in outputs.items():
         tables = [table for table in output.tables or usual if table in there]
-        version.verify(*(f"{table}.parquet" for table in tables))
-        if tables and (why := _failure(version, name, output, tables)):
+        version.verify(*(f"{AUDIENCES if table in audiences else table}.parquet" for table in tables))
+        if tables and (why := _failure(version, name, output, tables, parts)):
             failures.append(f"{name}: {why}")
     if failures:
         headline = f"Version {version.name} is published, but its delivery failed. `ubp deliver` tries again."
@@ -47,11 +59,13 @@ def deliver(version: Version, outputs: dict[str, Output]) -> None:
         )
 
 
-def _failure(version: Version, name: str, output: Output, tables: list[str]) -> str | None:
+def _failure(
+    version: Version, name: str, output: Output, tables: list[str], parts: Callable[[str], Iterator[pl.DataFrame]]
+) -> str | None:
     for attempt in range(output.attempts):
         try:
             with explained():
-                _write(version, output, tables)
+                _write(output, {output.prefix + table: parts(table) for table in tables})
         except UbpError as error:
             if attempt + 1 == output.attempts:
                 return str(error)
@@ -63,9 +77,8 @@ def _failure(version: Version, name: str, output: Output, tables: list[str]) -> 
     return None
 
 
-def _write(version: Version, output: Output, names: list[str]) -> None:
+def _write(output: Output, tables: dict[str, Iterator[pl.DataFrame]]) -> None:
     """The tables change together, so that a failure leaves none of them a version ahead."""
-    tables = {output.prefix + name: _parts(version, name) for name in names}
     if kind_of(output.path) == "database":
         from ubp_platform.remote.database_output import replace_tables
 

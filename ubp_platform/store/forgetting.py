@@ -11,11 +11,13 @@ from ubp_platform.files import discard, read_json, remove, replacing, write_json
 from ubp_platform.progress import log
 from ubp_platform.sources.staging import part_suffix
 from ubp_platform.store import ledger
+from ubp_platform.store.audience_files import SEEDS_FILE, saved_audiences
 from ubp_platform.store.cache import FAILURE, RECORD_FILE, Cache
 from ubp_platform.store.campaign_files import MEMBERS_FILE, records
 from ubp_platform.store.entries import ENTRY_FILES, VECTOR_TABLE, write_entry
 from ubp_platform.store.erasure import Client
 from ubp_platform.store.own_texts import VOCABULARIES, OwnTexts, files_in
+from ubp_platform.store.records import reseal
 from ubp_platform.store.version import Damage
 from ubp_platform.store.versions import all_versions, current_version, drop, drop_leftovers, revising
 from ubp_platform.temporary import sweep
@@ -59,6 +61,8 @@ def forget(workspace: Workspace, client_id: str, settings: Config) -> tuple[Forg
         current.verify()
     for record in records(workspace):
         record.verify()
+    for audience in saved_audiences(workspace):
+        audience.verify()
     _drop_damaged_cache(Cache(workspace.build))
     cached = [file for tables in ("stg_*", "client_aliases") for file in workspace.build.glob(f"{tables}/*.parquet")]
     stored = [*cached, *_records(workspace), *_sound_files(workspace)]
@@ -76,7 +80,7 @@ def _remove(workspace: Workspace, client: Client) -> Forgotten:
     with replacing(workspace.forgotten_file) as draft:
         write_json(draft, sorted({*workspace.forgotten(), *client.spellings}))
     in_mlflow = _models_in_mlflow(workspace)
-    places = workspace.build, workspace.ledger, workspace.campaigns, *in_mlflow
+    places = workspace.build, workspace.ledger, workspace.campaigns, workspace.audiences, *in_mlflow
     drafts = [*workspace.root.glob(".draft.*"), *(each for place in places for each in place.rglob(".*"))]
     for leftover in (workspace.scratch, workspace.heads, workspace.derived, workspace.database, *drafts):
         remove(leftover)
@@ -85,8 +89,8 @@ def _remove(workspace: Workspace, client: Client) -> Forgotten:
     stored = [*files_in(workspace.build, *in_mlflow), *_sound_files(workspace)]
     client = replace(client, own_texts=OwnTexts.find(client.spellings, stored))
     _remove_from_files(_records(workspace), client)
-    for record in records(workspace):
-        record.seal_members()
+    for file in _lists(workspace):
+        reseal(file)
     for folder in in_mlflow:
         client.own_texts.remove_from(folder)
     versions, tables = _remove_from_versions(workspace, client), _remove_from_cache(workspace, client)
@@ -95,7 +99,12 @@ def _remove(workspace: Workspace, client: Client) -> Forgotten:
 
 
 def _records(workspace: Workspace) -> list[Path]:
-    return [*ledger.entries(workspace).values(), *(each.folder / MEMBERS_FILE for each in records(workspace))]
+    return [*ledger.entries(workspace).values(), *_lists(workspace)]
+
+
+def _lists(workspace: Workspace) -> list[Path]:
+    members = [each.folder / MEMBERS_FILE for each in records(workspace)]
+    return members + [each.folder / SEEDS_FILE for each in saved_audiences(workspace)]
 
 
 def _models_in_mlflow(workspace: Workspace) -> list[Path]:

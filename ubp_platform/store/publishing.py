@@ -29,7 +29,7 @@ from ubp_platform.workspace import Workspace
 MODEL_FACTS = ("model_version", "fitted_until", "horizon_days", "blocks", "mlflow_run_ids")
 _COPIED = (*PREDICTION_TABLES, PRODUCT_VECTORS, ledger.SCORES, ledger.CHALLENGERS)
 PUBLISHED_ASSETS = ("stacked_embedding", "model", "report", "data_quality", *_COPIED)
-_ANSWER_FACTS = ("fitted_on", "mlflow_run_id", "mlflow_url")
+_ANSWER_FACTS = ("fitted_on", "mlflow_run_id", "mlflow_url", "tables")
 _AT_ONCE = 8_192  # vectors: few enough that their copies use the same memory again
 _MAY_HOLD_SECRETS = {"tracking": {"uri"}, "schedule": {"failure_webhook", "webhook_headers"}}
 

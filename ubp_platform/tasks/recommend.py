@@ -81,7 +81,7 @@ class Recommend(Task):
     def predict(self, fitted: FittedTask, shop: Shop, customers: pl.DataFrame, wish: Wish) -> pl.DataFrame:
         """`client_index`, `rank`, `item_index` and `score`. A customer gets fewer than k only if fewer are allowed."""
         now, size = shop.now(self.horizon_days), max(SHORTLIST, wish.k)
-        pool = CandidatePool(now, wish.allowed)
+        pool = shop.kept(("pool", wish.allowed.tobytes()), lambda: CandidatePool(now, wish.allowed))
 
         def best(chunk: pl.DataFrame, past: Past) -> pl.DataFrame:
             rows, places = pool.shortlist(past, np.arange(len(chunk)), wish.repeats, size)

@@ -101,7 +101,7 @@ class Shop:
         return Shop(self.data, day, self.networks, self.embed)
 
     def now(self, horizon_days: int) -> "Cutoff":
-        return Cutoff(self, self.today, horizon_days)
+        return self.kept(("now", horizon_days), lambda: Cutoff(self, self.today, horizon_days))
 
     def read(self, customers: pl.DataFrame) -> Visits:
         return Visits.read(self.data.history, customers["client_index"].to_numpy(), self.calendar, len(self.data.items))

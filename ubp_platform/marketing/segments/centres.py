@@ -4,13 +4,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin
 
 from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.features.linear import principal_axes
 from ubp_platform.store.checksums import cached, damaged_files
 
-MAX_FITTED = 50_000
+MAX_FITTED, MAX_MAPPED = 50_000, 2_500
 CENTRES_FILE = "centres.npy"
 
 
@@ -34,8 +36,16 @@ def segments_of(vectors: np.ndarray, model_version: str, count: int, folder: Pat
 
     if kept.exists() and damaged_files(kept):
         warnings.warn(f"{kept} was damaged, so the segments are fitted again.", UbpWarning, stacklevel=2)
-    centres, chunks = np.load(cached(kept, fit) / CENTRES_FILE), np.array_split(vectors, len(vectors) // MAX_FITTED + 1)
+    centres, chunks = np.load(cached(kept, fit) / CENTRES_FILE), np.array_split(vectors, len(vectors) // 8_192 + 1)
     return np.concatenate([pairwise_distances_argmin(chunk.astype(np.float32), centres) for chunk in chunks]) + 1
+
+
+def mapped(vectors: np.ndarray, clients: pl.DataFrame) -> pl.DataFrame:
+    """A sample of the customers, with `x` and `y` along the two directions in which the vectors differ most."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(vectors))[:MAX_MAPPED])
+    centred = vectors[rows] - vectors[rows].mean(0, dtype=np.float32)
+    x, y = (centred @ principal_axes(centred, 2, seed=0)).T
+    return clients[rows].with_columns(x=x, y=y)
 
 
 def _explains(centres: np.ndarray, vectors: np.ndarray) -> bool:

@@ -34,6 +34,13 @@ def warn_of_unknown(ids: Iterable[str], known: pl.Series, what: str, outcome: st
         warnings.warn(message + outcome, UbpWarning, stacklevel=4)
 
 
+def is_in(ids: pl.Series, known: pl.Series) -> pl.Series:
+    """Polars indexes all of `known`, which for a million takes far longer than to look each of them up."""
+    if len(ids) < len(known):
+        known = known.filter(known.is_in(ids.implode())) if len(ids) else ids
+    return ids.is_in(known.implode())
+
+
 def _respelt(given: pl.Series, known: pl.Series, what: str) -> pl.DataFrame:
     """The unknown ids that look like known ones. It raises an error if none is known."""
     unknown = _unknown(given, known)
@@ -49,7 +56,7 @@ def _distinct(ids: Iterable[str]) -> pl.Series:
 
 
 def _unknown(ids: pl.Series, known: pl.Series) -> pl.Series:
-    return ids.filter(~ids.is_in(known.implode()))
+    return ids.filter(~is_in(ids, known))
 
 
 def _example(alike: pl.DataFrame) -> str:

@@ -1,0 +1,87 @@
+"""The pages on which an audience is put together, saved and downloaded."""
+
+import json
+from urllib.parse import urlencode
+
+import polars as pl
+from fastapi import APIRouter, Request
+from fastapi.responses import RedirectResponse, Response
+
+from ubp_platform.api.served import Served
+from ubp_platform.app.forms import LIST_SUFFIXES, MAX_BODY_BYTES, MAX_SEEDS, AudienceForm, Posted, typed
+from ubp_platform.app.showing import Current, Part, attempt, download, page
+from ubp_platform.marketing.audiences.customers import BUILT_IN
+
+router = APIRouter(prefix="/audiences")
+
+
+@router.get("")
+def audiences(request: Request, served: Current, saved: str = "") -> Response:
+    if saved:
+        form = AudienceForm.of(served.audience_filters(saved), BUILT_IN | served.table.columns, saved)
+        return _shown(request, served, form)
+    return _shown(request, served, AudienceForm(request.query_params))
+
+
+@router.post("")
+def changed(request: Request, served: Current, posted: Posted) -> Response:
+    """Each of the form's buttons comes here, so that whatever goes wrong is said beside what was typed."""
+    form, action = AudienceForm(posted), typed(posted, "action")
+
+    def act() -> Response | None:
+        form.read_seeds()
+        filters = form.filters(BUILT_IN | served.table.columns)
+        if action == "save":
+            is_own = form["name"].casefold() == form["replaces"].casefold()
+            name = served.save_audience(form["name"], replace=is_own, **filters)["name"]
+            return RedirectResponse(f"/audiences?{urlencode({'saved': name, 'done': 'yes'})}", 303)
+        if action == "download":
+            return download(_readable(served, served.select_audience(**filters).clients), form["name"] or "audience")
+        return None
+
+    done = attempt(act)
+    response: Response = done.value or _shown(request, served, form, done)
+    return response
+
+
+@router.get("/download")
+def saved_download(served: Current, name: str) -> Response:
+    return download(_readable(served, served.saved_audience(name)), name)
+
+
+@router.post("/delete")
+def delete(served: Current, posted: Posted) -> Response:
+    served.delete_audience(typed(posted, "name"))
+    return RedirectResponse("/audiences", 303)
+
+
+def _shown(request: Request, served: Served, form: AudienceForm, done: Part | None = None) -> Response:
+    table = served.table
+    pending = served.pending(table)
+    columns = {name: each for name, each in BUILT_IN.items() if name in (*table.columns, *pending)} | table.columns
+    found = attempt(lambda: served.select_audience(**form.filters(columns)))
+    choices = {name: table.choices(name) for name, each in table.columns.items() if each.kind == "choice"}
+    return page(
+        request,
+        served,
+        "audiences",
+        422 if done and done.problem else 200,
+        form=form,
+        seeds=form.seeds and json.dumps(form.seeds),
+        columns=columns,
+        choices=choices | {"is_overdue": ["true", "false"]},
+        everyone=len(table.rows),
+        found=found,
+        done=done,
+        is_saved="done" in request.query_params,
+        saved=attempt(served.audiences),
+        limits={"suffixes": LIST_SUFFIXES, "bytes": MAX_BODY_BYTES, "customers": MAX_SEEDS},
+    )
+
+
+def _readable(served: Served, rows: pl.DataFrame) -> pl.DataFrame:
+    names = pl.col("segment").replace_strict(served.segment_names, return_dtype=pl.String)
+    scores = [
+        name for name in rows.select(pl.selectors.float()).columns if name not in served.table.of_group("attribute")
+    ]
+    return rows.with_columns(*(rows[name].cast(pl.Float64).round(4) for name in scores), segment=names)

@@ -1,0 +1,1 @@
+"""Whom to address: a table of the customers, filters on it, and look-alikes."""
