@@ -1,4 +1,4 @@
-# POSTGRES_PASSWORD=... SHOP=/folder/with/ubp.toml docker compose up --build --detach
+# POSTGRES_PASSWORD=... UBP_SERVE_SECRET=... SHOP=/folder/with/ubp.toml docker compose up --build --detach
 # docs/operations/deployment.md explains it.
 name: ubp
 
@@ -91,6 +91,23 @@ services:
     healthcheck:
       <<: *checked
       test: [CMD, dagster-daemon, liveness-check]
+
+  # With no secret it does not start, and says so. The other services run without it.
+  app:
+    <<: *ubp
+    command: ubp serve --host 0.0.0.0 --port 8000 --allow-host app --allow-host ${APP_HOST:-localhost}
+    env_file:
+      - { path: "${SHOP}/secrets.env", required: false }
+    environment:
+      UBP_SERVE_SECRET: ${UBP_SERVE_SECRET:-}
+    ports:
+      - 127.0.0.1:8000:8000
+    volumes:
+      - ${SHOP}:/shop:ro
+      - workspace:/workspace
+    healthcheck:
+      <<: *checked
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 8000))"]
 
 volumes:
   postgres:

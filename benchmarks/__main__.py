@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from benchmarks import (
+    app,
     campaigns,
     conversations,
     extra_blocks,
@@ -49,6 +50,7 @@ PLAN = {
     questions.one_vector: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
     measures.audience: ["generated"],
+    app.app: ["online_retail_two_years", "million"],
     scale.features: ["generated"],
     scale.whole_run: ["generated"],
     scale.linked_ids: ["generated"],

@@ -60,6 +60,9 @@ MILLION = """attributes = ["region"]
 [tasks.big_order]
 target = "max(order_amount) > 80"
 
+[training]
+minutes = 0.55  # models of size 1
+
 [checks]
 metric_floors = false  # its events are random
 """

@@ -8,6 +8,7 @@ for name in [name for name in os.environ if name.startswith(("UBP_", "DAGSTER_",
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+import marketers
 import pytest
 import torch
 from filelock import FileLock
@@ -38,11 +39,22 @@ def log(tmp_path_factory):
 @pytest.fixture(scope="session")
 def published(log, tmp_path_factory):
     """A shop after its first run, shared by all test processes. Tests that change it take `shop`."""
+    # With no model yet, a refresh trains one.
+    return made_once(tmp_path_factory, "published", lambda folder: Shop.create(folder, log).ubp("refresh"))
+
+
+@pytest.fixture(scope="session")
+def retailer(tmp_path_factory):
+    """The same for a shop with prices, attributes, further ids and opt-outs."""
+    return made_once(tmp_path_factory, "retailer", marketers.create)
+
+
+def made_once(tmp_path_factory, name, make):
     base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "published"
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
-            Shop.create(folder, log).ubp("refresh")  # with no model yet, a refresh trains one
+            make(folder)
     return Shop(folder)
 
 

@@ -46,7 +46,7 @@ def noting() -> Iterator[list[str]]:
 
 class Job(Generic[Result]):
     def __init__(self, work: Callable[[], Result], is_fit: bool = False) -> None:
-        """A fit gets a process of its own, which yields the cores to the server and gives its memory back."""
+        """A fit gets a process of its own, which holds up no request and gives its memory back."""
         self.future: Future[tuple[Result, list[str]]] = (
             _processes.submit(_in_process, work) if is_fit else _threads.submit(_noted, work)
         )
@@ -84,7 +84,6 @@ def _begin() -> None:
             server.join()
             os._exit(1)
 
-    os.nice(10)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_the_server, daemon=True).start()
     keep_warnings_as_notes()

@@ -30,10 +30,8 @@ class Customers(Vectors, Questions):
             lines = events.scan("events", index // (MAX_CLIENTS // len(events.shards)))
             lines = lines.filter(pl.col("event_type").is_in(ORDER_EVENTS), client_id=ids[0]).drop("name")
             lines = lines.join(events.scan("products").select("product_id", "name"), "product_id", "left")
-            is_bought, order = (
-                pl.col("event_type") == "purchase",
-                pl.coalesce("order_id", pl.col("occurred_at").cast(pl.String)),
-            )
+            is_bought = pl.col("event_type") == "purchase"
+            order = pl.coalesce("^order_id$", pl.col("occurred_at").cast(pl.String))  # format 2 may lack the column
             product = pl.coalesce("name", pl.col("product_id").cast(pl.String)).filter(is_bought).drop_nulls()
             days = lines.sort("amount", "product_id", descending=True).group_by(day=pl.col("occurred_at").dt.date())
             found = days.agg(

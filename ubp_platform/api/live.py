@@ -123,11 +123,9 @@ class Live:
         if not (before and (served := before.served) and stamp.folder):
             return None
         name, _, _ = Path(stamp.folder).name.partition(".")
-        if name > served.version and stamp.forgotten == before.stamp.forgotten:
-            return served if served._is_kept() or not reads_files else None
-        return (
-            served if name >= served.version and stamp.forgotten != before.stamp.forgotten and not reads_files else None
-        )
+        is_made_anew = stamp.folder == before.stamp.folder and stamp.vectors != before.stamp.vectors
+        is_whole = stamp.forgotten == before.stamp.forgotten and served._is_kept()
+        return served if name >= served.version and not is_made_anew and (is_whole or not reads_files) else None
 
     def _begin(self, stamp: Stamp) -> Load:
         def load() -> Served:

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Request
 from fastapi.responses import RedirectResponse, Response
 
 from ubp_platform.api.served import Served
-from ubp_platform.app.forms import LIST_SUFFIXES, MAX_BODY_BYTES, MAX_SEEDS, AudienceForm, Posted, typed
+from ubp_platform.app.forms import LIST_SUFFIXES, MAX_SEEDS, AudienceForm, Posted, typed
+from ubp_platform.app.guard import MAX_BODY_BYTES
 from ubp_platform.app.showing import Current, Part, attempt, download, page
 from ubp_platform.marketing.audiences.customers import BUILT_IN
 
@@ -29,7 +30,6 @@ def changed(request: Request, served: Current, posted: Posted) -> Response:
     form, action = AudienceForm(posted), typed(posted, "action")
 
     def act() -> Response | None:
-        form.read_seeds()
         filters = form.filters(BUILT_IN | served.table.columns)
         if action == "save":
             is_own = form["name"].casefold() == form["replaces"].casefold()
@@ -39,6 +39,8 @@ def changed(request: Request, served: Current, posted: Posted) -> Response:
             return download(_readable(served, served.select_audience(**filters).clients), form["name"] or "audience")
         return None
 
+    if (read := attempt(form.read_seeds)).problem:
+        return _shown(request, served, form, done=read, found=read)
     done = attempt(act)
     response: Response = done.value or _shown(request, served, form, done)
     return response
@@ -55,11 +57,13 @@ def delete(served: Current, posted: Posted) -> Response:
     return RedirectResponse("/audiences", 303)
 
 
-def _shown(request: Request, served: Served, form: AudienceForm, done: Part | None = None) -> Response:
+def _shown(
+    request: Request, served: Served, form: AudienceForm, done: Part | None = None, found: Part | None = None
+) -> Response:
     table = served.table
     pending = served.pending(table)
     columns = {name: each for name, each in BUILT_IN.items() if name in (*table.columns, *pending)} | table.columns
-    found = attempt(lambda: served.select_audience(**form.filters(columns)))
+    found = found or attempt(lambda: served.select_audience(**form.filters(columns)))
     choices = {name: table.choices(name) for name, each in table.columns.items() if each.kind == "choice"}
     return page(
         request,

@@ -11,14 +11,14 @@ from urllib.parse import urlencode
 from fastapi import Depends, Request
 from starlette.datastructures import FormData, ImmutableMultiDict, UploadFile
 
+from ubp_platform.app.guard import MAX_BODY_BYTES
 from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError
 from ubp_platform.marketing.audiences.customers import Column
 from ubp_platform.sources.lists import read_ids
 from ubp_platform.temporary import temporary_folder
 
-MAX_BODY_BYTES, MAX_WORKBOOK_BYTES, MAX_SEEDS = 10_000_000, 2_000_000, 100_000
-MAX_FIELDS = 5_000
+MAX_WORKBOOK_BYTES, MAX_SEEDS, MAX_FIELDS = 2_000_000, 100_000, 5_000
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 
 

@@ -16,6 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ubp_platform.errors import UbpError
 
 SECRET_VARIABLE, MIN_SECRET_LENGTH = "UBP_SERVE_SECRET", 16
+MAX_BODY_BYTES = 10_000_000
+TOO_LARGE = f"That is more than the limit of {MAX_BODY_BYTES // 10**6} MB."
 _POLICY = b"default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; "
 _HEADERS = [
     (b"content-security-policy", _POLICY + b"form-action 'self'; frame-ancestors 'none'; base-uri 'none'"),
@@ -48,6 +50,8 @@ class Access:
         if self.secret and not hmac.compare_digest(_given_secret(headers), self.secret.encode()):
             challenge = {"www-authenticate": 'Basic realm="Any name, and the secret as the password", charset="UTF-8"'}
             return PlainTextResponse("This needs the secret: as a password, or as a bearer token.", 401, challenge)
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            return PlainTextResponse(TOO_LARGE, 413)
         return None
 
     def _knows(self, host: str) -> bool:

@@ -16,8 +16,7 @@ from starlette.types import ASGIApp
 from ubp_platform.api.background import Pending, keep_warnings_as_notes
 from ubp_platform.api.live import Live, Unavailable
 from ubp_platform.app import audiences, campaigns, customers, json_api, overview
-from ubp_platform.app.forms import MAX_BODY_BYTES
-from ubp_platform.app.guard import Access, Guard
+from ubp_platform.app.guard import MAX_BODY_BYTES, TOO_LARGE, Access, Guard
 from ubp_platform.app.showing import page
 from ubp_platform.errors import UbpError
 from ubp_platform.pages import STATIC
@@ -78,7 +77,7 @@ def _failed(request: Request, error: Exception) -> Response:
         case OSError():
             status, message = 500, f"Cannot use a file: {error.strerror}."
         case HTTPException(status_code=413):
-            status, message = 413, f"That is more than the limit of {MAX_BODY_BYTES // 10**6} MB."
+            status, message = 413, TOO_LARGE
         case HTTPException():
             status, message, headers = error.status_code, error.detail, dict(error.headers or {})
         case RequestValidationError():

@@ -30,6 +30,8 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the marketers' pages, and JSON for other systems, until Ctrl-C."""
+    # OpenMP's threads spin while they wait for each other, and crawl if requests or a night's run take a core.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
     from ubp_platform.app.guard import SECRET_VARIABLE, Access
 
     access = Access(host, tuple(filter(None, allow_host or ())), os.environ.get(SECRET_VARIABLE, ""))

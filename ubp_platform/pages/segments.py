@@ -23,7 +23,7 @@ def described(segments: "Segments", values: pl.DataFrame | None = None) -> dict[
     place = pl.col("x", "y").cast(pl.Float64)
     points = points.select(
         "segment",
-        (3 + 94 * (place - place.min()) / (place.max() - place.min())).fill_nan(50).round(1),
+        (3 + 94 * (place - place.min()) / (place.max() - place.min())).fill_nan(50).round(1).name.keep(),
         risk=(pl.col("churn") * SHADES).floor().clip(0, SHADES - 1).cast(int),
         value=((pl.col("value").rank("min") - 1) * SHADES // pl.col("value").count()).cast(int),
     )
