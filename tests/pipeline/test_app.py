@@ -264,6 +264,7 @@ def test_a_campaign_goes_from_an_audience_to_the_next_list(store):
             ({"margin": ""}, "needs your margin"),
             ({"cost": ["-1"]}, "negative"),
             ({"name": "../a"}, "name is"),
+            ({"start": "2024-03-03"}, "cannot be before 2024-03-04"),
         ]:
             assert message in words(client.post("/campaigns", data=form | change))
         address = client.post("/campaigns", data=form, follow_redirects=False).headers["location"]

@@ -158,6 +158,10 @@ class Served(Profiles):
         if Record.named(self._workspace, name).folder.exists():
             raise UbpError(f"There is already a campaign {name}. Choose another name.")
         stated(terms["offers"], terms["margin"] or self.margin)
+        if terms.get("start", self.as_of) < self.as_of:
+            raise UbpError(
+                f"The day of the mailing cannot be before {self.as_of}: its result would count earlier orders."
+            )
         create = methodcaller("create_campaign", name, customers, **terms)
         return Job(partial(_ask, self._workspace.root, self._config_file, create), is_fit=True)
 

@@ -35,7 +35,7 @@ def percent(share: float | None, digits: int = 0) -> str:
         return NOTHING
     if not digits and (0 < share < 0.005 or 0.995 <= share < 1):
         return "under 1%" if share < 0.5 else "over 99%"
-    return f"{share:z,.{digits}%}"
+    return f"{share:z,.{digits}%}".replace("-", "\N{MINUS SIGN}")
 
 
 @jinja2.pass_context

@@ -18,20 +18,20 @@ MAX_DEPTH = 5
 _STEP = re.compile(r'\[\]|"[^"]+"|[^.\[\]"]+')
 # A pair's value may be wrapped by its type, as in {"string_value": null, "int_value": 7}.
 _MACROS = """
-    create or replace temp macro unwrapped(value) as if(
+    create temp macro if not exists unwrapped(value) as if(
         json_type(value) = 'OBJECT', list_filter(json_extract(value, '$.*'), lambda v: json_type(v) != 'NULL')[1], value
     );
-    create or replace temp macro place(pairs, wanted) as coalesce(
+    create temp macro if not exists place(pairs, wanted) as coalesce(
         list_position(json_extract_string(pairs, '$[*].key'), wanted),
         list_position(json_extract_string(pairs, '$[*].name'), wanted)
     );
-    create or replace temp macro field(parent, wanted, pointer) as if(
+    create temp macro if not exists field(parent, wanted, pointer) as if(
         starts_with(parent, '['),
         unwrapped(json_extract(json_extract(parent, '$[*]')[place(parent, wanted)], 'value')),
         json_extract(parent, pointer)
     );
-    create or replace temp macro parsed(text) as try_cast(ltrim(text::varchar) as json);
-    create or replace temp macro items_of(list, holder) as if(json_array_length(list) > 0, list::json[], [holder::json])
+    create temp macro if not exists parsed(text) as try_cast(ltrim(text::varchar) as json);
+    create temp macro if not exists items_of(list, holder) as if(json_array_length(list) > 0, list::json[], [holder::json])
 """
 
 

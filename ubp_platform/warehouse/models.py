@@ -52,7 +52,7 @@ def load_models(config: Config) -> dict[str, SqlModel]:
 
 def render_text(template: str, **values: Any) -> str:
     """SQL that is not a model, but uses the built-in macros."""
-    return _environment([BUILT_IN]).from_string(template).render(values)
+    return _with_macros(template).render(values)
 
 
 def literal(value: Any) -> str:
@@ -69,6 +69,11 @@ def _environment(folders: list[Path]) -> jinja2.Environment:
     environment = jinja2.Environment(loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, optimized=False)
     environment.filters |= {"literal": literal, "currency_code": code_of}
     return environment
+
+
+@cache
+def _with_macros(template: str) -> jinja2.Template:
+    return _environment([BUILT_IN]).from_string(template)
 
 
 @cache

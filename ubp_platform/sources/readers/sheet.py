@@ -64,12 +64,9 @@ class Sheet:
 
     def with_columns(self, columns: dict[str, str], rows: str | None = None) -> "Sheet":
         """From each new name to its SQL, which reads `rows`: by default, this sheet's."""
-        view = f"{self.view}_more"
         own = ["source_row", "broken_line", *(f"c{index}" for index in range(len(self.names)))]
         added = [f"{sql} as c{index}" for index, sql in enumerate(columns.values(), len(self.names))]
-        self.connection.sql(
-            f"create or replace temp view {view} as select {', '.join(own + added)} from {rows or self.view}"
-        )
+        view = f"(select {', '.join(own + added)} from {rows or self.view})"
         return replace(self, view=view, names=[*self.names, *columns])
 
     def refuse_broken_lines(self) -> None:
