@@ -73,5 +73,6 @@ class Audiences(Customers):
         from ubp_platform.marketing.audiences.filters import Selector
 
         table, has_history = self._customer_table(set(filters.where)), self._clients["has_history"].to_numpy()
-        with self._reading() as events:
-            return Selector(table, events, has_history, self._look_alikes).members(filters, seeds, self._opted_out())
+        with self._serving() as version:
+            selector = Selector(table, version.data, has_history, self._look_alikes)
+            return selector.members(filters, seeds, self._opted_out())

@@ -98,7 +98,7 @@ def _selectors(step: Step, published: Version | None, centres: Path) -> Iterator
                 table = table.with_fitted(
                     name, events.read(name) if is_nightly else fitted_table(Answers(version), name, settings)
                 )
-            return Selector(table, events, has_history, look_alikes)
+            return Selector(table, version.data, has_history, look_alikes)
 
         yield selector_for
 

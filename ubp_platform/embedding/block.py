@@ -14,7 +14,7 @@ from torch import nn
 
 from ubp_platform.config.models import Training
 from ubp_platform.embedding.examples import Examples
-from ubp_platform.embedding.loading import Load, choose_device, in_batches
+from ubp_platform.embedding.loading import Load, choose_device, in_batches, on
 from ubp_platform.embedding.training import Budget, Trainer
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import signed_log
@@ -90,7 +90,7 @@ class Encoder(Block):
 
     def apply(self, data: Dataset, load: Load, count: int) -> np.ndarray:
         device = choose_device(data.config.compute.device)
-        return in_batches(self.network.to(device), load, count, device)
+        return in_batches(on(device, self.network), load, count, device)
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader, Dataset
 
@@ -14,6 +14,8 @@ from ubp_platform.errors import UbpError
 from ubp_platform.threads import in_threads
 
 Load = Callable[[np.ndarray], tuple[Any, ...]]  # from rows to a network's arguments, on the CPU
+Network = TypeVar("Network", bound=nn.Module)
+CPU = torch.device("cpu")
 MIN_BF16_WIDTH = 128  # a processor with bf16 is slower with it on narrower layers
 GPU_LOADERS = 2
 EMBEDDED_AT_ONCE = 1_024
@@ -23,8 +25,13 @@ def choose_device(setting: str) -> torch.device:
     if setting == "cuda" and not torch.cuda.is_available():
         raise UbpError('compute.device is "cuda", but PyTorch finds no CUDA device.')
     if setting == "cpu" or not torch.cuda.is_available():
-        return torch.device("cpu")
+        return CPU
     return torch.device("cuda", torch.cuda.current_device())  # on Ray, the worker's own
+
+
+def on(device: torch.device, network: Network) -> Network:
+    """`to` takes a millisecond even if there is nothing to move."""
+    return network if next(network.parameters()).device == device else network.to(device)
 
 
 def precision(device: torch.device, width: int) -> torch.autocast:

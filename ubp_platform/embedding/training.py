@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ubp_platform.embedding import parallel
 from ubp_platform.embedding.checkpoint import TrainingState, load_checkpoint, save_checkpoint
-from ubp_platform.embedding.loading import Load, precision, prefetch, split
+from ubp_platform.embedding.loading import CPU, Load, Network, precision, prefetch, split
 from ubp_platform.errors import UbpError
 from ubp_platform.progress import log, track
 
@@ -25,7 +25,6 @@ MAX_VALIDATION_BATCHES = 5
 MAX_GRADIENT_NORM = 5.0
 RANK_STRIDE = 10_000_019  # more than any training's steps
 
-Network = TypeVar("Network", bound=nn.Module)
 Losses = Callable[..., dict[str, Tensor]]  # of what a `Load` gives
 Draw = Callable[[np.ndarray, int, np.random.Generator], Iterator[np.ndarray]]  # endless batches of rows, of a size
 Point = dict[str, float]  # of a loss curve: `step`, `training` and, with validation rows, `validation` and its parts
@@ -60,7 +59,7 @@ class Trainer:
 
     name: str
     seed: int = 0
-    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    device: torch.device = CPU
     checkpoints: Path | None = None
     checkpoint_seconds: float = 120
     on_point: Callable[[Point], None] = lambda point: None

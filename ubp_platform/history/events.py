@@ -121,6 +121,16 @@ class History:
         found[order] = np.searchsorted(self.key, keys[order])  # in order, each search finds its pages in the cache
         return found
 
+    def buyers_of(self, is_wanted: np.ndarray, since: date | None) -> np.ndarray:
+        """The `client_index` of each who bought any of these items."""
+        found, first = [], (since - EPOCH).days * SECONDS_PER_DAY if since else -_TIME_SHIFT
+        for start in range(0, self.size, _EVENTS_PER_CHUNK):
+            part = slice(start, min(start + _EVENTS_PER_CHUNK, self.size))
+            places = start + np.flatnonzero(is_wanted[self.item[part]] & self.is_type(part, ["purchase"]))
+            buyers = self.key[places[self.second(places) >= first]] >> _TIME_BITS
+            found.append(buyers[np.diff(buyers, prepend=np.uint64(MAX_CLIENTS)) != 0])
+        return np.concatenate(found)
+
     def second(self, places: np.ndarray) -> np.ndarray:
         return (self.key[places] & ((1 << _TIME_BITS) - 1)).view(np.int64) - _TIME_SHIFT
 

@@ -31,7 +31,8 @@ _MACROS = """
         json_extract(parent, pointer)
     );
     create temp macro if not exists parsed(text) as try_cast(ltrim(text::varchar) as json);
-    create temp macro if not exists items_of(list, holder) as if(json_array_length(list) > 0, list::json[], [holder::json])
+    create temp macro if not exists items_of(list, holder) as
+        if(json_array_length(list) > 0, list::json[], [holder::json])
 """
 
 

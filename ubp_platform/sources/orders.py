@@ -50,12 +50,13 @@ def gaps_in(sheet: Sheet, text: dict[str, str]) -> list[str]:
     A status that later lines have and their first line lacks is each line's own, and so has no gaps.
     """
     roles = [role for role in text if role.startswith((*ORDER_FIELDS, "status", "cancelled"))]
-    measures = [f"count({text['timestamp']}) < count(*)"]
+    measures = ["count(timestamp) < count(*)"]
     for role in roles:
-        filled, first = f"count({text[role]})", f"arg_min_null({text[role]}, source_row)"
-        measures += [f"count({text['order_id']}) > 0 and {filled} between 1 and count(*) - 1"]
+        filled, first = f"count({role})", f"arg_min_null({role}, source_row)"
+        measures += [f"count(order_id) > 0 and {filled} between 1 and count(*) - 1"]
         measures += ["false" if role.startswith(ORDER_FIELDS) else f"{filled} > 0 and {first} is null"]
-    of_orders = f"select {', '.join(measures)} from {sheet.view} group by {text['order_id']}"
+    fields = ", ".join(f"{text[role]} as {role}" for role in ("order_id", "timestamp", *roles))
+    of_orders = f"select {', '.join(measures)} from (select source_row, {fields} from {sheet.view}) group by order_id"
     [(lacks_times, *found)] = sheet.connection.sql(f"select bool_or(columns(*)) from ({of_orders})").fetchall()
     verdicts = zip(roles, found[::2], found[1::2], strict=True)
     return [role for role, has_gaps, is_own in verdicts if (has_gaps or lacks_times) and not is_own]

@@ -42,8 +42,9 @@ def with_reasons(sheet: Sheet, table: Table) -> Sheet:
         call["function_name"] += f"_{suffix}"
         call["qualified_name"] = {"path": [call["function_name"]]}
 
-    texts = ", ".join(f"{text} as text_{cell}" for cell, text in sheet.texts.items())
-    rows, cases = f"(select *, {texts} from {sheet.view})", []
+    read = {cell for name in columns_read(table) for cell in sheet.matches(name)}
+    texts = "".join(f", {text} as text_{cell}" for cell, text in sheet.texts.items() if cell in read)
+    rows, cases = f"(select * {texts} from {sheet.view})", []
     for reason, tree in trees.items():
         for node in filter(is_column, nodes(tree)):
             node["column_names"] = ["text_" + sheet.cell(".".join(node["column_names"]), f"leave_out.{reason}")]

@@ -15,7 +15,7 @@ from ubp_platform.embedding.contrastive.network import ContrastiveNetwork
 from ubp_platform.embedding.contrastive.relevance import client_weights
 from ubp_platform.embedding.examples import Examples
 from ubp_platform.embedding.history_encoder import HistoryShape
-from ubp_platform.embedding.loading import choose_device, in_batches
+from ubp_platform.embedding.loading import CPU, choose_device, in_batches, on
 from ubp_platform.embedding.reader import HistoryReader, content_of_ids
 from ubp_platform.embedding.tokens import id_counts, ids_of_items
 from ubp_platform.embedding.training import Trainer
@@ -88,7 +88,7 @@ class ContrastiveEncoder(WalkForwardEncoder):
         if self.network is not self.earlier and (stored := data.stored(CONTRASTIVE_OUTPUTS, snapshots)) is not None:
             return stored["outputs"].to_numpy(writable=True)
         reader, device = HistoryReader(data, self.settings, snapshots), choose_device(data.config.compute.device)
-        network = self.network.to(device)
+        network = on(device, self.network)
         return in_batches(
             lambda past: torch.cat(network.parts(past), 1), lambda rows: (reader.past(rows),), len(snapshots), device
         )
@@ -96,7 +96,7 @@ class ContrastiveEncoder(WalkForwardEncoder):
     @torch.no_grad()
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
         outputs = torch.from_numpy(self.outputs(data, snapshots))
-        return self.network.cpu().projection([outputs]).numpy()
+        return on(CPU, self.network).projection([outputs]).numpy()
 
     @torch.no_grad()
     def client_scores(self, data: Dataset, snapshots: pl.DataFrame) -> ClientScores:
@@ -113,7 +113,7 @@ class ContrastiveEncoder(WalkForwardEncoder):
         `labels` is items by labels, and says which items each holds: a product, a category or any other set.
         """
         ids_of, sizes = ids_of_items(data, self.settings.max_learned_ids), labels.sum(0).clip(1)[:, None]
-        held, past = sparse.csr_array(labels.T @ ids_of), self.network.cpu().past
+        held, past = sparse.csr_array(labels.T @ ids_of), on(CPU, self.network).past
         shares = sparse.csr_array(held * held / ids_of.sum(0).clip(1) / sizes)
         content = past.content_vectors(torch.from_numpy(labels.T @ data.item_content / sizes).float())
         vectors = shares @ past.table.numpy(force=True)[: held.shape[1]] + content.numpy()
@@ -125,4 +125,4 @@ class ContrastiveEncoder(WalkForwardEncoder):
             return torch.zeros(1, self.settings.width)
         ids = (np.geomspace(10, products + 10, REFERENCE_PRODUCTS, endpoint=False).round(6) - 10).astype(np.int64)
         content = content_of_ids(data, self.settings)[ids]
-        return self.network.cpu().past.id_vectors(torch.from_numpy(ids), torch.from_numpy(content))
+        return on(CPU, self.network).past.id_vectors(torch.from_numpy(ids), torch.from_numpy(content))

@@ -40,6 +40,7 @@ _TAKEN = {"client_id", "segment", "similarity", *BUILT_IN, *FITTED[VALUE]}
 class CustomerTable:
     rows: pl.DataFrame  # in the order of the vectors
     columns: dict[str, Column]
+    client_index: pl.Series  # of each row
 
     @classmethod
     def of(cls, data: Dataset, snapshots: pl.DataFrame, churn: pl.DataFrame, tasks: dict[str, pl.DataFrame]) -> Self:
@@ -59,7 +60,7 @@ class CustomerTable:
             name, is_number = _free(values.name, "attribute", columns), values.dtype.is_numeric()
             rows = rows.with_columns(values.alias(name))
             columns[name] = Column(_in_words(values.name), "number" if is_number else "choice", "attribute")
-        return cls(rows.rechunk(), columns)
+        return cls(rows.rechunk(), columns, snapshots["client_index"])
 
     def of_group(self, group: str) -> dict[str, Column]:
         return {name: column for name, column in self.columns.items() if column.group == group}
@@ -78,7 +79,7 @@ class CustomerTable:
     def _joined(self, more: pl.DataFrame) -> Self:
         aligned = self.rows.select("client_id").join(more, "client_id", "left", maintain_order="left").drop("client_id")
         columns = {name: each for name, each in BUILT_IN.items() if name in (*self.columns, *more.columns)}
-        return type(self)(self.rows.hstack(aligned.rechunk()), columns | self.columns)
+        return type(self)(self.rows.hstack(aligned.rechunk()), columns | self.columns, self.client_index)
 
 
 def _score(predicted: pl.DataFrame) -> tuple[pl.DataFrame, Literal["chance", "number", "choice"]]:

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, FiniteFloat, PositiveIn
 
 from ubp_platform.config.base import Section
 from ubp_platform.errors import UbpError
+from ubp_platform.features.dataset import Dataset
 from ubp_platform.history.timeline import DAY
 from ubp_platform.marketing.audiences.customers import CustomerTable
 from ubp_platform.marketing.audiences.look_alikes import LookAlikes
@@ -67,7 +68,7 @@ class Filters(Section):
 @dataclass(frozen=True)
 class Selector:
     table: CustomerTable
-    events: Warehouse
+    data: Dataset
     has_history: np.ndarray
     look_alikes: Callable[[], LookAlikes]
 
@@ -110,13 +111,11 @@ class Selector:
         return is_met.fill_null(False)
 
     def _bought(self, terms: list[str], days: int | None) -> pl.Series:
-        lines = self.events.scan("events").filter(
-            pl.col("event_type") == "purchase", pl.col("product_id").is_in(named_products(self.events, terms).implode())
-        )
-        if days:
-            lines = lines.filter(pl.col("occurred_at") >= self.events.timeline.as_of - days * DAY)
-        buyers = lines.select("client_id").collect(engine="streaming").to_series()
-        return self.table.rows["client_id"].is_in(buyers.implode())
+        data, is_wanted = self.data, np.zeros(len(self.data.items), bool)
+        named = data.products.filter(pl.col("product_id").is_in(named_products(data.warehouse, terms).implode()))
+        is_wanted[named["item_index"]] = True
+        buyers = data.history.buyers_of(is_wanted, data.timeline.as_of - days * DAY if days else None)
+        return self.table.client_index.is_in(pl.Series(buyers).cast(self.table.client_index.dtype).implode())
 
 
 def most_alike(
