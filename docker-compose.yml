@@ -64,6 +64,7 @@ services:
   code:
     <<: *dagster
     command: dagster code-server start --host 0.0.0.0 --port 4000 --module-name ubp_platform.definitions
+    shm_size: 2gb # Docker's 64 MB is too little for Ray, and for training on several GPUs
     depends_on:
       mlflow: { condition: service_started }
     healthcheck:

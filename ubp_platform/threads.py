@@ -36,7 +36,7 @@ def in_threads(work: Callable[[Piece], Result], pieces: Sequence[Piece], progres
             torch.set_num_threads(cores)
 
 
-def one_ahead(work: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
+def one_ahead(work: Callable[[Piece], Result], pieces: Iterable[Piece]) -> Iterator[Result]:
     """Each result in turn. The next is worked out while the caller uses this one."""
     with ThreadPoolExecutor(1) as pool:
         started: deque[Future[Result]] = deque()

@@ -1,19 +1,23 @@
 """The pages on which an audience is put together, saved and downloaded."""
 
 import json
+from typing import Any
 from urllib.parse import urlencode
 
+import numpy as np
 import polars as pl
 from fastapi import APIRouter, Request
 from fastapi.responses import RedirectResponse, Response
 
 from ubp_platform.api.served import Served
+from ubp_platform.api.vectors import Audience
 from ubp_platform.app.forms import LIST_SUFFIXES, MAX_SEEDS, AudienceForm, Posted, typed
 from ubp_platform.app.guard import MAX_BODY_BYTES
 from ubp_platform.app.showing import Current, Part, attempt, download, page
 from ubp_platform.marketing.audiences.customers import BUILT_IN
 
 router = APIRouter(prefix="/audiences")
+SAMPLE = 8
 
 
 @router.get("")
@@ -63,7 +67,7 @@ def _shown(
     table = served.table
     pending = served.pending(table)
     columns = {name: each for name, each in BUILT_IN.items() if name in (*table.columns, *pending)} | table.columns
-    found = found or attempt(lambda: served.select_audience(**form.filters(columns)))
+    found = found or attempt(lambda: _summary(served.select_audience(**form.filters(columns))))
     choices = {name: table.choices(name) for name, each in table.columns.items() if each.kind == "choice"}
     return page(
         request,
@@ -81,6 +85,19 @@ def _shown(
         saved=attempt(served.audiences),
         limits={"suffixes": LIST_SUFFIXES, "bytes": MAX_BODY_BYTES, "customers": MAX_SEEDS},
     )
+
+
+def _summary(audience: Audience) -> dict[str, Any]:
+    """Not its rows, because what a template is given stays in memory until the garbage collector comes by."""
+    rows = audience.clients
+    step = 1 if "similarity" in rows.columns else max(1, len(rows) // SAMPLE)
+    return {
+        "count": len(rows),
+        "value": rows["value"].sum() if "value" in rows.columns else None,
+        "churn": rows["churn"].mean(),
+        "sample": rows[np.arange(0, len(rows), step)[:SAMPLE]],
+        "seeds_not_found": audience.seeds_not_found,
+    }
 
 
 def _readable(served: Served, rows: pl.DataFrame) -> pl.DataFrame:

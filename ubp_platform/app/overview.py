@@ -21,7 +21,7 @@ def overview(request: Request, served: Current) -> HTMLResponse:
         customers=len(served.table.rows),
         has_prices=served.has_prices,
         revenue=attempt(served.revenue),
-        at_risk=attempt(lambda: served.select_audience(where=AT_RISK).clients),
+        at_risk=attempt(lambda: len(served.select_audience(where=AT_RISK).clients)),
         at_risk_query=AudienceForm.of({"where": AT_RISK}, served.table.columns).query,
         last_run=served.last_run(),
         days_behind=(served.today - served.as_of).days,

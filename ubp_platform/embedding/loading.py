@@ -8,16 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
-from torch.utils.data import DataLoader, Dataset
 
 from ubp_platform.errors import UbpError
-from ubp_platform.threads import in_threads
+from ubp_platform.threads import in_threads, one_ahead
 
 Load = Callable[[np.ndarray], tuple[Any, ...]]  # from rows to a network's arguments, on the CPU
 Network = TypeVar("Network", bound=nn.Module)
 CPU = torch.device("cpu")
 MIN_BF16_WIDTH = 128  # a processor with bf16 is slower with it on narrower layers
-GPU_LOADERS = 2
 EMBEDDED_AT_ONCE = 1_024
 
 
@@ -26,6 +24,7 @@ def choose_device(setting: str) -> torch.device:
         raise UbpError('compute.device is "cuda", but PyTorch finds no CUDA device.')
     if setting == "cpu" or not torch.cuda.is_available():
         return CPU
+    torch.backends.cudnn.allow_tf32 = False  # or an LSTM keeps only 10 bits, and its vectors differ from a CPU's
     return torch.device("cuda", torch.cuda.current_device())  # on Ray, the worker's own
 
 
@@ -43,26 +42,12 @@ def precision(device: torch.device, width: int) -> torch.autocast:
     )
 
 
-class _Batches(Dataset[tuple[Any, ...]]):
-    def __init__(self, load: Load) -> None:
-        self.load = load
-
-    def __getitem__(self, rows: Any) -> tuple[Any, ...]:
-        return self.load(rows)
-
-
 def prefetch(load: Load, batches: Iterable[np.ndarray], device: torch.device) -> Iterator[tuple[Any, ...]]:
-    """For a GPU, forked processes load ahead, so `load` must not use Polars. A CPU has no core to spare for them."""
-    ahead: dict[str, Any] = {"num_workers": GPU_LOADERS, "multiprocessing_context": "fork", "pin_memory": True}
-    loader = DataLoader(
-        _Batches(load),
-        batch_size=None,
-        sampler=batches,
-        generator=torch.Generator(),  # or the loader would draw its seed from the network's generator
-        **(ahead if device.type == "cuda" else {}),
-    )
-    for batch in loader:
-        yield tree_map(lambda value: torch.as_tensor(value).to(device, non_blocking=True), batch)
+    """For a GPU, a thread loads ahead: a fork can hang beside other threads. A CPU has no core to spare for it."""
+    if device.type != "cuda":
+        return (tree_map(torch.as_tensor, load(rows)) for rows in batches)
+    pinned = one_ahead(lambda rows: tree_map(lambda value: torch.as_tensor(value).pin_memory(), load(rows)), batches)
+    return (tree_map(lambda value: value.to(device, non_blocking=True), batch) for batch in pinned)
 
 
 def in_batches(network: Callable[..., Tensor], load: Load, count: int, device: torch.device) -> np.ndarray:

@@ -43,7 +43,7 @@ def content_of_ids(data: Dataset, settings: SequenceModel) -> np.ndarray:
 
 
 class HistoryReader:
-    """Rows are those of `snapshots`. Only the constructor uses Polars, so a forked loader can call the rest."""
+    """Rows are those of `snapshots`."""
 
     def __init__(self, data: Dataset, settings: SequenceModel, snapshots: pl.DataFrame) -> None:
         self.history, self.content, self.settings = data.history, data.item_content, settings
