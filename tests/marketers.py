@@ -12,7 +12,7 @@ ODD_ID, ODD_NAME, ODD_REGION = "=a/<i>b</i>'?&#%", "<script>alert(1)</script>", 
 _NUMBER = pl.col("customer_id").str.slice(1).cast(int)
 LINES = busy_shop(days=77, orders_a_day=60).with_columns(
     pl.col("customer_id").replace("c1", ODD_ID),
-    pl.col("product_name").replace("Thing 1", ODD_NAME),
+    pl.col("product_name").replace(["Thing 1", "Thing 19"], ODD_NAME),  # the second is in c3's last order
     region=_NUMBER.mod(3).replace_strict({0: "north", 1: "south", 2: ODD_REGION}),
     email=pl.format("person{}@example.com", _NUMBER),
 )

@@ -47,7 +47,7 @@ def test_the_table_of_customers_agrees_with_each_answer(profiles):
 def test_filters_combine_and_leave_out_the_opt_outs(profiles):
     lately = KNOWN.filter(pl.col("ordered_at") >= START - timedelta(30))
     wanted = (
-        ids(lately.filter(sku="P1", region=ODD_REGION), "customer_id")
+        ids(lately.filter(product_name=ODD_NAME, region=ODD_REGION), "customer_id")
         & ids(profiles.predict("churn").filter(pl.col("probability") <= 0.6))
     ) - ids(lately.filter(sku="P7"), "customer_id")
     where = {"region": ODD_REGION, "churn": {"max": 0.6}}

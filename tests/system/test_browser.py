@@ -106,6 +106,8 @@ def test_every_page_fits_the_screen_and_names_its_fields(opened, viewport):
     page.get_by_role("button", name="Find").click()
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Customer {ODD_ID}")
     check()
+    page.goto("/customers?id=c3")
+    check()
     assert ODD_NAME in page.inner_text("main")
 
 
@@ -131,9 +133,8 @@ def test_the_keyboard_alone_goes_from_a_segment_to_a_mailing(opened, site):
     follow(page, page.get_by_role("link", name="Make an audience").first)
     expect(page.locator("#count")).to_have_text(str(len(profiles.select_audience(where={"segment": 1}).clients)))
     tab_to(page, page.get_by_label("Expected spend in 180 days, from"))
-    page.keyboard.type(
-        str(least := round(profiles.select_audience(where={"segment": 1}).clients["value"].quantile(0.2)))
-    )
+    valued = profiles.select_audience(where={"segment": 1, "value": {"min": 0}}).clients
+    page.keyboard.type(str(least := round(valued["value"].quantile(0.2))))
     wanted = profiles.select_audience(where={"segment": 1, "value": {"min": least}}).clients
     expect(page.locator("#count")).to_have_text(str(len(wanted)))
     tab_to(page, page.get_by_label("Name", exact=True))
@@ -152,9 +153,8 @@ def test_the_keyboard_alone_goes_from_a_segment_to_a_mailing(opened, site):
         page.keyboard.press("Enter")
     mailing = pl.read_csv(download.value.path())
     assert download.value.suggested_filename == "spring_mailing.csv" and set(mailing["offer"]) == {"Letter"}
-    assert set(mailing["client_id"]) < set(wanted["client_id"]) and len(mailing) == pytest.approx(
-        0.8 * len(wanted), abs=1
-    )
+    assert set(mailing["client_id"].str.strip_prefix("'")) < set(wanted["client_id"])
+    assert len(mailing) == pytest.approx(0.8 * len(wanted), abs=1)
 
 
 @pytest.mark.parametrize("has_scripts", [True, False])
