@@ -265,8 +265,12 @@ def test_a_campaign_goes_from_an_audience_to_the_next_list(store):
             ({"cost": ["-1"]}, "negative"),
             ({"name": "../a"}, "name is"),
             ({"start": "2024-03-03"}, "cannot be before 2024-03-04"),
+            ({"start": "2124-03-04"}, "more than a year away"),
         ]:
             assert message in words(client.post("/campaigns", data=form | change))
+        mistake = client.post("/campaigns", data=form | {"name": "mistake", "discount": ["60"]})
+        assert "cannot make a profit" in whole(client, str(mistake.url)).text
+        assert "no campaigns yet" in client.post("/campaigns/delete", data={"name": "mistake"}).text
         address = client.post("/campaigns", data=form, follow_redirects=False).headers["location"]
         assert "There is none yet" in whole(client, address).text
         [facts] = ubp_platform.open(store.workspace).campaigns()
@@ -290,9 +294,16 @@ def test_a_campaign_goes_from_an_audience_to_the_next_list(store):
         profiles, page = ubp_platform.open(store.workspace, store.config), whole(client, address)
         profit = profiles.campaign_report("spring_mail")["comparisons"][0]["profit"]["total"]
         assert f"Extra profit +€{profit:,.0f}" in words(page) and "<u>" not in page.text
-        assert "Send <u>letter to" in words(whole(client, "/campaigns/next?name=spring_mail&budget=2"))
+        assert "so it is kept" in client.post("/campaigns/delete", data={"name": "spring_mail"}).text
+        assert "Ended" in client.get("/campaigns").text
+        plan, page = (
+            profiles.campaign_plan("spring_mail", 2),
+            whole(client, "/campaigns/next?name=spring_mail&budget=2"),
+        )
+        assert plan.profit_range[0] < plan.targets["expected_profit"].sum() < plan.profit_range[1]
+        assert "Send <u>letter to" in words(page) and f"to +€{plan.profit_range[1]:,.0f}" in words(page)
         targets = rows_of(client.get("/campaigns/next/download?name=spring_mail&budget=2"))
-        assert len(targets) == profiles.campaign_plan("spring_mail", 2).targets["offer"].count() > 0
+        assert len(targets) == plan.targets["offer"].count() > 0
         again = client.post("/campaigns/next", data={"after": "spring_mail", "budget": "2", "name": "again"})
         assert "Download the mailing" in whole(client, str(again.url)).text
         assert sum(profiles.campaigns()[1][each] for each in ("mailed", "control")) == len(targets)

@@ -73,7 +73,7 @@ def test_look_alikes_are_taken_from_those_who_meet_the_filters(profiles):
         ({"where": {"churn": {"min": 0.9, "max": 0.1}}}, "above the highest"),
         ({"bought": ["' or 1=1 --"]}, "No product has"),
         ({"within_days": 0}, "Cannot use within days"),
-        ({"like": ["nobody"]}, "None of the seeds"),
+        ({"like": ["nobody"]}, "Nobody on the list"),
     ],
 )
 def test_a_filter_that_cannot_be_meant_is_refused(profiles, filters, message):
@@ -115,6 +115,7 @@ def test_a_saved_audience_is_delivered_each_night_and_forget_and_opt_outs_reach_
     store.ubp("verify")
     profiles.delete_audience("Alike")
     assert [each["name"] for each in profiles.audiences()] == ["Lapsing, north"]
+    assert "delivered empty" in store.ubp("rollback", expect=1).err and pl.read_parquet(delivered).is_empty()
 
 
 def test_an_audience_that_fails_stops_neither_the_night_nor_the_others(store):

@@ -262,7 +262,10 @@ def test_each_question_is_a_command(store, profiles, orders):
         ),
         (lambda profiles: profiles.vectors(["gone"], as_of="March"), "must be a date such as"),
         (lambda profiles: profiles.vectors(pl.DataFrame({"client_id": ["gone"]})), "a column as_of"),
-        (lambda profiles: profiles.embed(pl.DataFrame({WHO: ["gone"]})), "The frame has no column 'Order Date'"),
+        (
+            lambda profiles: profiles.embed(pl.DataFrame({WHO: ["gone"]})),
+            "The table of events has no column 'Order Date'",
+        ),
         (lambda profiles: profiles.next_order([]), "is empty"),
         (lambda profiles: profiles.launch_audience("mug", price="3"), "a price as a number"),
         (lambda profiles: profiles.embed([1, 2]), "a Polars or pandas frame"),

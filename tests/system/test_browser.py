@@ -59,7 +59,7 @@ def opened(browser, site):
         page = browser.new_page(base_url=address, viewport=viewport, **options)
         page.set_default_timeout(1000 * HANG_SECONDS)
         page.on("pageerror", faults.append)
-        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
+        page.on("console", lambda said: said.type == "error" and "422" not in said.text and faults.append(said.text))
         page.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked.url))
         return page
 
@@ -178,3 +178,32 @@ def test_an_uploaded_list_stays_while_other_filters_change(opened, site, has_scr
         page.get_by_role("button", name="Download CSV").click()
     found = pl.read_csv(download.value.path())["client_id"].str.strip_prefix("'")
     assert list(found) == list(site[1].audience(["c3", "c4"], 5).clients["client_id"])
+
+
+@pytest.mark.parametrize("content", ["café".encode("cp1252"), b"1" * 10_000_001], ids=["encoding", "size"])
+def test_a_refused_list_never_gives_way_to_everyone_unasked(opened, site, content):
+    page = opened()
+    page.goto("/audiences")
+    page.get_by_text("Look-alikes of a list").click()
+    page.get_by_label("A file of customer ids").set_input_files(
+        {"name": "best.csv", "mimeType": "text/csv", "buffer": content}
+    )
+    expect(page.get_by_label("Wait for another file")).to_be_checked()
+    page.get_by_label("Name", exact=True).fill("Refused")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Save").click()
+    assert "Refused" not in [each["name"] for each in site[1].audiences()] and not page.locator("#count").count()
+    page.get_by_label("Wait for another file").uncheck()
+    expect(page.locator("#count")).to_have_text(str(len(site[1].select_audience().clients)))
+
+
+def test_the_filters_and_their_count_outlast_going_back_and_a_reload(opened, site):
+    page, wanted = opened(), len(site[1].select_audience(where={"churn": {"max": 0.3}}).clients)
+    page.goto("/audiences")
+    page.get_by_label("Risk of going quiet, %, to").fill("30")
+    expect(page.locator("#count")).to_have_text(str(wanted))
+    page.locator("#result td a").first.click()
+    for step in (page.go_back, page.reload):
+        step()
+        expect(page.get_by_label("Risk of going quiet, %, to")).to_have_value("30")
+        expect(page.locator("#count")).to_have_text(str(wanted))

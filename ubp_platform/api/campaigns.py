@@ -14,6 +14,7 @@ from ubp_platform.api.published import Id, as_date, as_frame, positive, texts, w
 from ubp_platform.api.tasks import Tasks, horizon
 from ubp_platform.config.source import Table
 from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.files import discard
 from ubp_platform.history.timeline import present_day, window_end
 from ubp_platform.sources.id_lists import matched
 from ubp_platform.store.campaign_files import Record, by_start, records
@@ -149,6 +150,13 @@ class Campaigns(Tasks):
 
     def campaigns(self) -> list[dict[str, Any]]:
         return [each.facts for each in by_start(records(self._workspace))]
+
+    def delete_campaign(self, name: str) -> None:
+        """Only one that has no result yet."""
+        self.require_writable()
+        if (record := Record.existing(self._workspace, name)).start < self._version.as_of:
+            raise UbpError(f"The campaign {name} began on {record.start} and has a result, so it is kept.")
+        discard(record.folder)
 
     def _listed(self, customers: Any) -> pl.DataFrame:
         is_frame = hasattr(customers, "columns")

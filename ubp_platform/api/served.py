@@ -29,7 +29,7 @@ from ubp_platform.warehouse.engine import Warehouse
 
 PATIENCE_SECONDS = 0.3  # for what may well be ready by then
 OPT_OUT_SECONDS = 5  # for which a database's list is taken to be unchanged
-KEPT_JOBS, REASONS = 8, 3
+KEPT_JOBS, REASONS, MAX_DAYS_AHEAD = 8, 3, 366
 
 
 class Found(NamedTuple):
@@ -158,10 +158,12 @@ class Served(Profiles):
         if Record.named(self._workspace, name).folder.exists():
             raise UbpError(f"There is already a campaign {name}. Choose another name.")
         stated(terms["offers"], terms["margin"] or self.margin)
-        if terms.get("start", self.as_of) < self.as_of:
+        if (start := terms.get("start", self.as_of)) < self.as_of:
             raise UbpError(
                 f"The day of the mailing cannot be before {self.as_of}: its result would count earlier orders."
             )
+        if (start - self.today).days > MAX_DAYS_AHEAD:
+            raise UbpError(f"The day of the mailing, {start}, is more than a year away.")
         create = methodcaller("create_campaign", name, customers, **terms)
         return Job(partial(_ask, self._workspace.root, self._config_file, create), is_fit=True)
 

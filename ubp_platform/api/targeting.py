@@ -25,6 +25,8 @@ class Plan:
     verdict: str
     cost: float
     left_out: dict[str, int]
+    profit_range: tuple[float, float]
+    """The 95% interval of the whole list's profit."""
 
 
 class Targeting(Campaigns):
@@ -55,9 +57,24 @@ class Targeting(Campaigns):
             .with_columns(pl.col("expected_profit").fill_null(0))
             .sort("expected_profit", "client_id", descending=[True, False])
         )
-        verdict = judged.verdict() + " With no margin given, profit here is revenue." * (not record.facts["margin"])
+        verdict, ends, count = judged.verdict(), judged.targeted_range, len(today)
+        if not judged.is_targeted and (count := int(np.count_nonzero(policy))):
+            # The report's own interval, which allows for the best of several having been picked.
+            offer, profit = (
+                terms.names[judged.best],
+                self.campaign_report(name)["comparisons"][judged.best - 1]["profit"],
+            )
+            ends = profit["low"], profit["high"]
+            if profit["verdict"] != "higher":
+                verdict += f" The campaign did not prove that {offer} earns more than nothing, so hold out a control."
         return Plan(
-            targets, judged.table(then["churn"].to_numpy()), judged.is_targeted, verdict, float(costs.sum()), left_out
+            targets,
+            judged.table(then["churn"].to_numpy()),
+            judged.is_targeted,
+            verdict + " With no margin given, profit here is revenue." * (not record.facts["margin"]),
+            float(costs.sum()),
+            left_out,
+            (float(count * ends[0]), float(count * ends[1])),
         )
 
     def _uplift(self, record: Record) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -9,9 +9,10 @@ import polars as pl
 from fastapi import APIRouter, Request
 from fastapi.responses import RedirectResponse, Response
 
+from ubp_platform.api.background import Pending
 from ubp_platform.api.served import Served
 from ubp_platform.api.vectors import Audience
-from ubp_platform.app.forms import LIST_SUFFIXES, MAX_SEEDS, AudienceForm, Posted, typed
+from ubp_platform.app.forms import LIST_SUFFIXES, MAX_SEEDS, MAX_WORKBOOK_BYTES, AudienceForm, Posted, typed
 from ubp_platform.app.guard import MAX_BODY_BYTES
 from ubp_platform.app.showing import Current, Part, attempt, download, page
 from ubp_platform.marketing.audiences.customers import BUILT_IN
@@ -73,7 +74,7 @@ def _shown(
         request,
         served,
         "audiences",
-        422 if done and done.problem else 200,
+        422 if done and (done.problem or done.is_pending) else 200,
         form=form,
         seeds=form.seeds and json.dumps(form.seeds),
         columns=columns,
@@ -83,7 +84,12 @@ def _shown(
         done=done,
         is_saved="done" in request.query_params,
         saved=attempt(served.audiences),
-        limits={"suffixes": LIST_SUFFIXES, "bytes": MAX_BODY_BYTES, "customers": MAX_SEEDS},
+        limits={
+            "suffixes": LIST_SUFFIXES,
+            "bytes": MAX_BODY_BYTES,
+            "workbook_bytes": MAX_WORKBOOK_BYTES,
+            "customers": MAX_SEEDS,
+        },
     )
 
 
@@ -101,6 +107,9 @@ def _summary(audience: Audience) -> dict[str, Any]:
 
 
 def _readable(served: Served, rows: pl.DataFrame) -> pl.DataFrame:
+    """Always with the same columns, so not before all are there."""
+    if served.pending(served.table) or not set(served.table.rows.columns) <= set(rows.columns):
+        raise Pending
     names = pl.col("segment").replace_strict(served.segment_names, return_dtype=pl.String)
     scores = [
         name for name in rows.select(pl.selectors.float()).columns if name not in served.table.of_group("attribute")

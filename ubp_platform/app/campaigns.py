@@ -16,6 +16,7 @@ from ubp_platform.api.served import Served
 from ubp_platform.app.forms import Posted, number, typed
 from ubp_platform.app.showing import Current, Part, attempt, download, page
 from ubp_platform.errors import UbpError
+from ubp_platform.history.timeline import window_end
 
 router = APIRouter(prefix="/campaigns")
 Form = ImmutableMultiDict[str, Any]
@@ -52,10 +53,17 @@ def result(request: Request, served: Current, name: str) -> Response:
         name=name,
         drawn=drawn,
         facts=facts,
+        stage=_stage(served, facts),
         left_out=in_words(facts.get("left_out", {})),
         doubt=facts["differences"] and not_comparable(facts),
         report=attempt(lambda: served.report(name)) if has_begun else None,
     )
+
+
+@router.post("/delete")
+def delete(served: Current, posted: Posted) -> Response:
+    served.delete_campaign(typed(posted, "name"))
+    return RedirectResponse("/campaigns", 303)
 
 
 @router.get("/mailing")
@@ -92,6 +100,13 @@ def _facts(served: Served, name: str) -> dict[str, Any] | None:
     return next((facts for facts in served.campaigns() if facts["name"] == name), None)
 
 
+def _stage(served: Served, facts: dict[str, Any]) -> str:
+    """As far as the data goes."""
+    if as_date(facts["start"]) >= served.as_of:
+        return "Planned"
+    return "Running" if window_end(as_date(facts["last_start"]), facts["horizon_days"]) > served.as_of else "Ended"
+
+
 def _listed(request: Request, served: Served, form: Form, done: Part | None = None) -> Response:
     starting = request.app.state.live.starting
     return page(
@@ -101,7 +116,7 @@ def _listed(request: Request, served: Served, form: Form, done: Part | None = No
         422 if done else 200,
         form=form,
         done=done,
-        campaigns=attempt(served.campaigns),
+        campaigns=attempt(lambda: [facts | {"stage": _stage(served, facts)} for facts in served.campaigns()]),
         starting=[name for name, job in list(starting.items()) if not job.future.done()],
         audiences=attempt(served.audiences),
         margin=served.margin,

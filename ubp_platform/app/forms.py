@@ -45,10 +45,11 @@ def number(text: str, what: str) -> float | None:
 
 @dataclass
 class AudienceForm:
-    """The server keeps nothing of it: even an uploaded list goes to and fro, in a hidden field."""
+    """The server keeps nothing of it: even an uploaded list goes to and fro, as the value of a ticked box."""
 
     fields: ImmutableMultiDict[str, Any] = field(default_factory=ImmutableMultiDict)
     seeds: list[str] | None = None
+    refused: str = ""  # why the last file could not be used
 
     @classmethod
     def of(cls, filters: dict[str, Any], columns: dict[str, Column], name: str = "") -> Self:
@@ -80,14 +81,20 @@ class AudienceForm:
         return list(dict.fromkeys(column for kind, _, column in keys if kind in ("min", "max", "among")))
 
     def read_seeds(self) -> None:
-        """A new file takes the place of the list so far, which stays if the file cannot be read."""
-        if self["seeds"] and not self["without_seeds"]:
+        """A new file takes the place of the list so far. One that is refused holds up the form until it is let go."""
+        self.refused = self["refused"]
+        if self["seeds"]:
             try:
                 self.seeds = _within_limit([str(each) for each in json.loads(self["seeds"])])
             except (ValueError, TypeError, RecursionError):
-                raise UbpError("The list of customers did not arrive whole. Upload it again.") from None
+                self.refused = "The list of customers did not arrive whole. Upload it again."
         if isinstance(upload := self.fields.get("upload"), UploadFile) and upload.filename:
-            self.seeds = _within_limit(_uploaded_ids(upload.filename, upload.file.read()))
+            try:
+                self.seeds, self.refused = _within_limit(_uploaded_ids(upload.filename, upload.file.read())), ""
+            except UbpError as error:
+                self.refused = str(error)
+        if self.refused:
+            raise UbpError(self.refused)
 
     def filters(self, columns: dict[str, Column]) -> dict[str, Any]:
         """As `Profiles.select_audience` takes them. Chances are typed as percentages."""
@@ -119,7 +126,8 @@ def _uploaded_ids(name: str, content: bytes) -> list[str]:
                 raise UbpError(
                     "The file is not UTF-8 text. In Excel, save it as CSV UTF-8, or as a workbook."
                 ) from None
-            raise UbpError(str(error).replace(str(file), "The file").replace(file.name, "The file")) from None
+            said = str(error).replace(str(file), "the file").replace(file.name, "the file")
+            raise UbpError(said[0].upper() + said[1:]) from None
 
 
 def _within_limit(ids: list[str]) -> list[str]:

@@ -35,7 +35,9 @@ class Access:
     secret: str = ""
 
     def __post_init__(self) -> None:
-        if (self.secret or self.names or not is_loopback(self.host)) and len(self.secret) < MIN_SECRET_LENGTH:
+        if 0 < len(self.secret) < MIN_SECRET_LENGTH:
+            raise UbpError(f"{SECRET_VARIABLE} is too short. It needs at least {MIN_SECRET_LENGTH} characters.")
+        if not self.secret and (self.names or not is_loopback(self.host)):
             raise UbpError(
                 "The app shows customers' data, so other machines reach it only with a secret. Set "
                 f"{SECRET_VARIABLE} in the environment to one of at least {MIN_SECRET_LENGTH} characters."

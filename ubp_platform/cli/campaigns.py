@@ -157,11 +157,12 @@ def target(
     print_rows(plan.policies)
     say(f"{plan.verdict}\n")
     deliver(plan.targets, out)
-    counts = plan.targets["offer"].drop_nulls().value_counts(sort=True).rows()
+    counts, (low, high) = plan.targets["offer"].drop_nulls().value_counts(sort=True).rows(), plan.profit_range
     say(
         f"Send {' and '.join(f'{offer} to {count:,}' for offer, count in counts) or 'nothing to any'} of the "
         f"{len(plan.targets):,} customers. That should cost {plan.cost:,.0f}, and earn "
-        f"{plan.targets['expected_profit'].sum():,.0f} beyond it. {in_words(plan.left_out)}".strip()
+        f"{plan.targets['expected_profit'].sum():,.0f} beyond it (95% interval: {low:z,.0f} to {high:z,.0f}). "
+        f"{in_words(plan.left_out)}".strip()
     )
 
 
@@ -172,6 +173,14 @@ def list_campaigns(project: Project) -> None:
     columns = ["name", "start", "horizon_days", "mailed", "control", "created_at"]
     rows = [[*map(facts.get, columns), ", ".join(facts["offers"])] for facts in project.profiles().campaigns()]
     print_table([*columns, "offers"], rows)
+
+
+@commands.command()
+@in_project
+def delete(project: Project, name: Name) -> None:
+    """Take back a campaign that was made by mistake, and of which nothing has been sent."""
+    project.profiles().delete_campaign(name)
+    say(f"The campaign {name} is deleted.")
 
 
 def _offers(written: list[str] | None) -> dict[str, str]:

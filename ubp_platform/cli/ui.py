@@ -70,6 +70,7 @@ def ui(
     place.claim()
     environment = {
         "DAGSTER_HOME": str(prepare_home(place.root)),
+        "PYTHONWARNINGS": "ignore",  # the servers' own, which would bury the addresses
         **FILE_STORE,
         **os.environ,
         **OFFLINE,
@@ -82,6 +83,7 @@ def ui(
         uri = Tracker(place, chosen.tracking).uri()
         environment["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
         mlflow = ["mlflow", "server", "--backend-store-uri", uri, "--workers", "1", "--app-name", "ubp"]
+        mlflow += ["--uvicorn-opts", "--log-level warning"]
         mlflow += ["--artifacts-destination", (plain_path(place.root) / mlflow_artifacts.FOLDER).as_uri()]
         environment = _behind_proxy(chosen.tracking.ui_url) | environment
         servers["MLflow", urlsplit(chosen.tracking.ui_url).port or 5000] = mlflow

@@ -128,7 +128,7 @@ class FrameEmbedder:
             cells = part.select(pl.nth(index).alias(f"c{index}") for index in range(part.width))
             numbered = cells.with_row_index("source_row", 1).with_columns(broken_line=pl.lit(None, pl.String))
             session.put(view := f"frame_{number}", numbered)
-            sheet = Sheet(session.connection, "The frame", part.columns, view)
+            sheet = Sheet(session.connection, "The table of events", part.columns, view)
             sources.append(f"({source_sql(sheet, table, self.settings.source)[0]})")
         return f"with source as ({' union all by name '.join(sources)}) from (\n{self._sql['stg_events'].sql}\n)"
 
@@ -136,13 +136,11 @@ class FrameEmbedder:
         malformed = staged.filter(pl.col("reject_reason").is_in(MALFORMED_REASONS))
         if len(malformed) > len(staged) * self.settings.source.max_malformed_share:
             examples = examples_of(malformed.lazy().rename({"reject_reason": "reason", "reject_value": "value"}))
-            raise UbpError(
-                "\n".join([f"{len(malformed):,} of the frame's {len(staged):,} rows are malformed.", *examples])
-            )
+            raise UbpError("\n".join([f"{len(malformed):,} of the {len(staged):,} rows are malformed.", *examples]))
         days = staged.filter(pl.col("reject_reason").is_null())["occurred_at"].dt.date()
         days = days.filter(days.is_between(self.first_day, as_of or today(self.settings.source.timezone) + DAY, "left"))
         if days.is_empty():
-            raise UbpError("The frame has no usable event" + (f" before {as_of}." if as_of else "."))
+            raise UbpError("There is no usable event" + (f" before {as_of}." if as_of else "."))
         last_day = max(days.unique())
         as_of = as_of or max(present_day(self.manifest), last_day + DAY)
         holdout_start = as_of - 2 * self.settings.time.horizon_days * DAY

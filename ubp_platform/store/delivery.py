@@ -34,6 +34,10 @@ def deliver(version: Version, outputs: dict[str, Output], opted_out: Callable[[]
     audiences = answers.get(AUDIENCES, {}).get("tables", {})
     usual = [table for table in (*DELIVERED_TABLES, *answers) if table not in MARKETING_TABLES]
     there, barred = {*DELIVERED_TABLES, *answers, *audiences}, cache(opted_out)
+    lacking = {table for output in outputs.values() for table in output.tables or ()} - there
+    # Nobody is to be mailed from a version that was rolled back, or whose opt-outs are stale.
+    emptied = {table for table in lacking if table.endswith("_audience") and AUDIENCES in answers}
+    audiences = audiences | dict.fromkeys(emptied, "")
 
     def parts(table: str) -> Iterator[pl.DataFrame]:
         if table != AUDIENCES and table not in audiences:
@@ -43,9 +47,9 @@ def deliver(version: Version, outputs: dict[str, Output], opted_out: Callable[[]
         is_wanted &= pl.lit(True) if table == AUDIENCES else pl.col("audience") == audiences[table]
         return (part.filter(is_wanted) for part in _parts(version, AUDIENCES))
 
-    failures, lacking = [], {table for output in outputs.values() for table in output.tables or ()} - there
+    failures = []
     for name, output in outputs.items():
-        tables = [table for table in output.tables or usual if table in there]
+        tables = [table for table in output.tables or usual if table in there | emptied]
         version.verify(*(f"{AUDIENCES if table in audiences else table}.parquet" for table in tables))
         if tables and (why := _failure(version, name, output, tables, parts)):
             failures.append(f"{name}: {why}")
@@ -53,9 +57,10 @@ def deliver(version: Version, outputs: dict[str, Output], opted_out: Callable[[]
         headline = f"Version {version.name} is published, but its delivery failed. `ubp deliver` tries again."
         raise UbpError("\n".join([headline, *failures]))
     if lacking:
+        outcome = "it is delivered empty" if lacking == emptied else "an output may still have another version's"
         raise UbpError(
-            f"Version {version.name} has no table {', '.join(sorted(lacking))}. The others are delivered, and any "
-            "such table in an output is still an earlier version's. `ubp refresh` makes it, or says why it cannot."
+            f"Version {version.name} has no table {', '.join(sorted(lacking))}, so {outcome}. The others are "
+            "delivered. `ubp refresh` makes it, or says why it cannot."
         )
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ubp_platform.currencies import sign_of
 from ubp_platform.features.customers import Features, Past, take_rows
 from ubp_platform.tasks.bg_nbd import BgNbd
 from ubp_platform.tasks.custom import CustomTask, scale_of
@@ -21,7 +22,7 @@ from ubp_platform.tasks.engine import FittedTask
 from ubp_platform.tasks.next_order import OVERDUE_GAPS
 from ubp_platform.tasks.predictor import DayPredictor
 from ubp_platform.tasks.shop import Cutoff, Shop
-from ubp_platform.tasks.themes import THEMES, Facts, Theme, facts_of, figure, theme_of
+from ubp_platform.tasks.themes import IN_MONEY, THEMES, Facts, Theme, facts_of, figure, theme_of
 from ubp_platform.tasks.value import Value, span_features
 
 COLUMNS = pl.Schema({"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64})
@@ -164,6 +165,7 @@ class Reasons:
 
         classes, themes = self.fitted.state.get("classes") or [""], list(self._themes.items())
         shared = {"task": self.task, "horizon_days": self.now.horizon_days}
+        shared["currency"] = sign = sign_of(self.now.shop.data.warehouse.config.source.currency)
         shared["is_numeric"] = self.fitted.state.get("objective") in ("tweedie", "regression")
         medians = {name: _median(typical.facts[theme.fact]) for name, theme in themes}
         told: list[tuple[object, ...]] = []
@@ -174,7 +176,7 @@ class Reasons:
                 name, theme = themes[place]
                 said = theme.sentence(facts | shared | {"is_above": above[row, place] > 0, "typical": medians[name]})
                 if theme.is_compared and (usual := medians[name]) and figure(usual) != figure(facts[theme.fact]):
-                    said += f", against {figure(usual)} for the typical customer"
+                    said += f", against {sign * (name in IN_MONEY)}{figure(usual)} for the typical customer"
                 said = said if name.startswith("attribute") else said[0].upper() + said[1:]
                 told.append(
                     (facts["client_id"], rank, name.split()[0], said, effects[row, place], classes[chosen[row]])

@@ -51,10 +51,16 @@ def _own_past(facts: Facts) -> str:
     return f'"{facts["task"]}" held in {round(facts["past_total"]) or "none"} of {periods}'
 
 
+def _spend(facts: Facts) -> str:
+    amount = facts["currency"] + figure(facts["spend_90"]) if facts["spend_90"] else "nothing"
+    return f"Spent {amount} in the last 90 days"
+
+
 def _lately(pattern: str, fact: str, thing: str, days: int = 30) -> Theme:
     return Theme(pattern, fact, lambda facts: f"{_count(facts[fact], thing)} in the last {days} days")
 
 
+IN_MONEY = ("order_value", "spend")
 # No one figure of a customer's tells these.
 _UNSAID = r"label_.*|component_\d+|items_.*|adjustment_.*|price_gap|days_ahead|last_year"
 # The first pattern that fits a feature's name gives its theme.
@@ -80,12 +86,12 @@ THEMES = {
     "order_value": Theme(
         ".*(amount_per_day|largest_order|order_value).*",
         "order_value",
-        lambda facts: f"Spends {figure(facts['order_value'])} an order",
+        lambda facts: f"Spends {facts['currency']}{figure(facts['order_value'])} an order",
     ),
     "spend": Theme(
         ".*amount.*",
         "spend_90",
-        lambda facts: f"Spent {figure(facts['spend_90']) if facts['spend_90'] else 'nothing'} in the last 90 days",
+        _spend,
     ),
     "recent_orders": _lately(r".*(decayed_(3|10|30)d|recent_window_share|recent)", "orders_30", "order"),
     "order_size": Theme(
@@ -107,7 +113,7 @@ THEMES = {
     "loyalty": Theme(
         ".*",
         "orders",
-        lambda facts: f"{_count(facts['orders'], 'order')} in {_count(facts['since_first'], 'day')} as a customer",
+        lambda facts: f"In {_count(facts['since_first'], 'day')} as a customer, ordered on {figure(facts['orders'])}",
     ),
 }
 

@@ -102,7 +102,8 @@ class Selector:
             if not values.dtype.is_numeric():
                 raise UbpError(f"{name} is not a number, so give the values that it may have.")
             if low > high:
-                raise UbpError(f"The lowest {name} is above the highest, so nobody could meet it.")
+                title = self.table.columns[name].title if name in self.table.columns else name
+                raise UbpError(f"{title}: the lowest is above the highest, so nobody could meet it.")
             is_met &= (values >= low) & (values <= high)
         if condition.among is not None:
             wanted = pl.Series(condition.among, dtype=pl.String)
@@ -123,7 +124,7 @@ def most_alike(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Seeds, and those with no history, are left out."""
     if not (is_seed & has_history).any():
-        raise UbpError("None of the seeds is a customer with any history.")
+        raise UbpError("Nobody on the list is a customer with any history.")
     return look_alikes.nearest(np.flatnonzero(is_seed & has_history), allowed & has_history & ~is_seed, size)
 
 

@@ -55,6 +55,11 @@ class Judgement:
         figures = dict.fromkeys(["mailed_share", "profit", "low", "high", "lead", "lead_low", "lead_high"], pl.Float64)
         return pl.DataFrame(rows, {"policy": pl.String, "offer": pl.String} | figures, orient="row")
 
+    @property
+    def targeted_range(self) -> tuple[float, float]:
+        """Of what targeting earns over sending nothing, for each customer, mailed or not."""
+        return _estimate(self._targeted)[1:]
+
     def verdict(self) -> str:
         lead, low, high = _estimate(self._targeted - self._single[:, self.best])
         rule = f"{self.terms.names[self.best]} for everyone" if self.best else "sending nothing"

@@ -12,6 +12,7 @@ from ubp_platform.warehouse.engine import Warehouse
 
 TYPICAL_PRODUCTS, MIN_PRODUCT_BUYERS = 3, 3
 MIN_REACH = 0.4  # of a typical product, against the best seller of those that the segment buys more than others do
+MIN_BUYERS = 0.5  # the share of a segment, below which its typical buyer says nothing of it
 MIN_SHARE, MIN_LIFT, MIN_DEVIATIONS = 0.05, 1.2, 3.5
 
 
@@ -42,6 +43,7 @@ def summarise(events: Warehouse, clients: pl.DataFrame, churn: pl.DataFrame) -> 
         .join(_typical_products(events, clients), "segment", "left")
         .join(_typical_attributes(events, clients), "segment", "left")
         .with_columns(pl.col("^typical_.*$", "named_products").fill_null([]))
+        .with_columns(pl.when(pl.col("buyers") >= MIN_BUYERS).then(pl.col("orders", "days_since_last")))
         .sort("segment")
     )
     shown: tuple[str, ...] = (
@@ -117,7 +119,7 @@ def _names(segments: list[dict[str, Any]]) -> list[str]:
 
 def _habit(segment: dict[str, Any]) -> str:
     """From where its median buyer stands among all buyers."""
-    if segment["buyers"] < 0.5:
+    if segment["buyers"] < MIN_BUYERS:
         return "Yet to buy"
     how_often = "regular" if segment["orders_rank"] > 0.55 else "occasional"
     how_often = "one-time" if segment["orders"] < 1.5 else "frequent" if segment["orders_rank"] > 0.8 else how_often

@@ -13,14 +13,14 @@ function complain(text) {
 }
 
 async function update() {
-  const turn = ++latest, upload = counted?.elements.upload;
+  const turn = ++latest, upload = counted?.elements.upload, fields = counted && new FormData(counted);
   if (upload?.files[0]?.size > upload?.dataset.maxBytes) {
-    upload.value = "";
-    return complain(`That file is larger than the limit of ${upload.dataset.maxBytes / 1e6} MB.`);
+    fields.delete("upload");
+    fields.set("refused", `That file is larger than the limit of ${upload.dataset.maxBytes / 1e6} MB.`);
   }
   let page;
   try {
-    const answer = await (counted ? fetch("/audiences", { method: "POST", body: new FormData(counted) }) : fetch(location.href));
+    const answer = await (counted ? fetch("/audiences", { method: "POST", body: fields }) : fetch(location.href));
     page = new DOMParser().parseFromString(await answer.text(), "text/html");
   } catch {
     return counted ? complain("The app cannot be reached, so there is no count.") : later(5000);
@@ -35,6 +35,9 @@ async function update() {
   }
   if (counted) {
     upload.value = "";  // its ids are in the form now
+    // So that a reload, or a link, has the filters. An address cannot hold a list.
+    const typed = [...new FormData(counted)].filter(([name, value]) => name !== "upload" && (value || name.startsWith("among.")));
+    if (!document.querySelector("#seeds input")) history.replaceState(null, "", `/audiences?${new URLSearchParams(typed)}`);
     const count = document.getElementById("count");
     document.getElementById("said").textContent = count ? `${count.textContent} customers` : "";
   }
@@ -50,6 +53,10 @@ counted?.elements.name.addEventListener("keydown", (event) => {
   if (event.key !== "Enter") return;
   event.preventDefault();
   counted.querySelector("button[value=save]").click();
+});
+// On going back, a browser fills in the form again, which may not be what the page has counted.
+addEventListener("pageshow", () => {
+  if (counted && performance.getEntriesByType("navigation")[0].type !== "navigate") later(0);
 });
 document.addEventListener("submit", (event) => {
   if (event.target.dataset.confirm && !confirm(event.target.dataset.confirm)) event.preventDefault();
