@@ -104,6 +104,7 @@ PREDICTED_TASKS = {
 PREDICTION_TABLES = {f"{task}_predictions": task for task in PREDICTED_TASKS}
 # Price buckets change with each retrain, and their task costs as much as the others together.
 SCORED_TASKS = ("churn", "propensity_sku", "propensity_category")
+EXPLANATIONS, EXPLAINED_REASONS = "explanations", 3  # the table that `ubp explain` reads, and its rows for a customer
 DELIVERED_TABLES = ("embeddings", *PREDICTION_TABLES)
 AUDIENCES, AUDIENCE_SUFFIX = "audiences", "_audience"  # the table of all the saved ones; and how each one's own ends
 MARKETING_TABLES = (AUDIENCES, "campaigns", "campaign_results")  # an output gets them only if it names them

@@ -194,7 +194,9 @@ def test_a_frequent_buyers_churn_is_explained_by_their_frequency(steady):
     case, predictor = steady
     client = case.orders["client_id"].mode().sort()[0]
     [reason] = (
-        Reasons.of_churn(predictor.at(case.data, TODAY)).of(case.snapshots.filter(client_id=client), 1).to_dicts()
+        Reasons.of_churn(predictor.at(case.data, TODAY), case.data.warehouse.config.source)
+        .of(case.snapshots.filter(client_id=client), 1)
+        .to_dicts()
     )
     assert reason["theme"] in ("loyalty", "recent_orders", "products", "order_size") and reason["effect"] < 0
 

@@ -213,7 +213,7 @@ def test_segments_are_readable_and_keep_their_numbers(store, orders, tmp_path):
     )
     page = Path("page.html").read_text()
     assert page.count("<circle") == len(both) and "Who moved" in page and "<b>" not in page
-    assert 'href="/' not in page and "src=" not in page and not any(each in page for each in both["client_id"])
+    assert 'href="/' not in page and "src=" not in page and set(re.findall(r"\w+", page)).isdisjoint(both["client_id"])
 
 
 @pytest.mark.filterwarnings("ignore:The model was trained")

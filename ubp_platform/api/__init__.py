@@ -14,7 +14,7 @@ from ubp_platform.api.tasks import Asked, forecast_days
 from ubp_platform.api.vectors import Audience, Segments
 from ubp_platform.config.loader import load_config
 from ubp_platform.errors import UbpWarning
-from ubp_platform.schema import PREDICTED_TASKS
+from ubp_platform.schema import EXPLAINED_REASONS, EXPLANATIONS, PREDICTED_TASKS
 from ubp_platform.sources.id_lists import matched, to_exclude
 from ubp_platform.store.last_run import last_run
 
@@ -92,6 +92,9 @@ class Profiles(Audiences, Targeting):
         predictions = {
             task: self._table(f"{task}_predictions").filter(client_id=client[0]).collect() for task in PREDICTED_TASKS
         }
-        with self._answering() as answers:
-            reasons = answers.reasons(client, count=3)
-            return explain(answers.version.data, answers.version.snapshots(client), predictions, reasons)
+        reasons = self._table(EXPLANATIONS).collect() if self._has_table(EXPLANATIONS) else pl.DataFrame()
+        if reasons.is_empty():
+            with self._answering() as answers:
+                reasons = answers.reasons(client, EXPLAINED_REASONS)
+        with self._reading() as events:
+            return explain(events, client[0], predictions, reasons.filter(client_id=client[0]))

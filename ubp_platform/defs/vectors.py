@@ -16,6 +16,7 @@ from ubp_platform.opening import open_model
 from ubp_platform.schema import (
     CONTRASTIVE_OUTPUTS,
     EMBEDDING_WIDTH,
+    EXPLAINED_REASONS,
     KEYS,
     PREDICTED_TASKS,
     PREDICTION_TABLES,
@@ -30,6 +31,7 @@ from ubp_platform.warehouse.tables import TABLE_FILE, shard_file, write_parts
 if TYPE_CHECKING:
     from ubp_platform.model import Model
 
+MAX_EXPLAINED = 100_000
 _APPLIED = ("model", "history")
 _SHARED = (*_APPLIED, "activity_features")
 
@@ -46,6 +48,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
             asset("predictions", name=name, description=PREDICTED_TASKS[task])(predictions)
             for name, task in PREDICTION_TABLES.items()
         ),
+        explanations,
         _product_vectors,
     ]
 
@@ -107,6 +110,20 @@ def prediction_matrices(step: Step) -> None:
 def predictions(step: Step, prediction_matrices: AssetOutput) -> None:
     shards = sorted((prediction_matrices.folder / PREDICTION_TABLES[step.name]).iterdir())
     write_parts(step.out / TABLE_FILE, (Probabilities.load(shard).rows() for shard in shards))
+
+
+@asset("predictions", reads=(*_APPLIED, "snapshots"), settings=("source",), kind="lightgbm")
+def explanations(step: Step) -> None:
+    """The reasons for each buyer's churn, so that `ubp explain` need not load the model. A large shop's is empty."""
+    from ubp_platform.tasks.predictor import Predictor
+    from ubp_platform.tasks.reasons import NO_REASONS, Reasons
+
+    (model, events), customers = _loaded(step), step.warehouse.read("snapshots")
+    rows = customers.select("client_id").clear().hstack(NO_REASONS)
+    if len(customers) <= MAX_EXPLAINED and isinstance(model.predictor, Predictor):  # format 1 has no trees
+        predictor = model.predictor.at(model.dataset(events), events.timeline.as_of)
+        rows = Reasons.of_churn(predictor, step.settings.source).of(customers, EXPLAINED_REASONS)
+    rows.write_parquet(step.out / TABLE_FILE)
 
 
 @asset("predictions", name=PRODUCT_VECTORS, reads=_APPLIED)

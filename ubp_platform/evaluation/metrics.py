@@ -9,7 +9,7 @@ from scipy.special import expit
 from scipy.stats import entropy, rankdata
 
 from ubp_platform.evaluation.intervals import Metric
-from ubp_platform.features.linear import indicator, ratio
+from ubp_platform.features.linear import ratio
 
 NOVELTY_TOP = 10
 
@@ -33,12 +33,13 @@ def resampled_aurocs(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray)
     each = []
     for score, label in zip(np.ascontiguousarray(scores.T), np.ascontiguousarray(labels.T), strict=True):
         # Negatives that stand between the same two positives are alike, and are summed first. An odd place is a tie.
-        levels = np.unique(score[label])
-        place = np.searchsorted(levels, score, "left") + np.searchsorted(levels, score, "right")
-        negatives = indicator(np.where(label, -1, place), 2 * len(levels) + 1).T @ counts
-        below = negatives.cumsum(0) - negatives / 2
-        pairs = counts[label].sum(0) * negatives.sum(0)
-        each.append((counts[label] * below[place[label]]).sum(0) / np.where(pairs > 0, pairs, np.nan))
+        order, (levels, level) = score.argsort(), np.unique(score[label], return_inverse=True)
+        ends = np.column_stack([np.searchsorted(score[order], levels, side) for side in ("left", "right")])
+        places = (~label[order]).astype(counts.dtype), order, np.r_[0, ends.ravel(), len(order)]
+        negatives = sparse.csr_array(places, (2 * len(levels) + 1, len(order))) @ counts
+        below, positives = negatives.cumsum(0) - negatives / 2, counts[label]
+        pairs = positives.sum(0) * negatives.sum(0)
+        each.append((positives * below[2 * level + 1]).sum(0) / np.where(pairs > 0, pairs, np.nan))
     return np.ma.masked_invalid(each).mean(0).filled(np.nan)
 
 

@@ -7,6 +7,7 @@ from threading import Lock
 
 import numpy as np
 import torch
+from scipy.special import entr
 from torch.nn import functional as F
 
 from ubp_platform.embedding.layers import ResidualNetwork
@@ -37,9 +38,24 @@ def quick_logits(vectors: ProbeVectors, task: ProbeTask, device: torch.device) -
     """Each probe's last epoch: choosing the best would let the scored window pick the model."""
     found = []
     for probe in range(_probes_for(task)):
-        *_, predict = _epochs(vectors, task, replace(QUICK, seed=QUICK.seed + probe), device)
+        *_, predict = _epochs(vectors, task.rows, task.train_labels, replace(QUICK, seed=QUICK.seed + probe), device)
         found.append(predict())
     return found
+
+
+def shared_logits(
+    vectors: ProbeVectors, tasks: list[ProbeTask], is_known: np.ndarray, device: torch.device
+) -> list[np.ndarray]:
+    """For each task, from one probe that learns them all from the known customers. The others' logits are 0."""
+    ends = np.cumsum([task.train_labels.shape[1] for task in tasks])
+    labels, weights, logits = (np.zeros((len(is_known), ends[-1]), kind) for kind in (bool, np.float32, np.float32))
+    for task, own, weight in zip(tasks, np.hsplit(labels, ends[:-1]), np.hsplit(weights, ends[:-1]), strict=True):
+        rates = (task.train_labels.sum(0) + 0.5) / (len(task.rows) + 1)
+        # Each task's loss starts out alike, or churn's would drown that of the rarely bought products.
+        own[task.rows], weight[task.rows] = task.train_labels, 1 / (entr(rates) + entr(1 - rates)).sum()
+    *_, predict = _epochs(vectors, np.flatnonzero(is_known), labels[is_known], QUICK, device, weights[is_known])
+    logits[is_known] = predict()
+    return [own[task.rows] for task, own in zip(tasks, np.hsplit(logits, ends[:-1]), strict=True)]
 
 
 def quick_protocol(vectors: ProbeVectors, task: ProbeTask, device: torch.device) -> dict[str, float]:
@@ -47,7 +63,7 @@ def quick_protocol(vectors: ProbeVectors, task: ProbeTask, device: torch.device)
 
 
 def challenge_protocol(vectors: ProbeVectors, task: ProbeTask, device: torch.device) -> dict[str, float]:
-    epochs = _epochs(vectors, task, CHALLENGE, device)
+    epochs = _epochs(vectors, task.rows, task.train_labels, CHALLENGE, device)
     results = [challenge_scores(predict(), task.test_labels, task.popularity) for predict in epochs]
     return max(results, key=lambda result: result["score"])
 
@@ -59,22 +75,29 @@ def _probes_for(task: ProbeTask) -> int:
 
 
 def _epochs(
-    vectors: ProbeVectors, task: ProbeTask, protocol: Protocol, device: torch.device
+    vectors: ProbeVectors,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    protocol: Protocol,
+    device: torch.device,
+    weights: np.ndarray | None = None,
 ) -> Iterator[Callable[[], np.ndarray]]:
     """After each epoch, yield a function that gives every row's logits."""
-    x, y = torch.tensor(vectors.train[task.rows], device=device), torch.tensor(task.train_labels, device=device)
+    x, y = torch.tensor(vectors.train[rows], device=device), torch.tensor(labels, device=device)
+    counted = None if weights is None else torch.tensor(weights, device=device)
     with _DRAWING:
         torch.manual_seed(protocol.seed)
         network = ResidualNetwork(x.shape[1], protocol.width, protocol.blocks, y.shape[1]).to(device)
         orders = [torch.randperm(len(x)) if protocol.warm else torch.arange(len(x)) for _ in range(protocol.epochs)]
     if protocol.warm:
-        network.leave.bias.data = ((y.sum(0) + 0.5) / (len(y) + 1)).logit()
+        known = len(y) if counted is None else counted.count_nonzero(0)
+        network.leave.bias.data = ((y.sum(0) + 0.5) / (known + 1)).logit()
     optimizer = torch.optim.AdamW(network.parameters(), lr=1e-3, fused=True)
     for order in orders:
-        for rows in order.split(BATCH_SIZE):
+        for batch in order.to(device).split(BATCH_SIZE):
             optimizer.zero_grad()
-            F.binary_cross_entropy_with_logits(network(x[rows].float()), y[rows].float()).backward()
+            logits, targets = network(x.index_select(0, batch).float()), y.index_select(0, batch).float()
+            weight = None if counted is None else counted.index_select(0, batch)
+            F.binary_cross_entropy_with_logits(logits, targets, weight).backward()
             optimizer.step()
-        yield lambda: in_batches(
-            network, lambda batch: (vectors.test[task.rows[batch]].astype(np.float32),), len(x), device
-        )
+        yield lambda: in_batches(network, lambda some: (vectors.test[rows[some]].astype(np.float32),), len(x), device)

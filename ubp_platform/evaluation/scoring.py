@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -18,45 +19,69 @@ from ubp_platform.evaluation.findings import BASELINES, strongest_baseline
 from ubp_platform.evaluation.holdout import Holdout, ProbeTask, ProbeVectors
 from ubp_platform.evaluation.intervals import Estimate, draws, estimate
 from ubp_platform.evaluation.metrics import resampled_aurocs
-from ubp_platform.evaluation.probes import quick_logits
+from ubp_platform.evaluation.probes import quick_logits, shared_logits
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.schema import FINAL
 from ubp_platform.threads import in_threads
 
 MIN_SEGMENT = 30
+BLOCK_CUSTOMERS, BLOCK_BUYERS = 8_000, 1_000  # a block is tried on a sample that has at least so many of each
 MAP_POINTS = 3_000
 NEW_DAYS = 28
 Logits = dict[str, list[np.ndarray]]  # for each task, those of each probe
 
 
 def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) -> dict[str, Any]:
-    """`vectors` are each block's, and the stack's under `final_embedding`."""
+    """`vectors` are each block's, and the stack's under `final_embedding`.
+
+    The verdict is on the stack and the baselines, which get a probe for each task. The blocks get one for all tasks,
+    on fewer customers, and so does the stack once more, for its lead over each of them.
+    """
     device, seed = choose_device(data.config.compute.device), data.config.seed
     if not holdout.tasks:
         raise UbpError("No task can be scored: every customer does the same in the second hold-out window.")
     activity = data.sql_features("activity_features", holdout.snapshots)
     rfm = ProbeVectors(*holdout.at_each_date(partial(baselines.rfm, data)))
-    vectors = vectors | {"counts_and_svd": baselines.counts_and_svd(data, holdout.snapshots, holdout.later_snapshots)}
+    counted = baselines.counts_and_svd(data, holdout.snapshots, holdout.later_snapshots)
     scorers: dict[str, Callable[[ProbeTask], list[np.ndarray]]] = {
-        **{name: partial(quick_logits, matrix, device=device) for name, matrix in vectors.items()},
+        FINAL: partial(quick_logits, vectors[FINAL], device=device),
+        "counts_and_svd": partial(quick_logits, counted, device=device),
         "rfm_lightgbm": lambda task: [baselines.rfm_lightgbm(rfm, task, seed)],
         "recency_only": lambda task: [baselines.recency_only(rfm, task)],
     }
-    counts, tasks = draws(len(activity), seed), holdout.averaged_tasks
+    counts, distinct, tasks = draws(len(activity), seed), holdout.distinct_tasks, holdout.averaged_tasks
     segments = {name: members for name, members in _segments(activity).items() if members.sum() >= MIN_SEGMENT}
+    is_sampled = _for_blocks(holdout, seed)
 
-    def measured_by(name: str) -> tuple[_Aurocs, dict[str, _Aurocs]]:
-        """Among all customers, and in each segment if the vector is one that the report compares there."""
-        logits = {task.name: scorers[name](task) for task in holdout.distinct_tasks}
-        compared = segments if name in (FINAL, *BASELINES) else {}
-        parts = {key: _measure(logits, tasks, counts, members) for key, members in compared.items()}
-        return _measure(logits, holdout.distinct_tasks, counts), parts
+    def for_the_verdict(name: str) -> tuple[_Aurocs, dict[str, _Aurocs]]:
+        """Among all customers, and in each segment."""
+        logits = {task.name: scorers[name](task) for task in distinct}
+        parts = {key: _measure(logits, tasks, counts, members) for key, members in segments.items()}
+        return _measure(logits, distinct, counts), parts
 
-    scores, measured, within = {}, {}, {}
-    for name, (every, parts) in zip(scorers, in_threads(measured_by, list(scorers), "evaluation"), strict=True):
-        within[name] = parts
-        measured[name] = _Aurocs({task.name: every.values[task.name] for task in tasks})
-        scores[name] = {task.name: found for task, found in holdout.each(partial(_task_score, every))}
+    def as_a_block(name: str) -> _Aurocs:
+        found = shared_logits(vectors[name], distinct, is_sampled, device)
+        logits = {task.name: [each] for task, each in zip(distinct, found, strict=True)}
+        return _measure(logits, distinct, counts, is_sampled)
+
+    few = {FINAL: vectors[FINAL].train, "counts_and_svd": counted.train}
+    work: list[Callable[[], Any]] = [partial(for_the_verdict, name) for name in scorers]
+    work += [partial(few_label_scores, few, unseen_tasks(data, holdout), seed)]
+    work += [partial(as_a_block, name) for name in vectors]
+    done = iter(in_threads(call, work, "evaluation"))
+    judged, few_labels, blocks = (
+        {name: next(done) for name in scorers},
+        next(done),
+        dict(zip(vectors, done, strict=True)),
+    )
+
+    every = blocks | {name: found for name, (found, _) in judged.items()}
+    within = {name: parts for name, (_, parts) in judged.items()}
+    measured = {name: found.among(tasks) for name, found in every.items()}
+    scores = {
+        name: {task.name: score for task, score in holdout.each(partial(_task_score, found))}
+        for name, found in every.items()
+    }
     means = {name: found.mean() for name, found in measured.items()}
     strongest = strongest_baseline(means)
     ours, theirs = measured[FINAL], measured[strongest]
@@ -69,7 +94,11 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
         "is_cyclic": holdout.later_snapshots is not None,
         "timeline": asdict(data.timeline),
         "means": means,
-        "leads": {name: (ours - found).mean() for name, found in measured.items() if name != FINAL},
+        "leads": {
+            name: ((ours if name in BASELINES else blocks[FINAL].among(tasks)) - found).mean()
+            for name, found in measured.items()
+            if name != FINAL
+        },
         "task_leads": {task.name: (ours - theirs).of(task.name) for task in tasks},
         "segments": {
             key: {
@@ -80,9 +109,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
             for key, members in segments.items()
             if within[FINAL][key].values
         },
-        "few_labels": few_label_scores(
-            {name: vectors[name].train for name in (FINAL, "counts_and_svd")}, unseen_tasks(data, holdout), seed
-        ),
+        "few_labels": few_labels,
         "map": _map(vectors[FINAL].train, activity),
     }
 
@@ -115,6 +142,9 @@ class _Aurocs:
     def __sub__(self, other: "_Aurocs") -> "_Aurocs":
         return _Aurocs({task: values - other.values[task] for task, values in self.values.items()})
 
+    def among(self, tasks: list[ProbeTask]) -> "_Aurocs":
+        return _Aurocs({task.name: self.values[task.name] for task in tasks})
+
     def of(self, *tasks: str) -> Estimate:
         mean = np.ma.masked_invalid([self.values[task] for task in tasks]).mean(0).filled(np.nan)
         return estimate("auroc", mean)
@@ -138,6 +168,16 @@ def _measure(logits: Logits, tasks: list[ProbeTask], counts: np.ndarray, members
 def _task_score(aurocs: _Aurocs, task: ProbeTask) -> dict[str, float]:
     is_constant = task.test_labels.all(0) | ~task.test_labels.any(0)
     return aurocs.of(task.name) | {"labels": is_constant.size, "labels_left_out": int(is_constant.sum())}
+
+
+def _for_blocks(holdout: Holdout, seed: int) -> np.ndarray:
+    """A random sample of the customers, with one of either outcome for each label, so that none is left out."""
+    count = len(holdout.snapshots)
+    share = max(BLOCK_CUSTOMERS / count, BLOCK_BUYERS / max(1, holdout.buyers))
+    is_sampled = np.random.default_rng(seed).random(count) < share
+    for task in holdout.tasks:
+        is_sampled[task.rows[np.r_[task.test_labels.argmax(0), task.test_labels.argmin(0)]]] = True
+    return is_sampled
 
 
 def _segments(activity: pl.DataFrame) -> dict[str, np.ndarray]:

@@ -154,7 +154,7 @@ class Answers:
             self.version.require_amounts()
             trees = self.version.fitted(Value(), "value")
             return lambda version: Reasons.of_value(trees, version.shop, days)
-        return lambda version: Reasons.of_churn(version.predictor)
+        return lambda version: Reasons.of_churn(version.predictor, version.events.config.source)
 
     def recommend(self, client_ids: pl.Series, wish: Wish, block: str | None) -> pl.DataFrame:
         """By the recommender, or by an extra block."""

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from ubp_platform.features.dataset import Dataset
-from ubp_platform.features.purchases import purchase_counts
 from ubp_platform.warehouse.engine import Warehouse
 
-ATTRIBUTES = {"propensity_sku": "product", "propensity_category": "category", "propensity_price": "price"}
+ATTRIBUTES = {"propensity_sku": "product_id", "propensity_category": "category", "propensity_price": "price_bucket"}
 TOP_LABELS, RECENT_EVENTS = 3, 10
 
 
@@ -22,23 +20,22 @@ class Explanation:
 
 
 def explain(
-    data: Dataset, snapshot: pl.DataFrame, predictions: dict[str, pl.DataFrame], reasons: pl.DataFrame
+    warehouse: Warehouse, client_id: str | int, predictions: dict[str, pl.DataFrame], reasons: pl.DataFrame
 ) -> Explanation:
-    counts = purchase_counts(data, snapshot["client_index"].to_numpy(), snapshot["cutoff"][0], float("inf"))
-    bought = data.items[counts.indices].with_columns(times_bought=counts.data.astype(int))
+    events = warehouse.scan("events").filter(client_id=client_id).drop("category", "name").collect()
+    bought = events.filter(event_type="purchase").join(warehouse.read("catalogue"), "product_id")
 
     def likeliest(task: str, rows: pl.DataFrame) -> pl.DataFrame:
-        label = pl.col(ATTRIBUTES[task]) if task in ATTRIBUTES else pl.lit(None, pl.String)
-        times = bought.with_columns(label=label).group_by("label").agg(pl.col("times_bought").sum())
+        label = pl.col(ATTRIBUTES[task]).cast(pl.String) if task in ATTRIBUTES else pl.lit(None, pl.String)
+        times = bought.with_columns(label=label).group_by("label").agg(times_bought=pl.len().cast(pl.Int64))
         top = rows.top_k(TOP_LABELS, by="probability").join(times, "label", "left")
         times_bought = pl.when(pl.col("label").is_not_null()).then(pl.col("times_bought").fill_null(0))
         return top.with_columns(times_bought=times_bought, task=pl.lit(task))
 
     scores = pl.concat(likeliest(task, rows) for task, rows in predictions.items())
-    scores = scores.join(_meanings(data.warehouse), ["task", "label"], "left")
+    scores = scores.join(_meanings(warehouse), ["task", "label"], "left")
 
-    events = data.warehouse.scan("events").filter(client_id=snapshot["client_id"][0]).drop("category", "name").collect()
-    events = events.join(data.warehouse.read("products")["product_id", "category", "name"], "product_id", "left")
+    events = events.join(warehouse.read("products")["product_id", "category", "name"], "product_id", "left")
     recent = events.drop("client_id").sort("occurred_at", "product_id", descending=True).head(RECENT_EVENTS)
     return Explanation(
         scores.select("task", "label", "probability", "times_bought", "meaning").sort(

@@ -12,7 +12,7 @@ from ubp_platform.config import Config
 from ubp_platform.evaluation.findings import VECTOR_SCORES
 from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.history import timeline
-from ubp_platform.schema import FORMAT_VERSION, PREDICTION_TABLES, PRODUCT_VECTORS
+from ubp_platform.schema import EXPLANATIONS, FORMAT_VERSION, PREDICTION_TABLES, PRODUCT_VECTORS
 from ubp_platform.sources.growth import growth_of
 from ubp_platform.sources.layouts import is_simulated
 from ubp_platform.store import ledger
@@ -27,7 +27,7 @@ from ubp_platform.workspace import Workspace
 
 # What a manifest says of its model, and a refresh carries over.
 MODEL_FACTS = ("model_version", "fitted_until", "horizon_days", "blocks", "mlflow_run_ids")
-_COPIED = (*PREDICTION_TABLES, PRODUCT_VECTORS, ledger.SCORES, ledger.CHALLENGERS)
+_COPIED = (*PREDICTION_TABLES, EXPLANATIONS, PRODUCT_VECTORS, ledger.SCORES, ledger.CHALLENGERS)
 PUBLISHED_ASSETS = ("stacked_embedding", "model", "report", "data_quality", *_COPIED)
 _ANSWER_FACTS = ("fitted_on", "mlflow_run_id", "mlflow_url", "tables")
 _AT_ONCE = 8_192  # vectors: few enough that their copies use the same memory again

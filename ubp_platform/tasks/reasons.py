@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ubp_platform.config.source import Source
 from ubp_platform.currencies import sign_of
 from ubp_platform.features.customers import Features, Past, take_rows
 from ubp_platform.tasks.bg_nbd import BgNbd
@@ -25,7 +26,7 @@ from ubp_platform.tasks.shop import Cutoff, Shop
 from ubp_platform.tasks.themes import IN_MONEY, THEMES, Facts, Theme, facts_of, figure, theme_of
 from ubp_platform.tasks.value import Value, span_features
 
-COLUMNS = pl.Schema({"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64})
+NO_REASONS = pl.DataFrame(schema={"rank": pl.Int64, "theme": pl.String, "reason": pl.String, "effect": pl.Float64})
 TYPICAL_CUSTOMERS, SEARCHED_CUSTOMERS = 1_000, 10_000
 MIN_EFFECT, MIN_ATTRIBUTE_EFFECT, MIN_CORRELATION, MIN_DEVIATIONS = 0.02, 0.1, 0.1, 3
 MIN_LEAN = 0.2  # a fact in the middle fifth of the customers says nothing, unless it is none at all
@@ -46,15 +47,16 @@ class Reasons:
     fitted: FittedTask
     now: Cutoff
     features: Callable[[pl.DataFrame, Past], tuple[np.ndarray, Features]]  # of those rows that the task is about
+    source: Source
     where: str = ""
 
     @classmethod
-    def of_churn(cls, predictor: DayPredictor) -> "Reasons":
+    def of_churn(cls, predictor: DayPredictor, source: Source) -> "Reasons":
         def features(customers: pl.DataFrame, past: Past) -> tuple[np.ndarray, Features]:
             buyers = np.flatnonzero(past.activity["purchase_days"])
             return buyers, take_rows(predictor.now.statistics.client_features(past), buyers)
 
-        return cls("churn", predictor.fitted["churn"], predictor.now, features)
+        return cls("churn", predictor.fitted["churn"], predictor.now, features, source)
 
     @classmethod
     def of_task(cls, name: str, task: CustomTask, fitted: FittedTask, shop: Shop) -> "Reasons":
@@ -64,7 +66,8 @@ class Reasons:
             rows, found = task.features(now, customers, past)
             return rows, task.inputs_of(fitted.state, shop, customers[rows], found) if len(rows) else found
 
-        return cls(name, fitted, now, features, task.outcome.where or "" if isinstance(task, DeclaredTask) else "")
+        where = task.outcome.where or "" if isinstance(task, DeclaredTask) else ""
+        return cls(name, fitted, now, features, shop.data.warehouse.config.source, where)
 
     @classmethod
     def of_value(cls, fitted: FittedTask, shop: Shop, days: int) -> "Reasons":
@@ -79,14 +82,14 @@ class Reasons:
             parts = {"alive": alive, "order_value": each, "expected_daily_orders": guess / alive / each}
             return buyers, found | {_GUESSED + name: np.log(values) for name, values in parts.items()}
 
-        return cls("spend", fitted, now, features)
+        return cls("spend", fitted, now, features, shop.data.warehouse.config.source)
 
     def of(self, customers: pl.DataFrame, count: int) -> pl.DataFrame:
         """`effect` is against the average customer: in log-odds, or for an amount in logarithms.
 
         The reasons for the side that a customer is on come first. With classes, they are for the likeliest, `label`.
         """
-        nobody = customers.select("client_id").clear().hstack(COLUMNS.to_frame()).with_columns(label=pl.lit(""))
+        nobody = customers.select("client_id").clear().hstack(NO_REASONS).with_columns(label=pl.lit(""))
         parts = [nobody]
         if typical := self._typical:
             found = self.now.for_each_chunk(
@@ -144,6 +147,8 @@ class Reasons:
         facts = facts_of(data, customers, self.now.date, self.now.horizon_days).with_columns(
             customers["client_id"], **{feature: known[name] for feature, name in attributes.items()}, **more
         )
+        if self.source.challenge:  # whose prices are buckets
+            facts = facts.with_columns(spend_90=None, order_value=None)
         return Described(
             facts.with_columns(
                 past_mean=pl.when(pl.col("past_periods") > 1).then(pl.col("past_total") / pl.col("past_periods"))
@@ -165,7 +170,7 @@ class Reasons:
 
         classes, themes = self.fitted.state.get("classes") or [""], list(self._themes.items())
         shared = {"task": self.task, "horizon_days": self.now.horizon_days}
-        shared["currency"] = sign = sign_of(self.now.shop.data.warehouse.config.source.currency)
+        shared["currency"] = sign = sign_of(self.source.currency)
         shared["is_numeric"] = self.fitted.state.get("objective") in ("tweedie", "regression")
         medians = {name: _median(typical.facts[theme.fact]) for name, theme in themes}
         told: list[tuple[object, ...]] = []

@@ -167,8 +167,6 @@ def facts_of(data: Dataset, customers: pl.DataFrame, as_of: date, horizon_days: 
             views_30=(is_type("view") & (age <= 30)).sum(),
         )
     )
-    if data.warehouse.config.source.challenge:  # whose prices are buckets
-        facts = facts.with_columns(spend_90=None, order_value=None)
     return (
         pl.DataFrame({"row": np.arange(len(customers))})
         .join(facts, "row", "left", maintain_order="left")

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from ubp_platform.evaluation import metrics
 from ubp_platform.evaluation.holdout import ProbeTask, ProbeVectors
 from ubp_platform.evaluation.intervals import SAMPLES, Trial, draws, estimate
-from ubp_platform.evaluation.probes import quick_logits
+from ubp_platform.evaluation.probes import quick_logits, shared_logits
 from ubp_platform.evaluation.scoring import aurocs_over_probes
 
 
@@ -63,6 +63,14 @@ def test_a_95_percent_interval_covers_95_percent():
     found = [estimate("truth", values) for values in np.random.default_rng(0).normal(size=(4_000, 1 + SAMPLES))]
     covered = [each["low"] < each["truth"] < each["high"] for each in found]
     assert np.mean(covered) == pytest.approx(0.95, abs=0.008)
+
+
+def test_a_shared_probe_learns_each_task_from_its_own_rows():
+    vectors = np.random.default_rng(0).normal(size=(2_000, 8)).astype(np.float32)
+    some, rare = np.flatnonzero(vectors[:, 1] > 0), vectors[:, 2:6] > 1.8
+    tasks = [ProbeTask("rare", np.arange(2_000), rare, rare), ProbeTask("some", some, *[vectors[some, :1] > 0] * 2)]
+    found = shared_logits(ProbeVectors(vectors, vectors), tasks, np.ones(2_000, bool), torch.device("cpu"))
+    assert all(metrics.auroc(logits, task.test_labels) > 0.97 for task, logits in zip(tasks, found, strict=True))
 
 
 def test_the_interval_of_a_rare_task_includes_the_spread_between_its_probes():
