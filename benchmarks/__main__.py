@@ -55,6 +55,7 @@ PLAN = {
     scale.whole_run: ["generated"],
     scale.linked_ids: ["generated"],
     scale.large_questions: ["generated"],
+    scale.large_shop: ["million"],
     training_speed.training_speed: ["generated", "complete_journey"],
     extra_blocks.budgets: REAL,
     extra_blocks.pisa: REAL,

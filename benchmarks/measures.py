@@ -32,6 +32,8 @@ def speed(log: Log) -> dict[str, Any]:
         "unchanged_refresh_seconds": unchanged.seconds,
         "cold_refresh_seconds": cold.seconds,
     }
+    customer = np.load(workspace / "published/current/client_ids.npy")[0]
+    figures["explain_seconds"] = float(np.median([log.run("ubp", "explain", customer).seconds for _ in range(5)]))
     return figures | {"own_task_seconds": log.run("ubp", "predict", "spend", "--out", "spend.csv").seconds}
 
 

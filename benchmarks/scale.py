@@ -14,7 +14,7 @@ from ubp_platform.files import read_json, remove
 from ubp_platform.schema import CHALLENGE_TABLES
 from ubp_platform.warehouse.engine import connect
 
-PAST_VECTORS = 50_000
+PAST_VECTORS, QUIET_SHARE, SIZE_1_MINUTES = 50_000, 0.02, "0.55"
 OWN_TASK = '{"carts": {"event": "cart", "who": "all"}}'
 
 
@@ -39,22 +39,31 @@ def features(log: Log) -> dict[str, Any]:
 
 
 def whole_run(log: Log) -> dict[str, Any]:
-    """A default run at scale 1; then a refresh, after each table has gained a file with one new day."""
+    """A run at scale 1; then a refresh after a usual day, and one after a day on which few customers came."""
     folder, workspace = _as_folders(events_at(log, 1), log.folder / "nightly"), log.folder / "workspace"
     remove(workspace)
-    run = log.run("ubp", "run", "--data", folder)
+    runs = {"run": log.run("ubp", "run", "--data", folder, UBP_TRAINING__MINUTES=SIZE_1_MINUTES)}
     files = [file for file in workspace.rglob("*") if file.is_file()]
     disk_gb = sum({file.stat().st_ino: file.stat().st_size for file in files}.values()) / 1e9
-    _add_a_day(folder, date.fromisoformat(read_json(workspace / "published/current/manifest.json")["as_of"]))
-    refresh = log.run("ubp", "refresh", "--data", folder)
-    return {
-        "run_seconds": run.seconds,
-        "run_gb": run.peak_gb,
-        "refresh_seconds": refresh.seconds,
-        "refresh_gb": refresh.peak_gb,
-        "vectors": len(np.load(workspace / "published/current/client_ids.npy")),
-        "disk_gb": disk_gb,
-    }
+    for name, share in {"refresh": None, "quiet_refresh": QUIET_SHARE}.items():
+        _add_a_day(folder, _as_of(workspace), share)
+        runs[name] = log.run("ubp", "refresh", "--data", folder, "--accept-changes")
+    figures = {name: {"seconds": run.seconds, "gb": run.peak_gb} for name, run in runs.items()}
+    return figures | {"vectors": len(np.load(workspace / "published/current/client_ids.npy")), "disk_gb": disk_gb}
+
+
+def large_shop(log: Log) -> dict[str, Any]:
+    """What needs amounts, and `forget`, on a million customers. Each is a whole process that fits what it needs."""
+    if not (log.folder / "workspace/published/current").exists():
+        log.run("ubp", "run")
+    remove(log.folder / "workspace/heads")
+    commands = [
+        ["predict", "net_spend", "--out", "answer.parquet"],
+        ["forecast", "--out", "answer.parquet"],
+        ["forget", np.load(log.folder / "workspace/published/current/client_ids.npy")[0]],
+    ]
+    runs = {words[0]: log.run("ubp", *words) for words in commands}
+    return {name: {"seconds": run.seconds, "gb": run.peak_gb} for name, run in runs.items()}
 
 
 def large_questions(log: Log) -> dict[str, Any]:
@@ -69,7 +78,7 @@ def large_questions(log: Log) -> dict[str, Any]:
     }
     some = pl.DataFrame({"client_id": np.load(current / "client_ids.npy")[:: 1_000_000 // PAST_VECTORS]})
     some.write_csv(seeds := log.folder / "seeds.csv")
-    day = date.fromisoformat(read_json(current / "manifest.json")["as_of"]) - timedelta(7)
+    day = _as_of(log.folder / "workspace") - timedelta(7)
     commands = [
         ["recommend"],
         ["next-order", "--by-product"],
@@ -98,12 +107,31 @@ def _as_folders(events: Path, folder: Path) -> Path:
     return folder
 
 
-def _add_a_day(folder: Path, day: date) -> None:
-    """It repeats the day a week before."""
+def _as_of(workspace: Path) -> date:
+    return date.fromisoformat(read_json(workspace / "published/current/manifest.json")["as_of"])
+
+
+def _add_a_day(folder: Path, day: date, share: float | None = None) -> None:
+    """It repeats the day a week before. With a `share`, only that much of the requested customers have an event."""
     earlier, written = str(day - timedelta(7)), pl.col("timestamp")
-    for name in TABLES:
-        rows = pl.scan_parquet(folder / f"{name}.parquet/history.parquet").filter(written.str.starts_with(earlier))
-        rows.with_columns(written.str.replace(earlier, str(day))).sink_parquet(folder / f"{name}.parquet/{day}.parquet")
+    tables = {
+        name: pl.scan_parquet(folder / f"{name}.parquet/history.parquet")
+        .filter(written.str.starts_with(earlier))
+        .collect()
+        for name in TABLES
+    }
+    requested, active = (
+        np.load(folder / "input/relevant_clients.npy"),
+        pl.concat(rows["client_id"] for rows in tables.values()),
+    )
+    absent = np.random.default_rng(0).permutation(np.intersect1d(requested, active))[
+        round((share or 1) * len(requested)) :
+    ]
+    for name, rows in tables.items():
+        kept = rows.filter(~pl.col("client_id").is_in(pl.Series(absent).implode()))
+        kept.with_columns(written.str.replace(earlier, str(day))).write_parquet(
+            folder / f"{name}.parquet/{day}.parquet"
+        )
 
 
 def _one_pass_seconds(folder: Path) -> float:

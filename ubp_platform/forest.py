@@ -4,7 +4,7 @@ LightGBM walks every tree for each row in turn. Here the rows that reach a node 
 all down a branch. Features broadcast: in a grid of labels by customers, a customer's own are compared only once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -47,7 +47,7 @@ class Forest:
         self.bits = max(1, *((tree["num_leaves"] - 1).bit_length() for tree in described))  # of a leaf's number
         self.splits: set[Split] = set()
         leaves, together = np.zeros((len(described), 2**self.bits), np.float32), _DIGITS // self.bits
-        roots = [
+        self.roots = roots = [
             self._read(tree["tree_structure"], 0, set(range(1, len(values))), values)
             for tree, values in zip(described, leaves, strict=True)
         ]
@@ -61,11 +61,26 @@ class Forest:
         columns = [np.ascontiguousarray(values, np.float32) for values in features]
         *outer, rows = np.broadcast_shapes(*(values.shape for values in columns))
         words = -(-rows // 64)
-        goes_right: dict[Split, np.ndarray] = {}
-        for feature, splits in groupby(sorted(self.splits), lambda split: split.feature):
-            goes_right |= _compared(columns[feature], list(splits), words)
+        goes_right = self._goes_right(columns, words)
         totals = [self._total(groups, goes_right, (*outer, words))[..., :rows] for groups in self.groups]
         return (np.stack(totals, -1) if len(totals) > 1 else totals[0]).astype(float)
+
+    def answers(self, features: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each tree in turn, a number for each row, whose binary digits say which way it goes at every split."""
+        columns = [np.ascontiguousarray(values, np.float32) for values in np.broadcast_arrays(*features)]
+        rows = len(columns[0])
+        goes_right = self._goes_right(columns, -(-rows // 64))
+        for root in self.roots:
+            number = np.zeros(rows, np.min_scalar_type(2 ** (2**self.bits - 1) - 1))
+            for split in _splits(root):
+                number += number + np.unpackbits(goes_right[split].view(np.uint8), count=rows, bitorder="little")
+            yield number
+
+    def _goes_right(self, columns: list[np.ndarray], words: int) -> dict[Split, np.ndarray]:
+        found: dict[Split, np.ndarray] = {}
+        for feature, splits in groupby(sorted(self.splits), lambda split: split.feature):
+            found |= _compared(columns[feature], list(splits), words)
+        return found
 
     def _total(self, groups: list[Group], goes_right: dict[Split, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
         *outer, words = shape
@@ -92,6 +107,10 @@ class Forest:
             self._read(node["left_child"], number, free, leaves),
             self._read(node["right_child"], other, free, leaves),
         )
+
+
+def _splits(node: Fork | None) -> list[Split]:
+    return [node.split, *_splits(node.left), *_splits(node.right)] if node else []
 
 
 def _split_of(node: dict[str, Any]) -> Split:

@@ -12,6 +12,7 @@ import typer
 
 import ubp_platform
 from ubp_platform.errors import printable
+from ubp_platform.memory import keep_freed_memory
 from ubp_platform.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Project:
         return Workspace(self.workspace.resolve())
 
     def profiles(self) -> "Profiles":
+        keep_freed_memory()
         return ubp_platform.open(self.workspace, self.config)
 
     def settings(

@@ -39,7 +39,9 @@ def picked(matrix: np.ndarray | sparse.csr_array, rows: np.ndarray, columns: np.
     """`matrix[rows, columns]`, which for a grid is had a whole column at a time."""
     if not is_grid(rows, columns):
         return np.asarray(matrix[rows, columns])
-    return matrix.T[columns[:, 0]] if isinstance(matrix, np.ndarray) else matrix[:, columns[:, 0]].T.toarray(order="C")
+    if isinstance(matrix, np.ndarray):
+        return np.asarray(matrix.T[columns[:, 0]])
+    return np.asarray(matrix.T.tocsr()[columns[:, 0]].toarray())
 
 
 def pair_products(left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -39,8 +39,8 @@ def pair_features(
         "expected_days": lately * (own + 2 * features["label_share_30d"]) / (everything + 2),
         "price_gap": features["label_price_bucket"] - features["purchase_mean_price_bucket"],
     }
-    features |= sign_features({"signs": labels.signs, "category_signs": labels.category_signs}, past, rows, columns)
-    return features | _affinities(statistics, labels, past, rows, columns)
+    signs = {"signs": (labels.signs, columns), "category_signs": (labels.category_signs, labels.sign_column[columns])}
+    return features | sign_features(signs, past, rows) | _affinities(statistics, labels, past, rows, columns)
 
 
 def own_history(past: Past, kind: int, members: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> Features:
@@ -71,8 +71,9 @@ def _found(keys: np.ndarray, rows: np.ndarray, columns: np.ndarray, clients: int
     if is_grid(rows, columns):
         return keys, np.arange(len(keys))
     wanted = columns * clients + rows
-    pairs = np.flatnonzero(np.isin(wanted, keys))
-    return pairs, np.searchsorted(keys, wanted[pairs])
+    places = np.searchsorted(keys, wanted)
+    pairs = np.flatnonzero(np.append(keys, -1)[places] == wanted)
+    return pairs, places[pairs]
 
 
 def _affinities(

@@ -27,10 +27,12 @@ class LabelFacts:
     weights: Matrices
     signs: Rates
     category_signs: Rates
+    sign_column: np.ndarray  # of its category, in those
 
     @classmethod
     def concat(cls, parts: list["LabelFacts"]) -> "LabelFacts":
         firsts = np.cumsum([0, *(each.link.max() + 1 for each in parts)])
+        first_signs = np.cumsum([0, *(each.sign_column.max() + 1 for each in parts)])
         return cls(
             sparse.hstack([each.members for each in parts], format="csr"),
             concat([each.features for each in parts]),
@@ -40,8 +42,9 @@ class LabelFacts:
                 [np.where(each.link < 0, -1, each.link + at) for each, at in zip(parts, firsts, strict=False)]
             ),
             {name: np.hstack([each.weights[name] for each in parts]) for name in parts[0].weights},
-            _side_by_side([each.signs for each in parts]),
-            _side_by_side([each.category_signs for each in parts]),
+            Rates.side_by_side([each.signs for each in parts]),
+            Rates.side_by_side([each.category_signs for each in parts]),
+            np.concatenate([each.sign_column + at for each, at in zip(parts, first_signs, strict=False)]),
         )
 
 
@@ -66,7 +69,7 @@ class ShopStatistics:
         means = ratio(past.long @ self._item_facts, past.long.sum(1)[:, None])
         return past.activity | dict(zip(ITEM_FACTS, means.T, strict=True)) | self.signs.of_any_purchase(past)
 
-    def describe(self, members: sparse.csr_array, with_ease: bool = True) -> LabelFacts:
+    def describe(self, members: sparse.csr_array, with_ease: bool = True, least_sign: float = 0) -> LabelFacts:
         """`members` is items by labels."""
         past, catalogue = self.past, self.past.catalogue
         holds = present(past.visits.items @ members)
@@ -95,11 +98,10 @@ class ShopStatistics:
         category = np.full(members.shape[1], -1)
         category[labels] = categories
         text = linear.unit_rows(mix @ catalogue.text)
-        signs = self.signs.rates(holds)
-        of_category = {
-            kind: rate @ linear.indicator(category, rate.shape[1]).T for kind, rate in self._category_signs.items()
-        }
-        return LabelFacts(members, features, text, category, link, weights, signs, of_category)
+        met, sign_column = np.unique(category, return_inverse=True)
+        held = self._categories_held @ linear.indicator(met, catalogue.category.shape[1]).T
+        signs = self.signs.rates(holds, least_sign), self.signs.rates(held, least_sign)
+        return LabelFacts(members, features, text, category, link, weights, *signs, sign_column)
 
     def describe_one(self, holds: np.ndarray) -> LabelFacts:
         """The label that `holds` these items. It is kept for the next chunk of customers.
@@ -111,8 +113,8 @@ class ShopStatistics:
         return self._described[key]
 
     @cached_property
-    def _category_signs(self) -> Rates:
-        return self.signs.rates(self.past.visits.items @ self.past.catalogue.category)
+    def _categories_held(self) -> sparse.csr_array:
+        return self.past.visits.items @ self.past.catalogue.category
 
     @cached_property
     def _item_facts(self) -> np.ndarray:
@@ -128,7 +130,3 @@ class ShopStatistics:
             np.log1p(past.age @ past.visits.items / past.visits.items.sum(0).clip(1)),
         )
         return np.column_stack(facts).astype(np.float32)
-
-
-def _side_by_side(parts: list[Rates]) -> Rates:
-    return {kind: sparse.hstack([each[kind] for each in parts], format="csr") for kind in parts[0]}

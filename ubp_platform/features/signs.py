@@ -15,19 +15,35 @@ HALF_LIVES_DAYS = (3, 14)
 SEQUEL_HORIZONS = 3  # one purchase takes longer to lead to another than a page does
 MAX_SEQUEL_SOURCES = 200_000  # pairs of a purchase and one of its categories
 
-Rates = dict[int, sparse.csr_array]  # for each kind of visit, items by labels
+
+class Rates:
+    """For each kind of visit, items by labels."""
+
+    def __init__(self, plain: dict[int, sparse.csr_array]) -> None:
+        self.plain = plain
+        # The square picks out the one telling item, such as a product's own page. It is taken before any threads
+        # share the matrices, because SciPy sorts one in place to do it.
+        self.squared = {kind: rates.power(2) for kind, rates in plain.items()}
+
+    @classmethod
+    def side_by_side(cls, parts: list["Rates"]) -> "Rates":
+        return cls({kind: sparse.hstack([each.plain[kind] for each in parts], format="csr") for kind in parts[0].plain})
 
 
 class Signs:
     def __init__(self, past: Past) -> None:
         self.past = past
 
-    def rates(self, holds: sparse.csr_array) -> Rates:
+    def rates(self, holds: sparse.csr_array, least: float = 0) -> Rates:
         """Of the visits with each item, the share after which the customer bought each label within a horizon.
 
-        `holds` is the sample's visits by labels.
+        `holds` is the sample's visits by labels. A share under `least` counts as none.
         """
-        return {kind: by_item @ present(later @ holds) for kind, (by_item, later) in self._links.items()}
+        found = {kind: by_item @ present(later @ holds) for kind, (by_item, later) in self._links.items()}
+        for rates in found.values():
+            rates.data[rates.data < least] = 0
+            rates.eliminate_zeros()
+        return Rates(found)
 
     def sequels(self, holds: sparse.csr_array) -> np.ndarray:
         """Categories by labels: the same share for the purchases of each category, within a few horizons."""
@@ -38,7 +54,7 @@ class Signs:
         """How strongly the visits of these customers, who need not be the sample's, point to buying at all."""
         (rates, sequels), rows = self._any_purchase, np.arange(past.visits.clients)
         features = {f"items_sequel_{name}": each @ sequels for name, each in sequel_profiles(past, rows).items()}
-        return features | sign_features({"purchase_signs": rates}, past, rows, np.zeros_like(rows))
+        return features | sign_features({"purchase_signs": (rates, np.zeros_like(rows))}, past, rows)
 
     @cached_property
     def _any_purchase(self) -> tuple[Rates, np.ndarray]:
@@ -86,8 +102,8 @@ def sequel_profiles(past: Past, customers: np.ndarray) -> dict[str, sparse.csr_a
     return profiles
 
 
-def sign_features(named: dict[str, Rates], past: Past, rows: np.ndarray, columns: np.ndarray) -> Features:
-    """How strongly each customer's visits point to each label. Those from before their last purchase are spent."""
+def sign_features(named: dict[str, tuple[Rates, np.ndarray]], past: Past, rows: np.ndarray) -> Features:
+    """How strongly each customer's visits point to some columns of the rates. Those before a purchase are spent."""
     visits, features = past.visits, {}
     customers, places = np.unique(rows, return_inverse=True)
     is_open = past.age < past.activity["purchase_days_since_last"][visits.client]
@@ -96,12 +112,9 @@ def sign_features(named: dict[str, Rates], past: Past, rows: np.ndarray, columns
         spans = {f"{days}d": np.exp2(-past.age / days) * (past.age < 5 * days) for days in HALF_LIVES_DAYS}
         for name, weights in (spans | {"latest": is_latest}).items():
             items = visits.by_client(weights * is_open * (visits.kind == kind))[customers] @ visits.items
-            for prefix, rates in named.items():
-                features[f"{KINDS[kind]}_{prefix}_{name}"] = picked(items @ rates[kind], places, columns)
-                # The square picks out the one telling item, such as a product's own page.
-                features[f"{KINDS[kind]}_strong_{prefix}_{name}"] = picked(
-                    items @ rates[kind].power(2), places, columns
-                )
+            for prefix, (rates, columns) in named.items():
+                for mark, each in {"": rates.plain, "strong_": rates.squared}.items():
+                    features[f"{KINDS[kind]}_{mark}{prefix}_{name}"] = picked(items @ each[kind], places, columns)
     return features
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from ubp_platform.boosting import THREADS, fit_trees
+from ubp_platform.boosting import fit_trees
 from ubp_platform.errors import UbpError
 from ubp_platform.features.attributes import PREFIX
 from ubp_platform.features.codes import CODED, categories, common_codes
@@ -26,6 +26,7 @@ from ubp_platform.threads import one_ahead
 
 # For a few thousand customers, each seen at many cut-offs: slow learning, and each tree on a few of the features.
 CUSTOMER_TREES = {"rounds": 200, "learning_rate": 0.05, "num_leaves": 8, "feature_fraction": 0.35, "lambda_l2": 30}
+MIN_ROWS_BY_KIND, MAX_BITS_BY_KIND = 1_000, 4  # that is, trees of up to 16 leaves
 _BESIDE_THE_TREES = ("state", "codes")
 
 
@@ -66,11 +67,29 @@ class FittedTask:
     def probability(self, features: Features) -> np.ndarray:
         return np.asarray(expit(self.score(features)))
 
-    def contributions(self, features: Features) -> np.ndarray:
-        """Rows by classes by the trees' own features: their SHAP values."""
-        matrix = _matrix(features, self.trees.feature_name(), self.codes)
-        values = np.asarray(self.trees.predict(matrix, pred_contrib=True, num_threads=THREADS))
-        return values.reshape(len(matrix), -1, matrix.shape[1] + 1)[..., :-1]
+    def contributions(self, features: Features, groups: np.ndarray) -> np.ndarray:
+        """Rows by classes by groups: the sums of SHAP values. `groups` is the trees' own features by groups.
+
+        Rows that a tree sends the same way at every split have the same values. A small tree has few such kinds of row,
+        so LightGBM explains one of each.
+        """
+        (forest, names), classes = self._forest, self.trees.num_model_per_iteration()
+        matrix = _matrix(features, names, self.codes)
+
+        def explained(rows: np.ndarray, **trees: Any) -> np.ndarray:
+            values = np.asarray(self.trees.predict(rows, pred_contrib=True, num_threads=1, **trees))
+            return np.asarray(values.reshape(len(rows), classes, -1)[..., :-1] @ groups)
+
+        if len(matrix) < MIN_ROWS_BY_KIND or classes > 1 or forest.bits > MAX_BITS_BY_KIND:
+            return explained(matrix)
+        total = np.zeros((len(matrix), 1, groups.shape[1]))
+        for tree, answers in enumerate(forest.answers(list(matrix.T))):
+            example = np.full(int(answers.max()) + 1, -1)
+            example[answers] = np.arange(len(matrix))
+            values = np.zeros((len(example), *total.shape[1:]))
+            values[example >= 0] = explained(matrix[example[example >= 0]], start_iteration=tree, num_iteration=1)
+            total += values.take(answers, 0)
+        return total
 
     def save(self, folder: Path, name: str = "trees") -> None:
         write_json(folder / f"{name}.json", self.trees.model_to_string())

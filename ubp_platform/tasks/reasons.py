@@ -129,18 +129,22 @@ class Reasons:
         if not len(rows):
             return None
         data, customers, names = self.now.shop.data, chunk[rows], self.fitted.trees.feature_name()
-        values, scores = self.fitted.contributions(features), self.fitted.score(features).reshape(len(rows), -1)
+        attributes = {feature: name for name, feature in data.attributes.feature_names.items()}
+
+        def themes_of(*names: str) -> np.ndarray:
+            themes = [
+                f"attribute {attributes[name]}" if name in attributes else theme_of(name, bool(self.where))
+                for name in names
+            ]
+            return np.equal.outer(np.array(themes, object), np.array([*self._themes, None], object)).astype(float)
+
+        effects = self.fitted.contributions(features, themes_of(*names))
+        scores = self.fitted.score(features).reshape(len(rows), -1)
         guesses = {name.removeprefix(_GUESSED): each for name, each in features.items() if name.startswith(_GUESSED)}
         if (scale := scale_of(self.fitted.state, features)) is not None:
             guesses["past_guess"] = np.log(scale)
         for name, guess in guesses.items():
-            names, values, scores = [*names, name], np.dstack([values, guess[:, None]]), scores + guess[:, None]
-        attributes = {feature: name for name, feature in data.attributes.feature_names.items()}
-        themes = [
-            f"attribute {attributes[name]}" if name in attributes else theme_of(name, bool(self.where))
-            for name in names
-        ]
-        effects = values @ np.equal.outer(np.array(themes, object), np.array([*self._themes, None], object))
+            effects, scores = effects + guess[:, None, None] * themes_of(name), scores + guess[:, None]
 
         known = data.attributes.at(customers["client_index"].to_numpy(), self.now.date)
         more = {name: features.get(name, np.full(len(rows), np.nan)).astype(float) for name in _FACTS_IN_FEATURES}

@@ -18,6 +18,7 @@ from ubp_platform.tasks.shop import Cutoff, Shop
 
 SHORTLIST = 60  # from each of the three sources
 CUTOFFS, CLIENTS_PER_CUTOFF, NEGATIVE_SHARE = 4, 1_000, 0.2
+LEAST_SIGN = 0.02  # a home page comes before every product's sale, and would tie each visitor to the whole catalogue
 TREES = {"rounds": 90, "learning_rate": 0.1, "num_leaves": 31, "feature_fraction": 0.35, "max_bin": 31}
 
 
@@ -30,20 +31,22 @@ class CandidatePool:
         items = np.flatnonzero(shop.data.is_product & (statistics.long_sales > 0) if allowed is None else allowed)
         self.items = items[np.argsort(-(statistics.short_sales + statistics.long_sales / 10)[items], kind="stable")]
         self.members = indicator(self.items, len(shop.data.items)).T.tocsr()
-        self.facts = statistics.describe(self.members)
+        self.facts = statistics.describe(self.members, least_sign=LEAST_SIGN)
         self.trend = Sales(shop, self.members).trend(at.day)
 
     def shortlist(self, past: Past, clients: np.ndarray, repeats: bool, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of one of `clients`, which are rows of `past`, and a place in the pool."""
         bought = (past.visits.bought(-1, past.cutoff)[clients] @ self.members).sorted_indices()
         # Far enough down the pool that nobody has bought all but `size` of it.
-        pool = min(len(self.items), max(MAX_LINKED_LABELS, size + np.diff(bought.indptr).max()))
+        popular = min(len(self.items), size + np.diff(bought.indptr).max())
+        pool = max(popular, min(len(self.items), MAX_LINKED_LABELS))
         is_old, link = bought[:, :pool].toarray() > 0, self.facts.link[:pool]
-        similar = weighted_sums(
-            self.statistics.similarity.profiles(past, clients)["ease"], self.facts.weights["ease_long"]
-        )
-        sources = (similar[:, link] * (link >= 0) * np.sqrt(self.facts.features["reach"][:pool]), -np.arange(pool))
-        places = np.hstack([top_columns(np.where(is_old, -np.inf, scores), size) for scores in sources])
+        weights = self.facts.weights["ease_long"].take(link, 1)
+        similar = weighted_sums(self.statistics.similarity.profiles(past, clients)["ease"], weights)
+        similar *= (link >= 0) * np.sqrt(self.facts.features["reach"][:pool], dtype=np.float32)
+        similar[is_old] = -np.inf
+        best_sellers = np.where(is_old[:, :popular], -np.inf, -np.arange(popular, dtype=np.float32))
+        places = np.hstack([top_columns(scores, size) for scores in (similar, best_sellers)])
         pairs = pl.DataFrame({"row": np.arange(len(clients)).repeat(places.shape[1]), "place": places.ravel()})
 
         own = ((past.long + past.short)[clients] @ self.members).tocoo()

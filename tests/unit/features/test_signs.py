@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from ubp_platform.features.customers import Catalogue, Past
-from ubp_platform.features.signs import PRIOR_VISITS, Signs, sign_features
+from ubp_platform.features.signs import PRIOR_VISITS, Rates, Signs, sign_features
 from ubp_platform.history.visits import BROWSE, PURCHASE, Visits
 
 PRODUCT, ITS_PAGE, OTHER_PAGE, ITEMS = 1, 2, 3, 4
@@ -33,12 +33,12 @@ def test_a_page_is_a_sign_of_what_was_bought_soon_after_it_and_before_the_cutoff
     past = past_of(EVENTS, 20)
     rates = Signs(past).rates(past.visits.items[:, [PRODUCT]])
     rate = 1 / (2 + PRIOR_VISITS)
-    assert rates[BROWSE].toarray()[:, 0] == pytest.approx([0, 0, rate, 0])
+    assert rates.plain[BROWSE].toarray()[:, 0] == pytest.approx([0, 0, rate, 0])
 
-    listed = sign_features({"signs": rates}, past, np.arange(5), np.zeros(5, int))
+    listed = sign_features({"signs": (rates, np.zeros(5, int))}, past, np.arange(5))
     assert listed["browse_signs_latest"] == pytest.approx([0, 0, 0, rate, 0]), "the first customer's visit is spent"
     columns, rows = np.ogrid[:1, :5]
-    for name, values in sign_features({"signs": rates}, past, rows, columns).items():
+    for name, values in sign_features({"signs": (rates, columns)}, past, rows).items():
         assert values[0] == pytest.approx(listed[name])
 
 
@@ -62,3 +62,19 @@ def test_looking_at_the_same_page_again_shows_intent():
     looks = [(0, 5, ITS_PAGE), (0, 19, ITS_PAGE), (1, 5, OTHER_PAGE), (1, 19, ITS_PAGE)]
     activity = past_of([(customer, day, BROWSE, item) for customer, day, item in looks], 19 + 1).activity
     assert activity["browse_last_familiarity"] == pytest.approx([2 ** (-15 / 14), 0])
+
+
+def test_a_page_that_comes_before_everything_is_no_sign_among_many_products():
+    visitors = [(each, 1, BROWSE, OTHER_PAGE) for each in range(100)]
+    past = past_of(sorted([*visitors, (0, 2, BROWSE, ITS_PAGE), (0, 5, PURCHASE, PRODUCT)]), 20)
+    rates = Signs(past).rates(past.visits.items[:, [PRODUCT]], least=0.02).plain[BROWSE]
+    assert rates.nnz == 1 and rates[ITS_PAGE, 0] == pytest.approx(1 / (1 + PRIOR_VISITS))
+
+
+def test_reading_the_rates_never_writes_to_them_since_threads_share_them():
+    unsorted = sparse.csr_array((np.float32([0.1, 0.2]), [1, 0], [0, 0, 0, 2, 2]), (ITEMS, 2))
+    rates = Rates({BROWSE: unsorted})
+    for each in (rates.plain[BROWSE], rates.squared[BROWSE]):
+        each.data.flags.writeable = each.indices.flags.writeable = False
+    found = sign_features({"signs": (rates, np.array([0, 1]))}, past_of(EVENTS, 20), np.array([3, 3]))
+    assert found["browse_strong_signs_latest"] == pytest.approx([0.04, 0.01])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ubp_platform.errors import UbpError
-from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet, draw_examples, fit_task
+from ubp_platform.tasks.engine import FittedTask, Task, TrainingSet, draw_examples, fit_examples, fit_task
 
 
 @dataclass(frozen=True)
@@ -70,3 +70,14 @@ def test_each_task_gets_its_own_cutoffs_and_one_with_no_example_says_so():
     assert (set(one.day), set(other.day), none) == ({10, 20}, {20, 30}, None)
     with pytest.raises(UbpError, match="There is no example"):
         fit_task(Made(14, rule, ()), SHOP)
+
+
+@pytest.mark.parametrize("leaves", [2, 8, 16, 31])
+def test_contributions_are_lightgbms_shap_values_summed_by_group(leaves):
+    rng = np.random.default_rng(leaves)
+    matrix = np.where(rng.random((3_000, 4)) < 0.1, np.nan, rng.normal(size=(3_000, 4))).astype(np.float32)
+    features, groups = dict(zip("abcd", matrix.T, strict=True)), np.eye(3)[[0, 1, 1, 2]]
+    target = np.nansum(matrix, 1) * rng.normal(1, 1, 3_000) > 0
+    fitted = fit_examples(TrainingSet(features, target), 0, rounds=12, num_leaves=leaves)
+    wanted = fitted.trees.predict(matrix, pred_contrib=True)[:, :-1] @ groups
+    assert fitted.contributions(features, groups)[:, 0] == pytest.approx(wanted)
