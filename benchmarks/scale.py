@@ -46,8 +46,9 @@ def whole_run(log: Log) -> dict[str, Any]:
     files = [file for file in workspace.rglob("*") if file.is_file()]
     disk_gb = sum({file.stat().st_ino: file.stat().st_size for file in files}.values()) / 1e9
     for name, share in {"refresh": None, "quiet_refresh": QUIET_SHARE}.items():
-        _add_a_day(folder, _as_of(workspace), share)
-        runs[name] = log.run("ubp", "refresh", "--data", folder, "--accept-changes")
+        _add_a_day(folder, day := _as_of(workspace), share)
+        # So quiet a day would be taken for an unfinished one, and wait.
+        runs[name] = log.run("ubp", "refresh", "--data", folder, "--accept-changes", "--as-of", day + timedelta(1))
     figures = {name: {"seconds": run.seconds, "gb": run.peak_gb} for name, run in runs.items()}
     return figures | {"vectors": len(np.load(workspace / "published/current/client_ids.npy")), "disk_gb": disk_gb}
 
