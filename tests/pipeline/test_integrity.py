@@ -125,7 +125,7 @@ def test_damaged_vectors_are_not_served_and_a_refresh_replaces_them(shop, publis
 def test_a_damaged_model_stops_a_refresh_and_a_rollback_or_a_run_fixes_it(two_versions, name, log, tmp_path):
     shop, client = two_versions, next(iter(two_versions.vectors()))
     overwrite(shop.current / name)
-    for command in (["refresh"], ["explain", client], ["verify"]):
+    for command in (["refresh"], ["reasons", client], ["verify"]):
         assert name in shop.ubp(*command, expect=1).err
     assert "000002" in shop.ubp("versions").out
     other = shop.copy(tmp_path / "other")
