@@ -55,11 +55,15 @@ def opened(browser, site):
     """Any script's error, any refusal by the page's policy, and any request to another host fails the test."""
     faults, address = [], site[0]
 
-    def open_page(viewport=LAPTOP, **options):
+    def open_page(viewport=LAPTOP, is_refused=False, **options):
+        def note(said):
+            if said.type == "error" and not (is_refused and "status of 422" in said.text):
+                faults.append(said.text)
+
         page = browser.new_page(base_url=address, viewport=viewport, **options)
         page.set_default_timeout(1000 * HANG_SECONDS)
         page.on("pageerror", faults.append)
-        page.on("console", lambda said: said.type == "error" and "422" not in said.text and faults.append(said.text))
+        page.on("console", note)
         page.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked.url))
         return page
 
@@ -182,7 +186,7 @@ def test_an_uploaded_list_stays_while_other_filters_change(opened, site, has_scr
 
 @pytest.mark.parametrize("content", ["café".encode("cp1252"), b"1" * 10_000_001], ids=["encoding", "size"])
 def test_a_refused_list_never_gives_way_to_everyone_unasked(opened, site, content):
-    page = opened()
+    page = opened(is_refused=True)
     page.goto("/audiences")
     page.get_by_text("Look-alikes of a list").click()
     page.get_by_label("A file of customer ids").set_input_files(

@@ -22,6 +22,7 @@ from ubp_platform.files import digest
 from ubp_platform.history.timeline import present_day
 from ubp_platform.marketing.audiences.customers import FITTED, VALUE, CustomerTable
 from ubp_platform.marketing.audiences.look_alikes import LookAlikes
+from ubp_platform.schema import EXPLAINED_REASONS
 from ubp_platform.serving.answers import Answers
 from ubp_platform.serving.loaded_version import LoadedVersion
 from ubp_platform.sources.staging import table_stamp
@@ -29,7 +30,7 @@ from ubp_platform.warehouse.engine import Warehouse
 
 PATIENCE_SECONDS = 0.3  # for what may well be ready by then
 OPT_OUT_SECONDS = 5  # for which a database's list is taken to be unchanged
-KEPT_JOBS, REASONS, MAX_DAYS_AHEAD = 8, 3, 366
+KEPT_JOBS, MAX_DAYS_AHEAD = 8, 366
 
 
 class Found(NamedTuple):
@@ -200,11 +201,11 @@ class Served(Profiles):
     def _reasons(self, ids: pl.Series, column: str) -> pl.DataFrame:
         answers = Answers(self._loaded)
         if task := self.table.columns[column].task:
-            return answers.reasons(ids, REASONS, task, self.settings.own_tasks[task])
+            return answers.reasons(ids, EXPLAINED_REASONS, task, self.settings.own_tasks[task])
         if column == "value":
             task, days = VALUE.removesuffix("_predictions"), self.settings.nightly.value_horizon_days
-            return answers.reasons(ids, REASONS, task, days=days)
-        return answers.reasons(ids, REASONS)
+            return answers.reasons(ids, EXPLAINED_REASONS, task, days=days)
+        return answers.reasons(ids, EXPLAINED_REASONS)
 
     # The rest stands in for what `Profiles` would read or work out anew at each call.
 
