@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
@@ -33,6 +34,19 @@ def in_threads(work: Callable[[Piece], Result], pieces: Sequence[Piece], progres
             return collected(each.result() for each in started)
         finally:
             wait([each for each in started if not each.cancel()])  # after an error, nothing goes on behind the caller
+            torch.set_num_threads(cores)
+
+
+@contextmanager
+def on_half_the_cores() -> Iterator[None]:
+    import lightgbm  # noqa: F401 (a library's threads can be limited only once it is loaded)
+
+    cores = torch.get_num_threads()
+    with threadpool_limits(cores // 2):
+        torch.set_num_threads(cores // 2)
+        try:
+            yield
+        finally:
             torch.set_num_threads(cores)
 
 

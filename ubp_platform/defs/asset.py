@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from ubp_platform.cluster import Cluster
 from ubp_platform.config import Config
@@ -92,6 +92,7 @@ class Asset:
     kind: str = "python"
     passes_on: bool = False  # whether its readers get its inputs and settings too. Its data version then covers them
     is_training: bool = False  # a refresh does without it
+    fit: Literal["backtest", "final"] | None = None  # that it is a step of
     is_optional: bool = False  # a version is published without it if it fails, and any run that publishes builds it
 
     @property

@@ -97,6 +97,8 @@ def model(step: Step, fit: Fit) -> Metadata:
     for name in _BESIDE_THE_PARTS:
         copy_output(step.inputs[name].folder, step.out / name, link=True)
     _log_scores(step, run_ids, Findings.read(step.out))
+    for note in step.inputs["predictor"].metadata["notes"]:
+        log.warning(note)
     if run_id := step.inputs["recommender"].metadata.get("mlflow_run_id"):
         run_ids["recommender"] = run_id
     model_version, tested = (

@@ -14,7 +14,6 @@ from ubp_platform.embedding.names import EXTRA_METHODS, methods, model_name
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.opening import open_model
-from ubp_platform.progress import log
 from ubp_platform.sources.quality import require_trainable
 from ubp_platform.store.cache import Metadata, copy_output
 from ubp_platform.store.checksums import content_digest
@@ -38,7 +37,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
             replace(each, group="backtest", description=f"Without the hold-out: {_lowered(each.description)}")
             for each in _steps(backtest, settings, sql)
         ),
-        *(_or_copied(final, each) for each in (first, *others)),
+        *(each if settings.refit else _or_copied(final, each) for each in (first, *others)),
         aligned,
         asset("models", reads=("vocabulary",), kind="lightgbm", is_training=True)(partial(recommender, fit=final)),
     ]
@@ -50,14 +49,18 @@ def _steps(fit: Fit, settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
     ) -> Asset:
         function = write.func if isinstance(write, partial) else write
         options["name"] = fit.prefix + options.get("name", function.__name__)
+        options["fit"] = "backtest" if fit.is_backtest else "final"
         reads = (*(fit.prefix + part for part in parts), *tables)
         return asset("models", reads=reads, passes_on=True, is_training=True, **options)(partial(write, fit=fit))
 
     own_sql = digest([model.sql for model in sql.values() if model.is_own])[:8]
     of_every_step = ("preset", "seed", "time", "training", "features")
     scoring = ["contrastive", *(name for name in methods(settings) if name in EXTRA_METHODS)]
+    sql_blocks = [name for name in fit.blocks if name in sql]
+    # Every table is ready before either fit starts, so that the two can run at once.
+    tables = (*sql_blocks, *HOLDOUT)
     return [
-        step(vocabulary, [], ["history"], settings=of_every_step, code_version=own_sql),
+        step(vocabulary, [], ["history"], after=tables, settings=of_every_step, code_version=own_sql),
         step(examples, ["vocabulary"]),
         *(
             step(
@@ -70,9 +73,7 @@ def _steps(fit: Fit, settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
             )
             for name, text in methods(settings).items()
         ),
-        step(
-            stack_model, fit.encoders, [name for name in fit.blocks if name in sql], settings=("stack",), kind="pytorch"
-        ),
+        step(stack_model, fit.encoders, sql_blocks, settings=("stack",), kind="pytorch"),
         step(partial(predictor, scoring=scoring), list(map(model_name, scoring)), kind="lightgbm"),
         step(alignment, ["stack_model", "predictor"], HOLDOUT, settings=("publish.align",), checks=(COMPATIBLE,)),
     ]
@@ -131,8 +132,6 @@ def predictor(step: Step, fit: Fit, scoring: list[str]) -> Metadata:
         fitted = Predictor.fit(fit.dataset(step), fit.until(step), networks)
         fitted.save(step.out)
         log_trees(step.tracker, link, fitted.fitted)
-    for note in () if fit.is_backtest else fitted.notes:
-        log.warning(note)
     return {"notes": fitted.notes, **link}
 
 

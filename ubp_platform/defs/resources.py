@@ -15,6 +15,7 @@ from ubp_platform.defs.asset import Assets
 from ubp_platform.defs.exact_command import PARENT_TAG, REFRESH_TAG
 from ubp_platform.defs.killed_runs import fail_killed_runs, marked_as_alive
 from ubp_platform.defs.messages import failure_message, plain_failure, sent_to
+from ubp_platform.defs.paired_fits import PairedRun
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError, explained
 from ubp_platform.memory import keep_freed_memory
@@ -62,7 +63,10 @@ def run_resource(workspace: Workspace, loaded: Assets, mistake: str) -> dg.Resou
                 )
                 if is_to_publish:
                     record_run(workspace, record.run_id, RUNNING)
-                opened = Run(workspace, settings, is_refresh, origin.root_run_id or origin.run_id)
+                has_both = not record.asset_selection or dg.AssetKey("alignment") in record.asset_selection
+                run_id = origin.root_run_id or origin.run_id
+                opened = PairedRun(workspace, settings, is_refresh, run_id, wants_both_fits=has_both)
+                opened.tracker.end_killed_runs()
                 if _required(opened.graph) != _required(loaded) and record.asset_selection != {dg.AssetKey(FINAL)}:
                     raise UbpError(
                         f"These settings change which assets there are. Materialize {FINAL} alone with them, or put "
@@ -72,6 +76,7 @@ def run_resource(workspace: Workspace, loaded: Assets, mistake: str) -> dg.Resou
                     fail_killed_runs(workspace, instance)
                     run_history.prune(instance, settings.publish.keep_history_days)
                     held.callback(_export, opened, context.log)
+                held.callback(opened.close)
             yield opened
 
     return run

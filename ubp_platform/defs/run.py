@@ -61,24 +61,27 @@ class Run:
         return {name for name in with_upstream(names, self.assets) if not self.materialize(name)["reused"]}
 
     def materialize(self, name: str) -> Metadata:
-        asset = self.assets[name]
-        key = self.key(asset)
-        is_reused = self.cache.holds(name, key) and FAILURE not in self.cache.output(name).metadata
-        if not is_reused:
-            self._require_sound(asset.inputs)
-            log.debug(f"{name}: starting", extra={"progress": Progress(name, 0, None)})
-            given = {each: self._given(each, asset) for each in asset.takes}
-            self.cache.fill(
-                name,
-                key,
-                self._versions(asset),
-                lambda out: asset.write(self.step(name, out), **given),
-                asset.passes_on,
-            )
+        is_reused = not self.make(self.assets[name])
         metadata = self.cache.output(name).metadata
         outcome = "still valid" if is_reused else f"built in {metadata['seconds']} s"
         log.info(f"{name}: {outcome}", extra={"seconds": 0 if is_reused else metadata["seconds"]})
         return metadata | {"reused": is_reused}
+
+    def make(self, asset: Asset) -> bool:
+        """Whether it had to be built."""
+        if self.cache.holds(asset.name, self.key(asset)) and FAILURE not in self.cache.output(asset.name).metadata:
+            return False
+        self.fill(asset)
+        return True
+
+    def fill(self, asset: Asset) -> None:
+        name, key = asset.name, self.key(asset)
+        self._require_sound(asset.inputs)
+        log.debug(f"{name}: starting", extra={"progress": Progress(name, 0, None)})
+        given = {each: self._given(each, asset) for each in asset.takes}
+        self.cache.fill(
+            name, key, self._versions(asset), lambda out: asset.write(self.step(name, out), **given), asset.passes_on
+        )
 
     def key(self, asset: Asset) -> str:
         """A digest of all that the output depends on. A customer's shard is DuckDB's hash, which may change."""

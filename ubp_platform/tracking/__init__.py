@@ -78,9 +78,7 @@ class Tracker:
         self, name: str, params: dict[str, Any], data_set: tuple[str, str], artifacts: Path | None = None
     ) -> Iterator[dict[str, str]]:
         """Yield the metadata that leads to a run, which is open while the block works and says how it ended."""
-        mark = self.workspace.scratch / "open_mlflow_run.json"
-        if mark.exists():
-            self.end(read_json(mark), "KILLED")
+        mark = self.workspace.scratch / f"open_mlflow_run.{name}.json"
         link = self.start(name, params, data_set) or {}
         run_id = link.get("mlflow_run_id", "")
         if link:
@@ -94,6 +92,12 @@ class Tracker:
         else:
             self.end(run_id, "FINISHED", artifacts)
         finally:
+            remove(mark)
+
+    def end_killed_runs(self) -> None:
+        for mark in self.workspace.scratch.glob("open_mlflow_run*.json"):
+            with suppress(ValueError):  # the kill came while it was written
+                self.end(read_json(mark), "KILLED")
             remove(mark)
 
     @_mirrored

@@ -1,0 +1,95 @@
+"""Both fits at once, each on half the cores: a second core makes a small network only a tenth faster.
+
+A second process puts the final fit in the cache while this one fits the backtest. Whatever it leaves undone, for
+any reason, is done here in its turn, and any error is reported from here.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import IO, cast
+
+from ubp_platform.defs.asset import Asset
+from ubp_platform.defs.run import Run
+from ubp_platform.memory import keep_freed_memory
+from ubp_platform.progress import Progress, log
+
+MAX_EVENTS = 10_000_000  # beyond this, two fits at once would take too much memory
+
+
+@dataclass
+class PairedRun(Run):
+    wants_both_fits: bool = True
+    _second: "subprocess.Popen[bytes] | None" = field(default=None, init=False)
+    _made_there: list[str] = field(default_factory=list, init=False)
+
+    def make(self, asset: Asset) -> bool:
+        if asset.fit == "final" and self._second:
+            log.debug(f"{asset.name}: waiting for the final fit", extra={"progress": Progress("final fit", 0, None)})
+            self._made_there = cast(IO[bytes], self._second.stdout).read().decode(errors="replace").split()
+            self.close()
+        return super().make(asset) or asset.name in self._made_there
+
+    def fill(self, asset: Asset) -> None:
+        """A step's cores never depend on what else is under way, since their number moves its last digits."""
+        if not (asset.fit and self._is_paired):
+            return super().fill(asset)
+        from ubp_platform.threads import on_half_the_cores
+
+        if asset.fit == "backtest" and self.wants_both_fits and not self._second:
+            self._start()
+        with on_half_the_cores():
+            return super().fill(asset)
+
+    def close(self) -> None:
+        if self._second:
+            self._second.kill()
+            self._second.communicate()
+            self._second = None
+            self.tracker.end_killed_runs()
+
+    @cached_property
+    def _is_paired(self) -> bool:
+        import torch
+
+        from ubp_platform.embedding.loading import CPU, choose_device
+
+        compute, events = self.settings.compute, self.warehouse(["event_counts"]).read("event_counts")["events"].sum()
+        is_on_cores = compute.engine == "local" and choose_device(compute.device) == CPU and torch.get_num_threads() > 1
+        return is_on_cores and self.settings.refit and events <= MAX_EVENTS
+
+    def _start(self) -> None:
+        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+        self._second = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+        self.tracker.runs_page()  # which creates MLflow's database and experiment, before two would both try to
+        with suppress(BrokenPipeError):
+            cast(IO[bytes], self._second.stdin).write(pickle.dumps((self.workspace, self.settings, self.id)))
+
+
+def _fit_finally() -> None:
+    """Prints the name of each step that it has made."""
+    keep_freed_memory()
+    import ubp_platform.model  # noqa: F401 (while the other process prepares MLflow)
+
+    workspace, settings, run_id = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_end_with_the_run, daemon=True).start()
+    run = PairedRun(workspace, settings, id=run_id)
+    for asset in run.assets.values():
+        if asset.fit == "final" and run.make(asset):
+            print(asset.name, flush=True)
+    os._exit(0)  # the run is waiting, and an orderly exit takes a second
+
+
+def _end_with_the_run() -> None:
+    """The pipe closes if the run is killed, and its lock on the workspace is then gone."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _fit_finally()
