@@ -47,7 +47,6 @@ PLAN = {
     campaigns.targeting: ["ta_feng"],
     campaigns.false_targeting: ["ta_feng"],
     campaigns.hillstrom: ["hillstrom"],
-    questions.one_vector: REAL,
     measures.ablations: ["simulated"],  # the real logs have no clients but the relevant ones
     measures.audience: ["generated"],
     app.app: ["online_retail_two_years", "million"],

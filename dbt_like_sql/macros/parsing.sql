@@ -54,7 +54,7 @@ case
     when {{ text }} like '20__-__-__ __:__:__' then try_cast({{ text }} as timestamp)  -- the commonest, and quickly told
     when regexp_full_match({{ text }}, '\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?')
         then try_cast({{ text }} as timestamp)
-    when regexp_full_match({{ text }}, '\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z| ?[-+]\d\d:?\d\d)')
+    when regexp_full_match({{ text }}, '\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z| ?[-+]\d\d(:?\d\d)?)')
         then try_cast(replace(replace({{ text }}, ' -', '-'), ' +', '+') as timestamptz)::timestamp
     {% for order, day in {'day_first': '%d/%m/%Y', 'month_first': '%m/%d/%Y'}.items() %}
     when {{ date_order }} = '{{ order }}' and regexp_full_match({{ text }}, '\d\d?[/.]\d\d?[/.]\d{4}( [\d:]+)?')

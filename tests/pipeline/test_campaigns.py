@@ -8,6 +8,7 @@ from support import LOG_END, PUBLISHED_AS_OF
 
 import ubp_platform
 from ubp_platform.errors import UbpError, UbpWarning
+from ubp_platform.files import remove
 from ubp_platform.schema import FINAL
 
 
@@ -37,6 +38,11 @@ def test_from_a_ranked_list_to_the_lift_of_a_planted_effect(shop, log):
     assert found["purchase_rate"]["mailed"] == len(mailing.join(buyers, "client_id", "semi")) / 200
     assert found["purchase_rate"]["verdict"] == "higher" and found["days_seen"] == 7
     assert "raised it, beyond noise" in shop.ubp("campaign", "report", "spring").out
+
+    (other := shop.workspace / "campaigns/other").mkdir()
+    (other / "campaign.json").write_text("{")
+    assert "other is damaged" in json.loads(shop.ubp("campaign", "report", "spring", "--json").out)["warnings"][0]
+    remove(other)
 
     shop.ubp("forget", mailing["client_id"][0])
     assert json.loads(shop.ubp("campaign", "report", "spring", "--json").out)["mailed"] == 199

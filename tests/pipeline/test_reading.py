@@ -90,6 +90,7 @@ ORDINARY = {
     "java_style": dates("%a %b %d %H:%M:%S UTC %Y"),
     "full_width_digits": as_csv([HEADER, *([row[0], wide(row[1]), *row[2:4], *map(wide, row[4:])] for row in ROWS)]),
     "mail_style": dates("%a, %d %b %Y %H:%M:%S GMT"),
+    "offset_in_hours": dates("%Y-%m-%d %H:%M:%S+00"),
     "spaced_offset": dates("%Y-%m-%d %H:%M:%S +0000"),
 }
 

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 import torch
-from support import PUBLISHED_AS_OF, TINY, Build, Shop, as_orders, built, order_lines, same_vectors
+from support import LOG_END, PUBLISHED_AS_OF, TINY, Build, Shop, as_orders, built, order_lines, same_vectors
 
+import ubp_platform
 from ubp_platform.errors import UbpError
 from ubp_platform.files import remove
 from ubp_platform.schema import FINAL, PREDICTION_TABLES
@@ -131,3 +132,13 @@ def test_threads_give_what_one_does(shop, published, four_cores, monkeypatch):
         ours, theirs = (each.read(table) for each in (build.warehouse, published.build().warehouse))
         assert ours.drop("probability").equals(theirs.drop("probability"))
         assert (ours["probability"] - theirs["probability"]).abs().mean() < 1e-5
+
+
+def test_a_fault_in_the_reasons_does_not_hold_up_the_vectors(shop, log, monkeypatch):
+    shop.export(log, LOG_END)
+    with monkeypatch.context() as patched:
+        patched.setattr("ubp_platform.tasks.reasons.Reasons.of", lambda *_: 1 / 0)
+        shop.build(refresh=True).ensure([FINAL])
+    assert shop.json("manifest")["as_of"] == LOG_END and not (shop.current / "explanations.parquet").exists()
+    buyer = pl.read_parquet(shop.current / "churn_predictions.parquet")["client_id"][0]
+    assert len(ubp_platform.open(shop.workspace).explain(buyer).reasons) == 3

@@ -16,6 +16,7 @@ from support import (
     figures_of,
     overwrite,
     same_vectors,
+    shown,
     validated,
 )
 
@@ -104,6 +105,7 @@ def test_a_night_with_part_of_a_day_gives_the_results_of_the_whole_days(shop, pu
     assert pl.DataFrame.equals(
         *(pl.read_parquet(each.current / "churn_predictions.parquet") for each in (shop, published))
     )
+    assert shown(shop, "stacked_embedding")["reused"] and shown(shop, "prediction_matrices")["reused"]
 
 
 def test_a_day_whose_purchases_have_not_come_waits_with_its_other_events(shop, log):

@@ -40,7 +40,7 @@ def _no_change(name: str, description: str) -> Check:
 
 @asset(
     "warehouse",
-    reads=("events", "event_counts", "products", "clients", "client_totals", "timeline", "sharding"),
+    reads=("events", "event_counts", "products", "clients", "client_totals", "daily_counts", "timeline", "sharding"),
     after=("data_quality",),
     settings=("checks.max_changed_share",),
     checks=(

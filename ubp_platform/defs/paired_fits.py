@@ -48,8 +48,8 @@ class PairedRun(Run):
 
     def close(self) -> None:
         if self._second:
-            self._second.kill()
-            self._second.communicate()
+            with self._second:  # which closes its pipes, and waits for it
+                self._second.kill()
             self._second = None
             self.tracker.end_killed_runs()
 
@@ -64,19 +64,23 @@ class PairedRun(Run):
         return is_on_cores and self.settings.refit and events <= MAX_EVENTS
 
     def _start(self) -> None:
+        import torch
+
         command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
         self._second = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         self.tracker.runs_page()  # which creates MLflow's database and experiment, before two would both try to
         with suppress(BrokenPipeError):
-            cast(IO[bytes], self._second.stdin).write(pickle.dumps((self.workspace, self.settings, self.id)))
+            job = self.workspace, self.settings, self.id, torch.get_num_threads()
+            cast(IO[bytes], self._second.stdin).write(pickle.dumps(job))
 
 
 def _fit_finally() -> None:
     """Prints the name of each step that it has made."""
     keep_freed_memory()
-    import ubp_platform.model  # noqa: F401 (while the other process prepares MLflow)
+    import torch  # while the other process prepares MLflow
 
-    workspace, settings, run_id = pickle.load(sys.stdin.buffer)
+    workspace, settings, run_id, cores = pickle.load(sys.stdin.buffer)
+    torch.set_num_threads(cores)
     threading.Thread(target=_end_with_the_run, daemon=True).start()
     run = PairedRun(workspace, settings, id=run_id)
     for asset in run.assets.values():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 import polars as pl
 
 from ubp_platform.config import Config
+from ubp_platform.defs.answers import ANSWERED, or_failure
 from ubp_platform.defs.asset import Asset, Step, asset
 from ubp_platform.defs.vector_checks import checked
 from ubp_platform.embedding.names import block_names, model_name
@@ -112,18 +113,30 @@ def predictions(step: Step, prediction_matrices: AssetOutput) -> None:
     write_parts(step.out / TABLE_FILE, (Probabilities.load(shard).rows() for shard in shards))
 
 
-@asset("predictions", reads=(*_APPLIED, "snapshots"), settings=("source",), kind="lightgbm")
-def explanations(step: Step) -> None:
+@asset(
+    "predictions",
+    reads=(*_APPLIED, "snapshots"),
+    settings=("source",),
+    checks=(ANSWERED,),
+    kind="lightgbm",
+    is_optional=True,
+)
+def explanations(step: Step) -> Metadata:
     """The reasons for each buyer's churn, so that `ubp explain` need not load the model. A large shop's is empty."""
-    from ubp_platform.tasks.predictor import Predictor
-    from ubp_platform.tasks.reasons import NO_REASONS, Reasons
 
-    (model, events), customers = _loaded(step), step.warehouse.read("snapshots")
-    rows = customers.select("client_id").clear().hstack(NO_REASONS)
-    if len(customers) <= MAX_EXPLAINED and isinstance(model.predictor, Predictor):  # format 1 has no trees
-        predictor = model.predictor.at(model.dataset(events), events.timeline.as_of)
-        rows = Reasons.of_churn(predictor, step.settings.source).of(customers, EXPLAINED_REASONS)
-    rows.write_parquet(step.out / TABLE_FILE)
+    def write() -> Metadata:
+        from ubp_platform.tasks.predictor import Predictor
+        from ubp_platform.tasks.reasons import NO_REASONS, Reasons
+
+        (model, events), customers = _loaded(step), step.warehouse.read("snapshots")
+        rows = customers.select("client_id").clear().hstack(NO_REASONS)
+        if len(customers) <= MAX_EXPLAINED and isinstance(model.predictor, Predictor):  # format 1 has no trees
+            predictor = model.predictor.at(model.dataset(events), events.timeline.as_of)
+            rows = Reasons.of_churn(predictor, step.settings.source).of(customers, EXPLAINED_REASONS)
+        rows.write_parquet(step.out / TABLE_FILE)
+        return {}
+
+    return or_failure(step, write)
 
 
 @asset("predictions", name=PRODUCT_VECTORS, reads=_APPLIED)

@@ -35,7 +35,7 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> Assets:
             model.group,
             name=name,
             description=model.description,
-            reads=(*model.refs, "sharding") if model.shards else model.refs,
+            reads=(*model.refs, *["sharding"] * bool(model.shards), *["daily_counts"] * _reads_last_day(model)),
             code_version=digest(model.sql)[:8],
             kind="duckdb",
         )(writers.get(name, _fitted_table if model.fitted else _table))
@@ -51,6 +51,10 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> Assets:
         | special
         | ({"published_ids": published_ids} if settings.source.links_customers else {})
     )
+
+
+def _reads_last_day(model: SqlModel) -> bool:
+    return "timeline" in model.refs and "last_day" in model.sql
 
 
 def _table(step: Step) -> None:
@@ -108,7 +112,9 @@ def timeline(step: Step, days_ended: date) -> Metadata:
     """One row: the span of the data, the as-of date and the hold-out."""
     found = find_timeline(step.warehouse)
     timeline_table(found).write_parquet(step.out / TABLE_FILE)
-    return {name: str(day) for name, day in asdict(found).items()}
+    days = {name: str(day) for name, day in asdict(found).items()}
+    # A day that waits moves `last_day` and no vector. Whatever reads that column also reads `daily_counts`.
+    return days | {CONTENT: days | {"last_day": None}}
 
 
 @asset("warehouse", name="special_days", reads=("timeline",), settings=("calendar",))
@@ -119,7 +125,12 @@ def _special_days(step: Step) -> None:
     special_days(step.settings.calendar, step.warehouse.timeline).write_parquet(step.out / TABLE_FILE)
 
 
-@asset("warehouse", reads=(*ACCOUNTED_TABLES, "timeline", "sharding"), settings=("source", "time"), checks=CHECKS)
+@asset(
+    "warehouse",
+    reads=(*ACCOUNTED_TABLES, "daily_counts", "timeline", "sharding"),
+    settings=("source", "time"),
+    checks=CHECKS,
+)
 def data_quality(step: Step) -> Metadata:
     """What became of every source row, and what looks wrong with the log."""
     summary = summarise(step.warehouse, step.warehouse.timeline)

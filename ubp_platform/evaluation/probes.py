@@ -1,6 +1,7 @@
 """The networks that score a vector: the challenge's own, and a small one of its shape for every run."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from statistics import fmean
 from threading import Lock
@@ -11,7 +12,7 @@ from scipy.special import entr
 from torch.nn import functional as F
 
 from ubp_platform.embedding.layers import ResidualNetwork
-from ubp_platform.embedding.loading import in_batches
+from ubp_platform.embedding.loading import in_batches, precision
 from ubp_platform.evaluation.holdout import ProbeTask, ProbeVectors
 from ubp_platform.evaluation.metrics import auroc, challenge_scores
 
@@ -27,11 +28,11 @@ class Protocol:
     blocks: int
     epochs: int
     seed: int
-    warm: bool  # shuffled rows and a start at the base rates, which the challenge does without
+    is_quick: bool  # shuffled rows, a start at the base rates and bf16, which the challenge does without
 
 
-QUICK = Protocol(width=128, blocks=1, epochs=5, seed=0, warm=True)
-CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, warm=False)
+QUICK = Protocol(width=128, blocks=1, epochs=5, seed=0, is_quick=True)
+CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, is_quick=False)
 
 
 def quick_logits(vectors: ProbeVectors, task: ProbeTask, device: torch.device) -> list[np.ndarray]:
@@ -88,15 +89,17 @@ def _epochs(
     with _DRAWING:
         torch.manual_seed(protocol.seed)
         network = ResidualNetwork(x.shape[1], protocol.width, protocol.blocks, y.shape[1]).to(device)
-        orders = [torch.randperm(len(x)) if protocol.warm else torch.arange(len(x)) for _ in range(protocol.epochs)]
-    if protocol.warm:
+        orders = [(torch.randperm if protocol.is_quick else torch.arange)(len(x)) for _ in range(protocol.epochs)]
+    if protocol.is_quick:
         known = len(y) if counted is None else counted.count_nonzero(0)
         network.leave.bias.data = ((y.sum(0) + 0.5) / (known + 1)).logit()
     optimizer = torch.optim.AdamW(network.parameters(), lr=1e-3, fused=True)
     for order in orders:
         for batch in order.to(device).split(BATCH_SIZE):
             optimizer.zero_grad()
-            logits, targets = network(x.index_select(0, batch).float()), y.index_select(0, batch).float()
+            with precision(device, protocol.width) if protocol.is_quick else nullcontext():
+                logits = network(x.index_select(0, batch).float()).float()
+            targets = y.index_select(0, batch).float()
             weight = None if counted is None else counted.index_select(0, batch)
             F.binary_cross_entropy_with_logits(logits, targets, weight).backward()
             optimizer.step()

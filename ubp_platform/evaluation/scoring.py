@@ -53,11 +53,12 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
     segments = {name: members for name, members in _segments(activity).items() if members.sum() >= MIN_SEGMENT}
     is_sampled = _for_blocks(holdout, seed)
 
-    def for_the_verdict(name: str) -> tuple[_Aurocs, dict[str, _Aurocs]]:
-        """Among all customers, and in each segment."""
+    def for_the_verdict(name: str) -> tuple[_Aurocs, Logits]:
         logits = {task.name: scorers[name](task) for task in distinct}
-        parts = {key: _measure(logits, tasks, counts, members) for key, members in segments.items()}
-        return _measure(logits, distinct, counts), parts
+        return _measure(logits, distinct, counts), logits
+
+    def in_segments(name: str) -> dict[str, _Aurocs]:
+        return {key: _measure(judged[name][1], tasks, counts, members) for key, members in segments.items()}
 
     def as_a_block(name: str) -> _Aurocs:
         found = shared_logits(vectors[name], distinct, is_sampled, device)
@@ -76,7 +77,6 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
     )
 
     every = blocks | {name: found for name, (found, _) in judged.items()}
-    within = {name: parts for name, (_, parts) in judged.items()}
     measured = {name: found.among(tasks) for name, found in every.items()}
     scores = {
         name: {task.name: score for task, score in holdout.each(partial(_task_score, found))}
@@ -85,6 +85,7 @@ def evaluate(data: Dataset, holdout: Holdout, vectors: dict[str, ProbeVectors]) 
     means = {name: found.mean() for name, found in measured.items()}
     strongest = strongest_baseline(means)
     ours, theirs = measured[FINAL], measured[strongest]
+    within = dict(zip((FINAL, strongest), in_threads(in_segments, (FINAL, strongest)), strict=True))
     return {
         "scores": scores,
         "tasks": [task.name for task in tasks],

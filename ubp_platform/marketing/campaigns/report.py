@@ -119,11 +119,16 @@ def _profit(facts: dict[str, Any], spend: dict[str, Any], pair: list[int], sizes
 
 def _mailed_by_others(record: Record, others: list[Record]) -> Iterator[str]:
     for other in others:
-        if other != record and other.overlaps(record.start, record.end):
+        try:
+            if other == record or not other.overlaps(record.start, record.end):
+                continue
             is_theirs = pl.col("client_id").is_in(other.members.filter(group="mailed")["client_id"].implode())
-            shares = dict(record.members.group_by("group").agg(is_theirs.mean()).rows())
-            if max(shares.values()) > 2 * min(shares.values()) + UNEVEN_SHARE:
-                yield (
-                    f"Over the same days, {other.facts['name']} mailed {shares['mailed']:.0%} of the mailed customers "
-                    f"and {shares['control']:.0%} of the control, so these figures hold some of its effect too."
-                )
+        except UbpError:
+            yield f"The campaign {other.folder.name} is damaged, so any effect of it on these figures is unknown."
+            continue
+        shares = dict(record.members.group_by("group").agg(is_theirs.mean()).rows())
+        if max(shares.values()) > 2 * min(shares.values()) + UNEVEN_SHARE:
+            yield (
+                f"Over the same days, {other.facts['name']} mailed {shares['mailed']:.0%} of the mailed customers "
+                f"and {shares['control']:.0%} of the control, so these figures hold some of its effect too."
+            )
