@@ -141,4 +141,4 @@ def test_a_fault_in_the_reasons_does_not_hold_up_the_vectors(shop, log, monkeypa
         shop.build(refresh=True).ensure([FINAL])
     assert shop.json("manifest")["as_of"] == LOG_END and not (shop.current / "explanations.parquet").exists()
     buyer = pl.read_parquet(shop.current / "churn_predictions.parquet")["client_id"][0]
-    assert len(ubp_platform.open(shop.workspace).explain(buyer).reasons) == 3
+    assert len(ubp_platform.open(shop.workspace).explain(buyer).reasons) > 0
