@@ -1,14 +1,23 @@
-"""Keeping freed memory for the next batch."""
+"""Keeping freed memory for the next batch, but not for the next step."""
 
 import ctypes
+import gc
 import platform
 
 # glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD.
 _OPTIONS = {-1: 512 << 20, -2: 64 << 20, -3: 32 << 20}
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def keep_freed_memory() -> None:
     """By default glibc hands each batch's memory back, and the kernel then has to zero it again for the next."""
-    if platform.libc_ver()[0] == "glibc":
+    if _glibc:
         for option, value in _OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, value)
+            _glibc.mallopt(option, value)
+
+
+def hand_back_freed_memory() -> None:
+    """Or each step would come on top of what the steps before it left."""
+    gc.collect()
+    if _glibc:
+        _glibc.malloc_trim(0)

@@ -19,6 +19,7 @@ from ubp_platform.defs.graph import all_assets, for_refresh
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.history.timeline import DAY, today
+from ubp_platform.memory import hand_back_freed_memory
 from ubp_platform.progress import Progress, log
 from ubp_platform.schema import FINAL, FORMAT_VERSION
 from ubp_platform.sources.layouts import describe_source
@@ -36,6 +37,7 @@ from ubp_platform.warehouse.models import load_models
 from ubp_platform.workspace import Workspace
 
 RELEASE = version("ubp-platform")
+LARGE_STEP_SECONDS = 5  # a shorter one leaves too little memory behind to be worth a look
 
 
 @dataclass
@@ -82,6 +84,8 @@ class Run:
         self.cache.fill(
             name, key, self._versions(asset), lambda out: asset.write(self.step(name, out), **given), asset.passes_on
         )
+        if self.cache.output(name).metadata["seconds"] >= LARGE_STEP_SECONDS:
+            hand_back_freed_memory()
 
     def key(self, asset: Asset) -> str:
         """A digest of all that the output depends on. A customer's shard is DuckDB's hash, which may change."""
