@@ -17,6 +17,7 @@ from ubp_platform.evaluation.holdout import ProbeTask, ProbeVectors
 from ubp_platform.evaluation.metrics import auroc, challenge_scores
 
 BATCH_SIZE = 128
+MANY_ROWS = 16_000  # from which the quick probe learns as well from batches of twice the size, and sooner
 MAX_CHALLENGE_WIDTH = 2048
 FEW_POSITIVES, MAX_PROBES, MAX_FITTED_ROWS = 200, 5, 30_000
 _DRAWING = Lock()  # probes train side by side, and PyTorch has one generator
@@ -94,8 +95,9 @@ def _epochs(
         known = len(y) if counted is None else counted.count_nonzero(0)
         network.leave.bias.data = ((y.sum(0) + 0.5) / (known + 1)).logit()
     optimizer = torch.optim.AdamW(network.parameters(), lr=1e-3, fused=True)
+    batch_size = BATCH_SIZE * (2 if protocol.is_quick and len(x) >= MANY_ROWS else 1)
     for order in orders:
-        for batch in order.to(device).split(BATCH_SIZE):
+        for batch in order.to(device).split(batch_size):
             optimizer.zero_grad()
             with precision(device, protocol.width) if protocol.is_quick else nullcontext():
                 logits = network(x.index_select(0, batch).float()).float()

@@ -16,6 +16,7 @@ from ubp_platform.cluster import Cluster, NoCluster
 from ubp_platform.errors import UbpError, UbpWarning
 from ubp_platform.files import digest, read_json, write_json
 from ubp_platform.forecasting.outlook import Outlook
+from ubp_platform.memory import hand_back_freed_memory
 from ubp_platform.model import Model
 from ubp_platform.schema import KEYS
 from ubp_platform.sources.pieces import file_stamp
@@ -153,6 +154,7 @@ class LoadedVersion:
             earlier = next(
                 filter(is_usable, (each for fits in self.nightly_fits for each in fits.glob(f"{name}.*"))), None
             )
+            hand_back_freed_memory()
             write(folder, earlier)
             origin = read_json(earlier / ORIGIN_FILE) if earlier else {"asked": asked, "as_of": str(self.as_of)}
             write_json(folder / ORIGIN_FILE, origin)
