@@ -7,12 +7,15 @@ import sys
 import time
 import urllib.request
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from importlib.resources import files
 from pathlib import Path
 
 import polars as pl
+import psutil
 
 from benchmarks.generated import generate_orders
 from ubp_platform.config import Config
@@ -122,17 +125,16 @@ class Log:
     def run(self, program: str, *arguments: object, **environment: str) -> Finished:
         """Run one of the installed commands in the log's folder, as a user would."""
         command, started = [Path(sys.executable).with_name(program), *map(str, arguments)], time.monotonic()
-        with subprocess.Popen(
-            command, cwd=self.folder, env=os.environ | environment, stdout=subprocess.PIPE, text=True
-        ) as process:
-            assert process.stdout
+        options = {"cwd": self.folder, "env": os.environ | environment, "stdout": subprocess.PIPE, "text": True}
+        with psutil.Popen(command, **options) as process, ThreadPoolExecutor(1) as pool:
+            together = pool.submit(_peak_bytes, process)
             output = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.monotonic() - started
         if status:
             raise SystemExit(f"{program} {arguments} failed in {self.folder}")
-        return Finished(
-            output, time.monotonic() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-        )
+        alone = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1_000)
+        return Finished(output, seconds, max(alone, together.result()) / 1e9)
 
     def events(self, as_of: date | None = None) -> Warehouse:
         """In a workspace of their own, so that no price bucket or top list has seen a later day."""
@@ -150,6 +152,16 @@ class Log:
         if not (self.folder / "workspace/build/evaluation").exists():
             self.run("ubp", "run", "--select", "evaluation")
         return Backtest(Workspace(self.folder / "workspace"), load_config(self.folder / "ubp.toml"))
+
+
+def _peak_bytes(process: psutil.Process) -> int:
+    """Of a process and its children together, as seen twice a second."""
+    peak = 0
+    while process.is_running():
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        time.sleep(0.5)
+    return peak
 
 
 def prepare(name: str, work: Path, data: Path | None) -> Log:

@@ -17,6 +17,7 @@ from ubp_platform.errors import UbpError
 
 app = typer.Typer()
 LOOPBACK, APP_PORT = "127.0.0.1", 8000
+_SERVERS_OWN_WARNINGS = ("Function `dev_command` is superseded", "starlette.middleware.wsgi is deprecated")
 
 
 @app.command()
@@ -70,7 +71,7 @@ def ui(
     place.claim()
     environment = {
         "DAGSTER_HOME": str(prepare_home(place.root)),
-        "PYTHONWARNINGS": "ignore",  # the servers' own, which would bury the addresses
+        "PYTHONWARNINGS": ",".join(f"ignore:{message}" for message in _SERVERS_OWN_WARNINGS),
         **FILE_STORE,
         **os.environ,
         **OFFLINE,

@@ -19,7 +19,7 @@ from ubp_platform.defs.run import Run
 from ubp_platform.memory import keep_freed_memory
 from ubp_platform.progress import Progress, log
 
-MAX_EVENTS = 10_000_000  # beyond this, two fits at once would take too much memory
+MAX_EVENTS = 5_000_000  # beyond this, two fits at once would take too much memory
 
 
 @dataclass
