@@ -1,6 +1,5 @@
 """With two cores, a second process makes the final fit. Nothing but the time depends on it."""
 
-import shutil
 import sys
 import time
 
@@ -38,9 +37,10 @@ def test_two_cores_give_the_model_of_one(fresh, published, filled_here):
 
 
 def test_the_run_makes_up_for_a_second_process_that_dies(fresh, published, filled_here, monkeypatch):
-    monkeypatch.setattr(sys, "executable", shutil.which("false"))
-    fresh.ubp("run", "--select", "model")
-    assert "final" in filled_here
+    (killed := fresh.folder / "killed.sh").write_text("#!/bin/sh\nkill -9 $$\n")
+    killed.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(killed))
+    assert "the final fit was killed" in fresh.ubp("run", "--select", "model").err and "final" in filled_here
     assert shown(fresh, "model")["model_version"] == published.json("manifest")["model_version"]
 
 

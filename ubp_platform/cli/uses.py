@@ -101,7 +101,8 @@ def recommend(
 @in_project
 def explain(project: Project, client_id: str) -> None:
     """Show a customer's scores, the reasons for their churn, and their latest events."""
-    found = project.profiles().explain(client_id)
+    found = (profiles := project.profiles()).explain(client_id)
+    say(f"Customer {client_id}, as of {profiles.manifest['as_of']}")
     for reason, effect in found.reasons.select("reason", "effect").rows():
         say(f"{reason}. This {'raises' if effect > 0 else 'lowers'} their churn.")
     for title, rows in {"Likeliest in the next horizon": found.scores, "Latest events": found.recent_events}.items():

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import dagster as dg
+from dagster._core.storage.noop_compute_log_manager import NoOpComputeLogManager
 
 from ubp_platform.config import Config
 from ubp_platform.defs import last_schedule, run_history
@@ -38,6 +39,8 @@ def launch(
     definition = make_definitions(workspace, settings, lambda _: settings).resolve_job_def(job)
     with _instance(workspace, settings) as instance:
         last_schedule.remember(workspace, settings.schedule)
+        # To copy the terminal's output, Dagster would start helper processes, and each prints a traceback at Ctrl-C.
+        vars(instance.compute_log_manager)["capture_logs"] = NoOpComputeLogManager().capture_logs
         run_config = VERBOSE if verbose else QUIET
         result = definition.execute_in_process(run_config, instance, raise_on_error=False, asset_selection=selection)
     if not result.success:

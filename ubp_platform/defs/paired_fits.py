@@ -20,6 +20,10 @@ from ubp_platform.memory import keep_freed_memory
 from ubp_platform.progress import Progress, log
 
 MAX_EVENTS = 5_000_000  # beyond this, two fits at once would take too much memory
+_KILLED = (
+    "The process of the final fit was killed, perhaps for want of memory, so the run does its work instead. "
+    "OMP_NUM_THREADS=1 keeps a run to one process."
+)
 
 
 @dataclass
@@ -32,6 +36,8 @@ class PairedRun(Run):
         if asset.fit == "final" and self._second:
             log.debug(f"{asset.name}: waiting for the final fit", extra={"progress": Progress("final fit", 0, None)})
             self._made_there = cast(IO[bytes], self._second.stdout).read().decode(errors="replace").split()
+            if self._second.wait() < 0:
+                log.warning(_KILLED)
             self.close()
         return super().make(asset) or asset.name in self._made_there
 
@@ -66,6 +72,7 @@ class PairedRun(Run):
     def _start(self) -> None:
         import torch
 
+        log.info("A second process makes the final fit, while this one fits the backtest.", extra={"is_news": True})
         command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
         self._second = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         self.tracker.runs_page()  # which creates MLflow's database and experiment, before two would both try to

@@ -113,7 +113,9 @@ THEMES = {
     "loyalty": Theme(
         ".*",
         "orders",
-        lambda facts: f"In {_count(facts['since_first'], 'day')} as a customer, ordered on {figure(facts['orders'])}",
+        lambda facts: (
+            f"In {_count(facts['since_first'], 'day')} as a customer, ordered on {_count(facts['orders'], 'day')}"
+        ),
     ),
 }
 
