@@ -39,8 +39,7 @@ def in_threads(work: Callable[[Piece], Result], pieces: Sequence[Piece], progres
 
 @contextmanager
 def on_half_the_cores() -> Iterator[None]:
-    import lightgbm  # noqa: F401 (a library's threads can be limited only once it is loaded)
-
+    """It holds for the libraries that are loaded by now."""
     cores = torch.get_num_threads()
     with threadpool_limits(cores // 2):
         torch.set_num_threads(cores // 2)

@@ -45,10 +45,11 @@ class PairedRun(Run):
         """A step's cores never depend on what else is under way, since their number moves its last digits."""
         if not (asset.fit and self._is_paired):
             return super().fill(asset)
-        from ubp_platform.threads import on_half_the_cores
-
         if asset.fit == "backtest" and self.wants_both_fits and not self._second:
             self._start()
+        import ubp_platform.model  # noqa: F401 (it loads every library whose threads are to be limited)
+        from ubp_platform.threads import on_half_the_cores
+
         with on_half_the_cores():
             return super().fill(asset)
 
