@@ -176,7 +176,7 @@ def test_no_reason_runs_against_what_it_says(profiles, task, days, sign):
     assert set(rows["client_id"]) == set(profiles.predict("churn")["client_id"])
     idle = rows.filter(pl.col("reason").str.contains("^(No orders|No products|Spent nothing)| returns?,"))
     assert len(idle) > 20 and idle["effect"].min() > 0
-    orders = r"(?:^|ordered on )(\d+)(?: orders?.*|,) against (\d+) "
+    orders = r"(?:^|ordered on )(\d+)(?: orders?.*| days?,) against (\d+) "
     figures = pl.col("reason").str.extract_groups(orders).struct.unnest().cast(int)
     compared = rows.with_columns(figures).drop_nulls()
     assert len(compared) > 50 and ((compared["1"] < compared["2"]) == (compared["effect"] > 0)).all()

@@ -83,7 +83,9 @@ def _copy_results(cache: Cache, folder: Path, answers: Iterable[str]) -> None:
     copy_output(model, folder / "model")
     write_json(folder / "scores.json", read_json(model / VECTOR_SCORES)["scores"])
     shutil.copyfile(cache.folder("report") / "report.html", folder / "report.html")
-    for name in (name for name in (*_COPIED, *answers) if FAILURE not in cache.output(name).metadata):
+    for name in (*_COPIED, *answers):
+        if name == EXPLANATIONS and FAILURE in cache.output(name).metadata:
+            continue
         shutil.copyfile(cache.folder(name) / TABLE_FILE, folder / f"{name}.parquet")
         if (fits := cache.folder(name) / FITS).exists():
             shutil.copytree(fits, folder / FITS / name)
