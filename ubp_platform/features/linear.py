@@ -44,6 +44,19 @@ def picked(matrix: np.ndarray | sparse.csr_array, rows: np.ndarray, columns: np.
     return np.asarray(matrix.T.tocsr()[columns[:, 0]].toarray())
 
 
+def picked_product(
+    left: sparse.csr_array, right: sparse.csr_array, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
+    """`(left @ right)[rows, columns]`. A grid fills up, so it is had sooner from the rows of `right` as dense ones."""
+    if not is_grid(rows, columns):
+        return picked(left @ right, rows, columns)
+    counts = right.indptr[left.indices + 1] > right.indptr[left.indices]
+    met, places = np.unique(left.indices[counts], return_inverse=True)
+    starts = np.r_[0, counts.cumsum()][left.indptr]
+    weights = sparse.csr_array((left.data[counts], places, starts), (left.shape[0], len(met)))
+    return picked(weighted_sums(weights, right[met].toarray()), rows, columns)
+
+
 def pair_products(left: np.ndarray, right: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The dot products of `left[rows]` and `right[columns]`. Unless few are wanted, it is faster to take them all."""
     if len(left) * len(right) > 50 * np.broadcast(rows, columns).size:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ubp_platform.features.customers import Features, Past
-from ubp_platform.features.linear import picked
+from ubp_platform.features.linear import picked_product
 from ubp_platform.history.events import ranges
 from ubp_platform.history.visits import KINDS, PURCHASE, present
 
@@ -114,7 +114,8 @@ def sign_features(named: dict[str, tuple[Rates, np.ndarray]], past: Past, rows: 
             items = visits.by_client(weights * is_open * (visits.kind == kind))[customers] @ visits.items
             for prefix, (rates, columns) in named.items():
                 for mark, each in {"": rates.plain, "strong_": rates.squared}.items():
-                    features[f"{KINDS[kind]}_{mark}{prefix}_{name}"] = picked(items @ each[kind], places, columns)
+                    found = picked_product(items, each[kind], places, columns)
+                    features[f"{KINDS[kind]}_{mark}{prefix}_{name}"] = found
     return features
 
 
