@@ -17,7 +17,7 @@ from ubp_platform.workspace import Workspace
 def filled_here(monkeypatch):
     """The fit that each step of this process belongs to, on two cores."""
     fits, fill = [], Run.fill
-    monkeypatch.setattr(Run, "fill", lambda run, asset: (fits.append(asset.fit), fill(run, asset))[1])
+    monkeypatch.setattr(Run, "fill", lambda run, asset, key: (fits.append(asset.fit), fill(run, asset, key))[1])
     torch.set_num_threads(2)
     yield fits
     torch.set_num_threads(1)

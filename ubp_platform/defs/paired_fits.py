@@ -41,17 +41,17 @@ class PairedRun(Run):
             self.close()
         return super().make(asset) or asset.name in self._made_there
 
-    def fill(self, asset: Asset) -> None:
+    def fill(self, asset: Asset, key: str) -> None:
         """A step's cores never depend on what else is under way, since their number moves its last digits."""
         if not (asset.fit and self._is_paired):
-            return super().fill(asset)
+            return super().fill(asset, key)
         if asset.fit == "backtest" and self.wants_both_fits and not self._second:
             self._start()
         import ubp_platform.model  # noqa: F401 (it loads every library whose threads are to be limited)
         from ubp_platform.threads import on_half_the_cores
 
         with on_half_the_cores():
-            return super().fill(asset)
+            return super().fill(asset, key)
 
     def close(self) -> None:
         if self._second:

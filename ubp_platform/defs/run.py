@@ -71,13 +71,14 @@ class Run:
 
     def make(self, asset: Asset) -> bool:
         """Whether it had to be built."""
-        if self.cache.holds(asset.name, self.key(asset)) and FAILURE not in self.cache.output(asset.name).metadata:
+        key = self.key(asset)
+        if self.cache.holds(asset.name, key) and FAILURE not in self.cache.output(asset.name).metadata:
             return False
-        self.fill(asset)
+        self.fill(asset, key)
         return True
 
-    def fill(self, asset: Asset) -> None:
-        name, key = asset.name, self.key(asset)
+    def fill(self, asset: Asset, key: str) -> None:
+        name = asset.name
         self._require_sound(asset.inputs)
         log.debug(f"{name}: starting", extra={"progress": Progress(name, 0, None)})
         given = {each: self._given(each, asset) for each in asset.takes}

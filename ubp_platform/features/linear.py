@@ -50,10 +50,10 @@ def picked_product(
     """`(left @ right)[rows, columns]`. A grid fills up, so it is had sooner from the rows of `right` as dense ones."""
     if not is_grid(rows, columns):
         return picked(left @ right, rows, columns)
-    counts = right.indptr[left.indices + 1] > right.indptr[left.indices]
-    met, places = np.unique(left.indices[counts], return_inverse=True)
-    starts = np.r_[0, counts.cumsum()][left.indptr]
-    weights = sparse.csr_array((left.data[counts], places, starts), (left.shape[0], len(met)))
+    is_filled = right.indptr[left.indices + 1] > right.indptr[left.indices]
+    met, places = np.unique(left.indices[is_filled], return_inverse=True)
+    starts = np.r_[0, is_filled.cumsum()][left.indptr]
+    weights = sparse.csr_array((left.data[is_filled], places, starts), (left.shape[0], len(met)))
     return picked(weighted_sums(weights, right[met].toarray()), rows, columns)
 
 
