@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader
 
 from benchmarks.logs import Log
@@ -18,7 +19,7 @@ from ubp_platform.embedding import layers
 from ubp_platform.embedding.batch import Bags, Choices, NetworkInputs, Tokens
 from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
 from ubp_platform.embedding.examples import Examples
-from ubp_platform.embedding.loading import Load, precision, prefetch
+from ubp_platform.embedding.loading import Load, choose_device, precision, prefetch, repeatably
 from ubp_platform.embedding.training import Budget, Trainer
 from ubp_platform.features.vocabulary import Vocabulary
 from ubp_platform.sources.events import read_events
@@ -29,7 +30,7 @@ EVENTS_READ = Contrastive().max_events_per_token
 
 def training_speed(log: Log) -> dict[str, Any]:
     config = load_config(log.folder / "ubp.toml")
-    if not config.source.demo:
+    if log.folder.name == "generated":
         config = config.changed(source={"challenge": events_at(log, 0.1)})
     events, figures = read_events(config, log.folder / "scratch"), {}
     until = events.timeline.holdout_end
@@ -38,7 +39,9 @@ def training_speed(log: Log) -> dict[str, Any]:
     for width in (64, 256):
         data.config = config.changed(contrastive={"width": width, "feed_forward": 2 * width})
         try:
-            ContrastiveEncoder().fit(data, examples, _Stopwatch("contrastive"))
+            ContrastiveEncoder().fit(
+                data, examples, _Stopwatch("contrastive", device=choose_device(config.compute.device))
+            )
         except _Timed as timed:
             figures[f"width {width}"] = timed.args[0]
     return figures
@@ -59,7 +62,7 @@ class _Stopwatch(Trainer):
 
         def timed(feed: Iterable[Any], width: int, length_groups: int) -> dict[str, float]:
             events, working, started = 0.0, 0.0, time.monotonic()
-            with patch.object(layers, "LENGTH_GROUPS", length_groups):
+            with patch.object(layers, "LENGTH_GROUPS", length_groups), repeatably(self.device):
                 for inputs in feed:
                     arrived = time.monotonic()
                     optimizer.zero_grad()
@@ -75,11 +78,14 @@ class _Stopwatch(Trainer):
             seconds = time.monotonic() - started
             return {"events_a_second": events / seconds, "waiting": 1 - working / seconds}
 
+        def moved(inputs: Any) -> Any:
+            return tree_map(lambda value: value.to(self.device), inputs)
+
         ways = {
             "ours": lambda: timed(prefetch(load, batches, self.device), budget.width, layers.LENGTH_GROUPS),
             "padded float32": lambda: timed(prefetch(load, batches, self.device), 0, 1),
             "padded float32, plain Dataset": lambda: timed(
-                DataLoader(_OneByOne(load), batch_sampler=batches, collate_fn=_collated), 0, 1
+                map(moved, DataLoader(_OneByOne(load), batch_sampler=batches, collate_fn=_collated)), 0, 1
             ),
         }
         rounds = [{name: way() for name, way in ways.items()} for _ in range(ROUNDS)]

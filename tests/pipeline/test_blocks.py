@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score
 from support import HOLDOUT_START, same_vectors
 
@@ -118,6 +119,17 @@ def test_a_saved_encoder_loads_as_it_was(published, method, tmp_path):
     loaded.load(tmp_path)
     snapshots = data.warehouse.read("snapshots")
     assert np.array_equal(fitted.embed(data, snapshots), loaded.embed(data, snapshots))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
+def test_a_gpu_and_a_processor_give_the_same_vectors_from_the_same_weights(published):
+    known = published.build().warehouse.read("snapshots")["client_id"]
+    on_gpu, on_cpu = (
+        embed(published.model(), published.build(compute={"device": device}).warehouse, known)
+        for device in ("cuda", "cpu")
+    )
+    for name in NAMES:
+        np.testing.assert_allclose(on_gpu[name], on_cpu[name], atol=1e-3, err_msg=name)
 
 
 def test_nothing_fitted_sees_the_holdout(fresh, published):

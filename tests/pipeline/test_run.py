@@ -91,7 +91,8 @@ def test_purchases_given_to_random_clients_block_the_publish(fresh):
 
 @pytest.mark.parametrize(("minutes", "steps"), [(0.06, 32), (30, 40)])
 def test_the_run_says_when_the_time_limit_stopped_a_network(shop, caplog, minutes, steps):
-    build = shop.build(training={"minutes": minutes}, contrastive={"max_steps": 0} if minutes < 1 else {})
+    left_to_the_rule = {"max_steps": 0} if minutes < 1 else {}
+    build = shop.build(training={"minutes": minutes}, contrastive=left_to_the_rule, compute={"device": "cpu"})
     build.ensure(["backtest_contrastive_model"])
     assert build.run.cache.output("backtest_contrastive_model").metadata["steps"] == steps
     assert ("still learning when training.minutes" in caplog.text) == (minutes < 1)

@@ -13,7 +13,7 @@ from ubp_platform.config.models import Contrastive, Features, Multitask, Propens
 FILE = "growth.json"
 CUSTOMERS, EVENTS = 5_000, 50_000  # of a log of size 1
 WORK_PER_MINUTE = 2_000_000  # in steps times (tokens + 16) times width: what two slow cores do
-GPU_SPEED = 10
+GPU_STEPS_PER_MINUTE = 1_000  # at any size that the rule gives, since a GPU mostly waits to be given its work
 PER_SIZE = 10  # sizes go in tenths
 WIDTH_STEP, MAX_TOKENS = 32, 64
 
@@ -41,8 +41,12 @@ class Growth:
     def of(cls, customers: int, events: int, has_browsing: bool, minutes: float, has_gpu: bool) -> "Growth":
         """It reads no clock, so the same log and settings always give the same model."""
         wanted = round(PER_SIZE * max(1, min(customers / CUSTOMERS, events / EVENTS)))
-        limit = minutes * (GPU_SPEED if has_gpu else 1)
-        allowed = bisect(range(1, wanted + 1), limit, key=lambda parts: cls(parts / PER_SIZE, has_browsing).minutes)
+
+        def taken(parts: int) -> float:
+            growth = cls(parts / PER_SIZE, has_browsing)
+            return growth.gpu_minutes if has_gpu else growth.minutes
+
+        allowed = bisect(range(1, wanted + 1), minutes, key=taken)
         return cls(max(allowed, 1) / PER_SIZE, has_browsing, wanted / PER_SIZE)
 
     @classmethod
@@ -61,17 +65,24 @@ class Growth:
     def notice(self) -> str:
         if not self.is_held_back:
             return f"The models grow with the log, and are of size {self.size:g}."
-        minutes = ceil(replace(self, size=self.log_size).minutes)
+        free = replace(self, size=self.log_size)
         return (
             f"training.minutes held the models to size {self.size:g}, and this log could fill {self.log_size:g}. "
-            f"Without a GPU, that takes a setting of {minutes:,}."
+            f"That takes a setting of {ceil(free.minutes):,}, or {ceil(free.gpu_minutes):,} with a GPU."
         )
 
     @property
     def minutes(self) -> float:
         """Of the networks of a retrain, which fits them twice."""
-        networks = self.applied(Contrastive()), self.applied(Multitask())
-        return 2 * sum(each.max_steps * (each.max_tokens + 16) * each.width for each in networks) / WORK_PER_MINUTE
+        return 2 * sum(each.max_steps * (each.max_tokens + 16) * each.width for each in self._timed) / WORK_PER_MINUTE
+
+    @property
+    def gpu_minutes(self) -> float:
+        return 2 * sum(each.max_steps for each in self._timed) / GPU_STEPS_PER_MINUTE
+
+    @property
+    def _timed(self) -> tuple[Contrastive, Multitask]:
+        return self.applied(Contrastive()), self.applied(Multitask())
 
     def grown(self, value: int, power: float) -> int:
         return round(value * max(self.size, 1) ** power)

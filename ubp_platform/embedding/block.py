@@ -89,8 +89,12 @@ class Encoder(Block):
         return table["embedding"].to_numpy(writable=True)
 
     def apply(self, data: Dataset, load: Load, count: int) -> np.ndarray:
-        device = choose_device(data.config.compute.device)
-        return in_batches(on(device, self.network), load, count, device)
+        return in_batches(self.network, load, count, self.placed(data))
+
+    def placed(self, data: Dataset) -> torch.device:
+        """The device that the settings ask for. The network is moved there, and stays."""
+        on(device := choose_device(data.config.compute.device), self.network)
+        return device
 
     def save(self, folder: Path) -> None:
         save_network(folder, self.network, self.spec)

@@ -108,9 +108,10 @@ class SequenceEncoder(nn.Module):
         openings = self.opening.expand(count, -1) if summary is None else self.opening + summary
         vectors = torch.cat([openings, self.embedding(tokens)])
         starts = count + tokens.lengths.cumsum(0) - tokens.lengths
-        # Lengths are very skewed, so sequences are padded only to the longest of their own group.
+        # Lengths are very skewed, so sequences are padded only to the longest of their own group. A GPU takes as long
+        # for each group as for all.
         order = tokens.lengths.argsort(stable=True)
-        groups = order.chunk(LENGTH_GROUPS if tokens.lengths.max() > SHORT_SEQUENCE else 1)
+        groups = order.chunk(LENGTH_GROUPS if vectors.is_cpu and tokens.lengths.max() > SHORT_SEQUENCE else 1)
         pooled = [self._pooled(vectors, rows, starts[rows], tokens.lengths[rows]) for rows in groups]
         return torch.cat(pooled)[order.argsort()]
 

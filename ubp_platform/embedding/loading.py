@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +19,7 @@ Network = TypeVar("Network", bound=nn.Module)
 CPU = torch.device("cpu")
 MIN_BF16_WIDTH = 128  # a processor with bf16 is slower with it on narrower layers
 EMBEDDED_AT_ONCE = 1_024
+_MOVING = Lock()  # or a second thread would use a network that is half moved
 
 
 def choose_device(setting: str) -> torch.device:
@@ -25,12 +28,27 @@ def choose_device(setting: str) -> torch.device:
     if setting == "cpu" or not torch.cuda.is_available():
         return CPU
     torch.backends.cudnn.allow_tf32 = False  # or an LSTM keeps only 10 bits, and its vectors differ from a CPU's
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]  # a fifth of a step
     return torch.device("cuda", torch.cuda.current_device())  # on Ray, the worker's own
 
 
 def on(device: torch.device, network: Network) -> Network:
     """`to` takes a millisecond even if there is nothing to move."""
-    return network if next(network.parameters()).device == device else network.to(device)
+    with _MOVING:
+        return network if next(network.parameters()).device == device else network.to(device)
+
+
+@contextmanager
+def repeatably(device: torch.device) -> Iterator[None]:
+    """A GPU would add up gradients in any order, and the same seed would give other vectors each time."""
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)  # or the user's own code would be held to it
 
 
 def precision(device: torch.device, width: int) -> torch.autocast:

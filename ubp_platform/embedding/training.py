@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ubp_platform.embedding import parallel
 from ubp_platform.embedding.checkpoint import TrainingState, load_checkpoint, save_checkpoint
-from ubp_platform.embedding.loading import CPU, Load, Network, precision, prefetch, split
+from ubp_platform.embedding.loading import CPU, Load, Network, on, precision, prefetch, repeatably, split
 from ubp_platform.errors import UbpError
 from ubp_platform.progress import log, track
 
@@ -90,7 +90,7 @@ class Trainer:
         It keeps the weights that do best on `validation_rows` or, if there are none, the last.
         It gives the number of useful steps: all of them or, if it stopped early, those up to the best.
         """
-        steps = budget.steps(len(rows))
+        network, steps = on(self.device, network), budget.steps(len(rows))
         steps_before = int(self.curve[-1]["step"]) if self.curve else 0
         seed, validation = self.seed + steps_before, self._validation_batches(load, validation_rows, budget)
         checkpoint = self.checkpoints and self.checkpoints / f"{steps_before}.safetensors"
@@ -130,9 +130,10 @@ class Trainer:
         self, objective: nn.Module, optimizer: torch.optim.Optimizer, inputs: tuple[Any, ...], budget: Budget
     ) -> float:
         optimizer.zero_grad()
-        with precision(self.device, budget.width):
-            loss = objective(*inputs)
-        loss.backward()
+        with repeatably(self.device):
+            with precision(self.device, budget.width):
+                loss = objective(*inputs)
+            loss.backward()
         nn.utils.clip_grad_norm_(objective.parameters(), MAX_GRADIENT_NORM, foreach=True)
         optimizer.step()
         return parallel.averaged(loss).item()

@@ -104,7 +104,7 @@ class WalkForwardEncoder(Encoder):
 
         def keep_earlier() -> None:
             self.network.projection.fit(parts(stages.early))
-            self.earlier = copy.deepcopy(self.network)
+            self.earlier = copy.deepcopy(self.network).cpu()  # a copy of an LSTM on a GPU is scattered, and slow
 
         stages.train(trainer, self.network, optimizer, load, budget, keep_earlier)
         self.network.projection.rescale(parts(np.arange(len(stages.snapshots))))

@@ -14,7 +14,7 @@ import torch
 from ubp_platform.config.models import Ranking
 from ubp_platform.embedding.block import Encoder, budget
 from ubp_platform.embedding.examples import Examples
-from ubp_platform.embedding.loading import Load, choose_device, in_batches
+from ubp_platform.embedding.loading import Load, in_batches
 from ubp_platform.embedding.training import Budget, Trainer
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.purchases import sales_signals
@@ -125,13 +125,11 @@ class Ranker(Encoder):
         return np.where((self.training_counts(data) > 0) & (places < limit), places + 1, 0)
 
     def for_every_item(self, data: Dataset, method: Callable[..., torch.Tensor], load: Load) -> np.ndarray:
-        device = choose_device(data.config.compute.device)
-        self.network.to(device)
-        return in_batches(method, load, len(data.items), device)
+        return in_batches(method, load, len(data.items), self.placed(data))
 
     def _copy(self) -> Self:
         other = copy.copy(self)
-        other.network, other.tables = copy.deepcopy(self.network), dict(self.tables)
+        other.network, other.tables = copy.deepcopy(self.network).cpu(), dict(self.tables)
         return other
 
     def _count(self, data: Dataset, examples: PurchaseExamples, rows: np.ndarray) -> None:

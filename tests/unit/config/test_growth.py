@@ -34,7 +34,11 @@ def test_the_limit_holds_and_says_when_it_was_needed(customers, limit, has_brows
     limited, free = (growth(customers, each, has_browsing) for each in (limit, 1e12))
     assert limited.minutes <= limit
     assert limited.is_held_back == (free.minutes > limit)
-    assert growth(customers, limit, has_browsing, has_gpu=True).size >= limited.size
+    assert growth(customers, limit, has_browsing, has_gpu=True).gpu_minutes <= limit
+
+
+def test_on_a_gpu_the_limit_counts_steps_and_not_their_size():
+    assert [growth(10**7, 30, has_browsing, has_gpu=True).size for has_browsing in (False, True)] == [35.7, 35.7]
 
 
 @given(sizes, sizes, minutes)

@@ -34,7 +34,7 @@ def test_a_verdict_says_what_setting_would_free_a_model_that_was_held_back():
     def verdict(minutes):
         return Findings({"buyers": 0}, {}, Growth.of(400_000, 10**7, True, minutes, False)).verdict()
 
-    assert "size 15.6, and this log could fill 80. Without a GPU, that takes a setting of 345." in verdict(30)[-1]
+    assert "size 15.6, and this log could fill 80. That takes a setting of 345, or 68 with a GPU." in verdict(30)[-1]
     assert (len(verdict(344)), len(verdict(345))) == (2, 1)
 
 

@@ -15,7 +15,7 @@ from ubp_platform.embedding.contrastive.network import ContrastiveNetwork
 from ubp_platform.embedding.contrastive.relevance import client_weights
 from ubp_platform.embedding.examples import Examples
 from ubp_platform.embedding.history_encoder import HistoryShape
-from ubp_platform.embedding.loading import CPU, choose_device, in_batches, on
+from ubp_platform.embedding.loading import in_batches
 from ubp_platform.embedding.reader import HistoryReader, content_of_ids
 from ubp_platform.embedding.tokens import id_counts, ids_of_items
 from ubp_platform.embedding.training import Trainer
@@ -87,16 +87,15 @@ class ContrastiveEncoder(WalkForwardEncoder):
         """The network's `parts`, side by side. The vectors and the predictions are both made from them."""
         if self.network is not self.earlier and (stored := data.stored(CONTRASTIVE_OUTPUTS, snapshots)) is not None:
             return stored["outputs"].to_numpy(writable=True)
-        reader, device = HistoryReader(data, self.settings, snapshots), choose_device(data.config.compute.device)
-        network = on(device, self.network)
+        reader, parts, device = HistoryReader(data, self.settings, snapshots), self.network.parts, self.placed(data)
         return in_batches(
-            lambda past: torch.cat(network.parts(past), 1), lambda rows: (reader.past(rows),), len(snapshots), device
+            lambda past: torch.cat(parts(past), 1), lambda rows: (reader.past(rows),), len(snapshots), device
         )
 
     @torch.no_grad()
     def embed(self, data: Dataset, snapshots: pl.DataFrame) -> np.ndarray:
-        outputs = torch.from_numpy(self.outputs(data, snapshots))
-        return on(CPU, self.network).projection([outputs]).numpy()
+        outputs = torch.as_tensor(self.outputs(data, snapshots), device=self.placed(data))
+        return self.network.projection([outputs]).numpy(force=True)
 
     @torch.no_grad()
     def client_scores(self, data: Dataset, snapshots: pl.DataFrame) -> ClientScores:
@@ -113,10 +112,10 @@ class ContrastiveEncoder(WalkForwardEncoder):
         `labels` is items by labels, and says which items each holds: a product, a category or any other set.
         """
         ids_of, sizes = ids_of_items(data, self.settings.max_learned_ids), labels.sum(0).clip(1)[:, None]
-        held, past = sparse.csr_array(labels.T @ ids_of), on(CPU, self.network).past
+        held, past, device = sparse.csr_array(labels.T @ ids_of), self.network.past, self.placed(data)
         shares = sparse.csr_array(held * held / ids_of.sum(0).clip(1) / sizes)
-        content = past.content_vectors(torch.from_numpy(labels.T @ data.item_content / sizes).float())
-        vectors = shares @ past.table.numpy(force=True)[: held.shape[1]] + content.numpy()
+        content = past.content_vectors(torch.from_numpy(labels.T @ data.item_content / sizes).float().to(device))
+        vectors = shares @ past.table.numpy(force=True)[: held.shape[1]] + content.numpy(force=True)
         return np.column_stack([np.ones(len(vectors)), vectors / shares.sum(1).clip(1)[:, None]]).astype(np.float32)
 
     def _reference_vectors(self, data: Dataset) -> torch.Tensor:
@@ -124,5 +123,5 @@ class ContrastiveEncoder(WalkForwardEncoder):
         if not (products := id_counts(data, self.settings.max_learned_ids)[0]):
             return torch.zeros(1, self.settings.width)
         ids = (np.geomspace(10, products + 10, REFERENCE_PRODUCTS, endpoint=False).round(6) - 10).astype(np.int64)
-        content = content_of_ids(data, self.settings)[ids]
-        return on(CPU, self.network).past.id_vectors(torch.from_numpy(ids), torch.from_numpy(content))
+        content, device = content_of_ids(data, self.settings)[ids], self.placed(data)
+        return self.network.past.id_vectors(*(torch.as_tensor(each, device=device) for each in (ids, content))).cpu()

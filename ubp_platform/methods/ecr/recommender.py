@@ -59,7 +59,7 @@ class EcrRecommender:
         network, blend = trainer.create(lambda: _network(corpus.reader, settings)), Blend(len(SIGNALS))
 
         def trained_on(rows: pl.DataFrame, share: float) -> "EcrRecommender":
-            train(network.to(trainer.device), corpus, rows, settings, trainer, share)
+            train(network, corpus, rows, settings, trainer, share)
             counts = Counts.of(corpus.dialogues, rows["conversation_id"], corpus.reader.graph.size)
             return cls(settings, corpus.reader, counts, network.cpu(), blend)
 

@@ -9,7 +9,7 @@ import torch
 from schedulefree import RAdamScheduleFree
 
 from ubp_platform.config.models import Jepa4Rec
-from ubp_platform.embedding.loading import Load, choose_device, in_batches
+from ubp_platform.embedding.loading import Load, choose_device, in_batches, on
 from ubp_platform.embedding.training import Budget, Trainer
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
@@ -91,7 +91,7 @@ class Jepa4RecEncoder(Ranker):
     def described(self, items: pl.DataFrame, device: torch.device) -> np.ndarray:
         """The vectors of any products, sold or not, from their `text`, `category` and `price`. Row 0 is no product."""
         sentences = self.sentences(items)
-        return in_batches(self.network.to(device), lambda rows: (sentences.of(rows[:, None]),), len(items), device)
+        return in_batches(on(device, self.network), lambda rows: (sentences.of(rows[:, None]),), len(items), device)
 
     def sentences(self, items: pl.DataFrame) -> Sentences:
         return Sentences(items, self.settings.max_product_tokens, self.meanings.of(items) if self.meanings else None)
