@@ -39,7 +39,9 @@ def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
         ),
         *(each if settings.refit else _or_copied(final, each) for each in (first, *others)),
         aligned,
-        asset("models", reads=("vocabulary",), kind="lightgbm", is_training=True)(partial(recommender, fit=final)),
+        asset("models", reads=("vocabulary",), kind="lightgbm", is_training=True, fit="final")(
+            partial(recommender, fit=final)
+        ),
     ]
 
 

@@ -30,12 +30,13 @@ _KILLED = (
 class PairedRun(Run):
     wants_both_fits: bool = True
     _second: "subprocess.Popen[bytes] | None" = field(default=None, init=False)
+    _has_its_job: bool = field(default=False, init=False)
     _made_there: list[str] = field(default_factory=list, init=False)
 
     def make(self, asset: Asset) -> bool:
-        if asset.fit == "final" and self._second:
+        if asset.fit == "final" and self._second and self._has_its_job:
             log.debug(f"{asset.name}: waiting for the final fit", extra={"progress": Progress("final fit", 0, None)})
-            self._made_there = cast(IO[bytes], self._second.stdout).read().decode(errors="replace").split()
+            self._made_there = self._replies.read().decode(errors="replace").split()
             if self._second.wait() < 0:
                 log.warning(_KILLED)
             self.close()
@@ -43,13 +44,25 @@ class PairedRun(Run):
 
     def fill(self, asset: Asset, key: str) -> None:
         """A step's cores never depend on what else is under way, since their number moves its last digits."""
-        if not (asset.fit and self._is_paired):
-            return super().fill(asset, key)
-        if asset.fit == "backtest" and self.wants_both_fits and not self._second:
+        if asset.name == "events" and self._may_be_paired:  # a fit follows, and a core is idle until then
             self._start()
+        if not asset.fit:
+            return super().fill(asset, key)
+        if not self._is_paired:
+            self.close()
+            return super().fill(asset, key)
+        import torch
+
+        is_first = asset.fit == "backtest" and self.wants_both_fits and not self._has_its_job
+        if is_first:
+            log.info("A second process makes the final fit, while this one fits the backtest.", extra={"is_news": True})
+            self._has_its_job = True
+            self._tell(torch.get_num_threads())
         import ubp_platform.model  # noqa: F401 (it loads every library whose threads are to be limited)
         from ubp_platform.threads import on_half_the_cores
 
+        if is_first:
+            self._replies.readline()  # MLflow's database and experiment are there, so two cannot both create them
         with on_half_the_cores():
             return super().fill(asset, key)
 
@@ -59,6 +72,12 @@ class PairedRun(Run):
                 self._second.kill()
             self._second = None
             self.tracker.end_killed_runs()
+
+    @property
+    def _may_be_paired(self) -> bool:
+        """As far as can be told before PyTorch is loaded."""
+        has_cores = os.environ.get("OMP_NUM_THREADS", str(os.cpu_count())) != "1"
+        return has_cores and self.wants_both_fits and self.settings.refit and not self.refreshed
 
     @cached_property
     def _is_paired(self) -> bool:
@@ -70,27 +89,36 @@ class PairedRun(Run):
         is_on_cores = compute.engine == "local" and choose_device(compute.device) == CPU and torch.get_num_threads() > 1
         return is_on_cores and self.settings.refit and events <= MAX_EVENTS
 
-    def _start(self) -> None:
-        import torch
+    @property
+    def _replies(self) -> IO[bytes]:
+        assert self._second
+        return cast(IO[bytes], self._second.stdout)
 
-        log.info("A second process makes the final fit, while this one fits the backtest.", extra={"is_news": True})
-        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-        self._second = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-        self.tracker.runs_page()  # which creates MLflow's database and experiment, before two would both try to
+    def _start(self) -> "subprocess.Popen[bytes]":
+        if not self._second:
+            command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+            self._second = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+            self._tell((self.workspace, self.settings, self.id))
+        return self._second
+
+    def _tell(self, message: object) -> None:
         with suppress(BrokenPipeError):
-            job = self.workspace, self.settings, self.id, torch.get_num_threads()
-            cast(IO[bytes], self._second.stdin).write(pickle.dumps(job))
+            cast(IO[bytes], self._start().stdin).write(pickle.dumps(message))
 
 
 def _fit_finally() -> None:
-    """Prints the name of each step that it has made."""
+    """Prints an empty line when MLflow is ready. Once it is told its cores, it prints each step that it makes."""
     keep_freed_memory()
-    import torch  # while the other process prepares MLflow
-
-    workspace, settings, run_id, cores = pickle.load(sys.stdin.buffer)
-    torch.set_num_threads(cores)
-    threading.Thread(target=_end_with_the_run, daemon=True).start()
+    workspace, settings, run_id = pickle.load(sys.stdin.buffer)
     run = PairedRun(workspace, settings, id=run_id)
+    run.tracker.runs_page()
+    print(flush=True)
+    import torch._dynamo  # which the first optimizer would load
+
+    import ubp_platform.model  # noqa: F401
+
+    torch.set_num_threads(pickle.load(sys.stdin.buffer))
+    threading.Thread(target=_end_with_the_run, daemon=True).start()
     for asset in run.assets.values():
         if asset.fit == "final" and run.make(asset):
             print(asset.name, flush=True)

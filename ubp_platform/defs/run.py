@@ -19,7 +19,7 @@ from ubp_platform.defs.graph import all_assets, for_refresh
 from ubp_platform.errors import UbpError
 from ubp_platform.files import digest
 from ubp_platform.history.timeline import DAY, today
-from ubp_platform.memory import hand_back_freed_memory
+from ubp_platform.memory import hand_back_freed_memory, holds_much
 from ubp_platform.progress import Progress, log
 from ubp_platform.schema import FINAL, FORMAT_VERSION
 from ubp_platform.sources.layouts import describe_source
@@ -85,7 +85,7 @@ class Run:
         self.cache.fill(
             name, key, self._versions(asset), lambda out: asset.write(self.step(name, out), **given), asset.passes_on
         )
-        if self.cache.output(name).metadata["seconds"] >= LARGE_STEP_SECONDS:
+        if self.cache.output(name).metadata["seconds"] >= LARGE_STEP_SECONDS and holds_much():
             hand_back_freed_memory()
 
     def key(self, asset: Asset) -> str:

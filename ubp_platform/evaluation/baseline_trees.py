@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.preprocessing import normalize
 
 from ubp_platform.boosting import fit_trees
+from ubp_platform.features.linear import weighted_sums
 from ubp_platform.forest import Forest
 
 DATES, DAYS_APART, PAIRS_PER_SIDE = 12, 7, 8_000
@@ -113,9 +114,9 @@ class _Pairs:
         for half_life_days in (14, 120):
             counts = self._matrix(past, half_life_days, cutoff).log1p()
             unit = normalize(counts, axis=0)
-            cosines = unit.T @ unit[:, : self.labels].toarray()
+            cosines = weighted_sums(unit.T.tocsr(), unit[:, : self.labels].toarray())
             np.fill_diagonal(cosines, 0)
-            scores = (counts @ cosines)[rows, columns]
+            scores = weighted_sums(counts, cosines)[rows, columns]
             similar += [scores, scores / (counts.sum(1)[rows] + 0.1)]
         return similar
 

@@ -9,7 +9,7 @@ from scipy.special import expit
 from scipy.stats import entropy, rankdata
 
 from ubp_platform.evaluation.intervals import Metric
-from ubp_platform.features.linear import ratio
+from ubp_platform.features.linear import ratio, weighted_sums
 
 NOVELTY_TOP = 10
 
@@ -36,7 +36,7 @@ def resampled_aurocs(scores: np.ndarray, labels: np.ndarray, counts: np.ndarray)
         order, (levels, level) = score.argsort(), np.unique(score[label], return_inverse=True)
         ends = np.column_stack([np.searchsorted(score[order], levels, side) for side in ("left", "right")])
         places = (~label[order]).astype(counts.dtype), order, np.r_[0, ends.ravel(), len(order)]
-        negatives = sparse.csr_array(places, (2 * len(levels) + 1, len(order))) @ counts
+        negatives = weighted_sums(sparse.csr_array(places, (2 * len(levels) + 1, len(order))), counts)
         below, positives = negatives.cumsum(0) - negatives / 2, counts[label]
         pairs = positives.sum(0) * negatives.sum(0)
         each.append((positives * below[2 * level + 1]).sum(0) / np.where(pairs > 0, pairs, np.nan))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from ubp_platform.features.customers import Past
+from ubp_platform.features.linear import weighted_sums
 
 MAX_ITEMS, MAX_EASE_ITEMS, MAX_EASE_CATEGORIES = 3_000, 1_500, 200
 EASE_PENALTY = 6  # in units of the Gram matrix's mean diagonal
@@ -38,9 +39,9 @@ class Similarity:
         long, short = (_compact(unit_rows(counts.T).T) for counts in (long, short))
         by_long, by_short, by_ease = self._sample
         found = {
-            "similar_long": _dense(by_long @ long) * outside,
-            "similar_recent": _dense(by_long @ short) * outside,
-            "similar_short": _dense(by_short @ short) * outside,
+            "similar_long": _product(by_long, long) * outside,
+            "similar_recent": _product(by_long, short) * outside,
+            "similar_short": _product(by_short, short) * outside,
         }
         if not with_ease:
             return found
@@ -51,7 +52,7 @@ class Similarity:
         )
         outside = np.vstack([outside[:MAX_EASE_ITEMS], (sales @ members).toarray() < 0.5])
         for name, targets in (("ease_long", long), ("ease_recent", short)):
-            weights = inverse @ _dense(by_ease @ targets)
+            weights = inverse @ _product(by_ease, targets)
             found[name] = (weights - inverse @ (weights * ~outside / np.diag(inverse)[:, None])) * outside
         return found
 
@@ -65,7 +66,7 @@ class Similarity:
     def _inverse(self) -> np.ndarray:
         """Of the last one's penalised Gram matrix."""
         inputs = _compact(self._sample[2].T)
-        gram = _dense(inputs.T @ inputs)
+        gram = _product(self._sample[2], inputs)
         items = min(len(self.items), MAX_EASE_ITEMS)
         gram[np.diag_indices_from(gram)] += EASE_PENALTY * np.diag(gram)[:items].sum() / max(1, items) + 1e-3
         return np.asarray(linalg.inv(gram, check_finite=False))
@@ -89,5 +90,5 @@ def _compact(matrix: sparse.sparray) -> sparse.csr_array | np.ndarray:
     return matrix.toarray(order="C") if matrix.nnz > 0.03 * np.prod(matrix.shape) else matrix.tocsr()
 
 
-def _dense(matrix: sparse.sparray | np.ndarray) -> np.ndarray:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+def _product(left: sparse.csr_array, right: sparse.csr_array | np.ndarray) -> np.ndarray:
+    return weighted_sums(left, right) if isinstance(right, np.ndarray) else (left @ right).toarray()
