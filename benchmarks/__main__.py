@@ -56,7 +56,7 @@ PLAN = {
     scale.linked_ids: ["generated"],
     scale.large_questions: ["generated"],
     scale.large_shop: ["million"],
-    training_speed.training_speed: ["generated", "complete_journey", "ta_feng"],
+    training_speed.training_speed: ["generated", "complete_journey"],
     gpu.gpu: ["online_retail"],
     extra_blocks.budgets: REAL,
     extra_blocks.pisa: REAL,

@@ -30,6 +30,13 @@ def piecewise_linear(values: Tensor, edges: Tensor) -> Tensor:
     return ((values[:, None] - edges[:-1]) / edges.diff()).clamp(0, 1)
 
 
+def wide_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`F.linear`, for a large layer. To embed on an AMD processor, oneDNN takes half the time of PyTorch's default."""
+    if torch.is_grad_enabled() or not (x.is_cpu and len(x) and torch.backends.mkldnn.is_available()):
+        return F.linear(x, weight, bias)
+    return F.linear(x.to_mkldnn(), weight.contiguous(), bias).to_dense()
+
+
 class TokenEmbedding(nn.Module):
     def __init__(self, shape: SequenceShape, with_age: bool) -> None:
         super().__init__()

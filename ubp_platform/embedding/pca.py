@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from ubp_platform.embedding.layers import wide_linear
+
 CONSTANT = 0.7  # its length
 
 
@@ -45,7 +47,7 @@ class PcaProjection(nn.Module):
         self.constant.copy_(self.constant @ matrix + shift)
 
     def forward(self, parts: list[Tensor]) -> Tensor:
-        return self._scaled(parts) @ self.axes + self.constant
+        return wide_linear(self._scaled(parts), self.axes.T, self.constant)
 
     def _scaled(self, parts: list[Tensor]) -> Tensor:
         return (torch.cat(parts, 1) - self.mean) * self.scale

@@ -87,7 +87,7 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
 
 def _compact(matrix: sparse.sparray) -> sparse.csr_array | np.ndarray:
     """Whichever form multiplies faster."""
-    return matrix.toarray(order="C") if matrix.nnz > 0.03 * np.prod(matrix.shape) else matrix.tocsr()
+    return matrix.toarray(order="C") if matrix.nnz > 0.015 * np.prod(matrix.shape) else matrix.tocsr()
 
 
 def _product(left: sparse.csr_array, right: sparse.csr_array | np.ndarray) -> np.ndarray:

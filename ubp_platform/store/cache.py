@@ -20,7 +20,7 @@ from ubp_platform.store.checksums import checksums
 RECORD_FILE = "record.json"
 NOTES = "notes_for_next_time"  # in the metadata: what lets the next build take over parts of this output
 CONTENT = "content_digest"  # in the metadata: it stands for the files, where their order means nothing
-FAILURE = "failure"  # in the metadata of an optional asset: why it has no output
+FAILURE = "failure"  # in the metadata of an optional asset: why it has no output, or only part of it
 Metadata = dict[str, Any]
 
 

@@ -84,7 +84,7 @@ def _copy_results(cache: Cache, folder: Path, answers: Iterable[str]) -> None:
     write_json(folder / "scores.json", read_json(model / VECTOR_SCORES)["scores"])
     shutil.copyfile(cache.folder("report") / "report.html", folder / "report.html")
     for name in (*_COPIED, *answers):
-        if name == EXPLANATIONS and FAILURE in cache.output(name).metadata:
+        if FAILURE in (output := cache.output(name)).metadata and TABLE_FILE not in output.checksums:
             continue
         shutil.copyfile(cache.folder(name) / TABLE_FILE, folder / f"{name}.parquet")
         if (fits := cache.folder(name) / FITS).exists():

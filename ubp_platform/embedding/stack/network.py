@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ubp_platform.embedding.layers import ResidualNetwork, Standardise, label_losses, weighted_mean
+from ubp_platform.embedding.layers import ResidualNetwork, Standardise, label_losses, weighted_mean, wide_linear
 from ubp_platform.embedding.pca import PcaProjection
 
 BYPASS_SHARE = 0.15  # of the final vector's variance
@@ -21,7 +21,7 @@ class Branch(nn.Module):
         nn.init.constant_(self.linear.bias, OPEN_GELU)
 
     def forward(self, block: Tensor) -> Tensor:
-        return F.gelu(self.linear(self.dropout(self.standardise(block))))
+        return F.gelu(wide_linear(self.dropout(self.standardise(block)), self.linear.weight, self.linear.bias))
 
 
 class StackNetwork(nn.Module):
