@@ -93,6 +93,7 @@ class Asset:
     passes_on: bool = False  # whether its readers get its inputs and settings too. Its data version then covers them
     is_training: bool = False  # a refresh does without it
     fit: Literal["backtest", "final"] | None = None  # that it is a step of
+    needs_all_cores: bool = False  # it goes after the other steps that are ready, which gives the final fit time to end
     is_optional: bool = False  # a version is published without it if it fails, and any run that publishes builds it
 
     @property

@@ -33,6 +33,7 @@ def to_dagster(
         description=asset.description,
         code_version=asset.code_version,
         kinds={asset.kind},
+        op_tags={"dagster/priority": -1} if asset.needs_all_cores else None,
         required_resource_keys={"run"},
         check_specs=[
             dg.AssetCheckSpec(check.name, asset=asset.name, description=check.description, blocking=check.blocking)

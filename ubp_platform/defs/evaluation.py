@@ -31,7 +31,7 @@ _BESIDE_THE_PARTS = (
 
 def assets(settings: Config, sql: dict[str, SqlModel]) -> list[Asset]:
     backtest, final = Fit.both(settings, sql)
-    importance = asset("evaluation", reads=("backtest_stack_model",), kind="lightgbm", is_training=True)
+    importance = asset("evaluation", reads=("backtest_stack_model",), kind="lightgbm", is_training=True, fit="backtest")
     return [
         asset("backtest", reads=("backtest_alignment",), is_training=True)(partial(backtest_model, fit=backtest)),
         evaluation,
@@ -47,7 +47,12 @@ def backtest_model(step: Step, fit: Fit) -> Metadata:
 
 
 @asset(
-    "evaluation", reads=("history", *HOLDOUT), settings=("preset", "seed"), checks=EVALUATION_CHECKS, is_training=True
+    "evaluation",
+    reads=("history", *HOLDOUT),
+    settings=("preset", "seed"),
+    checks=EVALUATION_CHECKS,
+    is_training=True,
+    needs_all_cores=True,
 )
 def evaluation(step: Step, backtest_model: AssetOutput) -> Metadata:
     """The AUROC of the final vector, every block and three baselines on the hold-out's six tasks."""
@@ -67,21 +72,22 @@ def evaluation(step: Step, backtest_model: AssetOutput) -> Metadata:
 
 @asset(
     "evaluation",
-    reads=("history",),
-    after=("evaluation",),  # which says whether there are enough buyers to judge by
+    reads=("history", *HOLDOUT),
     settings=("seed",),
     checks=PREDICTION_CHECKS,
     kind="lightgbm",
     is_training=True,
+    fit="backtest",
 )
 def prediction_evaluation(step: Step, backtest_model: AssetOutput) -> Metadata:
     """The predictions' AUROC and calibration on the first hold-out window, beside trees on hand-made features."""
     from ubp_platform.evaluation.backtest import backtest_predictions
+    from ubp_platform.evaluation.holdout import Holdout
 
     result = backtest_predictions(open_model(backtest_model.folder), step.warehouse)
     write_json(step.out / SCORES_FILE, result)
     _log_scores(step, backtest_model.metadata["mlflow_run_ids"], Findings({}, result))
-    return _prediction_metrics(result)
+    return _prediction_metrics(result) | {"buyers": Holdout.read(step.warehouse).buyers}
 
 
 def feature_importance(step: Step, fit: Fit) -> None:

@@ -13,9 +13,8 @@ COMPARISON_FILE, SCORES_FILE = "comparison.json", "evaluation.json"
 MIN_PROBED_BUYERS = 100  # a probe learns each product from its own few buyers, where the baseline's trees pool them all
 
 
-def findings_of(evaluation: AssetOutput, prediction_evaluation: AssetOutput | None = None) -> Findings:
-    predictions = read_json(prediction_evaluation.folder / SCORES_FILE) if prediction_evaluation else {}
-    return Findings(read_json(evaluation.folder / SCORES_FILE), predictions)
+def findings_of(evaluation: AssetOutput) -> Findings:
+    return Findings(read_json(evaluation.folder / SCORES_FILE), {})
 
 
 def _above_chance(output: AssetOutput, settings: Config) -> Verdict:
@@ -52,8 +51,8 @@ def _beats_baselines(output: AssetOutput, settings: Config) -> Verdict:
     return not_clearly_below(found, settings, found.vectors["leads"][name], BASELINES[name], "max_drop_from_baselines")
 
 
-def _beats_trees(output: AssetOutput, settings: Config, evaluation: AssetOutput) -> Verdict:
-    found = findings_of(evaluation, output)
+def _beats_trees(output: AssetOutput, settings: Config) -> Verdict:
+    found = Findings({"buyers": output.metadata["buyers"]}, read_json(output.folder / SCORES_FILE))
     verdicts = [
         not_clearly_below(found, settings, lead, f"the baseline trees on {TASK_NAMES[task]}", "max_drop_from_baselines")
         for task, lead in sorted(found.prediction_leads.items(), key=lambda each: each[1]["auroc"])

@@ -50,7 +50,8 @@ def shuffled(rows: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[
 
 def seed_step(seed: int, rank: int) -> None:
     """Each worker draws its own dropout. The CPU's generator reads only 32 bits of a seed, so the rank is in those."""
-    torch.manual_seed(seed + rank * RANK_STRIDE)
+    # To seed a GPU that is not in use, PyTorch would note down the whole call stack, which takes a millisecond.
+    (torch if torch.cuda.is_initialized() else torch.default_generator).manual_seed(seed + rank * RANK_STRIDE)
 
 
 @dataclass

@@ -16,7 +16,8 @@ from ubp_platform.embedding.loading import in_batches, precision
 from ubp_platform.evaluation.holdout import ProbeTask, ProbeVectors
 from ubp_platform.evaluation.metrics import auroc, challenge_scores
 
-MANY_ROWS = 16_000  # from which the quick probe learns as well from larger batches, and overfits sooner
+BATCH_SIZE = 128
+MANY_ROWS = 16_000  # from which the quick probe learns as well from batches of twice the size, and sooner
 MAX_CHALLENGE_WIDTH = 2048
 FEW_POSITIVES, MAX_PROBES, MAX_FITTED_ROWS = 200, 5, 30_000
 _DRAWING = Lock()  # probes train side by side, and PyTorch has one generator
@@ -27,13 +28,12 @@ class Protocol:
     width: int
     blocks: int
     epochs: int
-    batch_size: int
     seed: int
     is_quick: bool  # shuffled rows, a start at the base rates and bf16, which the challenge does without
 
 
-QUICK = Protocol(width=128, blocks=1, epochs=5, batch_size=128, seed=0, is_quick=True)
-CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, batch_size=128, seed=1278, is_quick=False)
+QUICK = Protocol(width=128, blocks=1, epochs=5, seed=0, is_quick=True)
+CHALLENGE = Protocol(width=2048, blocks=3, epochs=3, seed=1278, is_quick=False)
 
 
 def quick_logits(vectors: ProbeVectors, task: ProbeTask, device: torch.device) -> list[np.ndarray]:
@@ -86,8 +86,6 @@ def _epochs(
 ) -> Iterator[Callable[[], np.ndarray]]:
     """After each epoch, yield a function that gives every row's logits."""
     x, y = torch.tensor(vectors.train[rows], device=device), torch.tensor(labels, device=device)
-    if protocol.is_quick and len(x) >= MANY_ROWS:
-        protocol = replace(protocol, epochs=3, batch_size=256)
     counted = None if weights is None else torch.tensor(weights, device=device)
     with _DRAWING:
         torch.manual_seed(protocol.seed)
@@ -97,8 +95,9 @@ def _epochs(
         known = len(y) if counted is None else counted.count_nonzero(0)
         network.leave.bias.data = ((y.sum(0) + 0.5) / (known + 1)).logit()
     optimizer = torch.optim.AdamW(network.parameters(), lr=1e-3, fused=True)
+    batch_size = BATCH_SIZE * (2 if protocol.is_quick and len(x) >= MANY_ROWS else 1)
     for order in orders:
-        for batch in order.to(device).split(protocol.batch_size):
+        for batch in order.to(device).split(batch_size):
             optimizer.zero_grad()
             with precision(device, protocol.width) if protocol.is_quick else nullcontext():
                 logits = network(x.index_select(0, batch).float()).float()

@@ -5,6 +5,7 @@ The stack learns from the encoders' earlier weights, which saw none of its label
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class Stack:
 
     def fit(self, data: Dataset, examples: Examples, trainer: Trainer) -> None:
         settings = data.growth.applied(data.config.stack)
-        steps = budget(settings)
+        steps = replace(budget(settings), width=EMBEDDING_WIDTH)
         snapshots = at_most(
             examples.of("stack"), steps.max_steps * steps.batch_size // steps.epochs + steps.batch_size, trainer.seed
         )
