@@ -14,10 +14,14 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 def keep_freed_memory() -> None:
     """By default glibc hands each batch's memory back, and the kernel then has to zero it again for the next."""
-    gc.set_threshold(50_000)  # importing the libraries makes many objects and no garbage
     if _glibc:
         for option, value in _OPTIONS.items():
             _glibc.mallopt(option, value)
+
+
+def collect_garbage_rarely() -> None:
+    """Importing the libraries makes many objects and no garbage. Looking for some costs a tenth of a short command."""
+    gc.set_threshold(50_000)
 
 
 def hand_back_freed_memory() -> None:
@@ -29,4 +33,5 @@ def hand_back_freed_memory() -> None:
 
 def holds_much() -> bool:
     """Whether `hand_back_freed_memory` is worth its third of a second."""
-    return not _glibc or int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE > MUCH_BYTES
+    pages = Path("/proc/self/statm")
+    return not pages.exists() or int(pages.read_text().split()[1]) * mmap.PAGESIZE > MUCH_BYTES

@@ -8,6 +8,7 @@ import torch
 from support import HANG_SECONDS, mlflow_of, shown
 
 from ubp_platform.config.loader import load_config
+from ubp_platform.defs import paired_fits
 from ubp_platform.defs.paired_fits import PairedRun
 from ubp_platform.defs.run import Run
 from ubp_platform.workspace import Workspace
@@ -18,6 +19,7 @@ def filled_here(monkeypatch):
     """The fit that each step of this process belongs to, on two cores."""
     fits, fill = [], Run.fill
     monkeypatch.setattr(Run, "fill", lambda run, asset, key: (fits.append(asset.fit), fill(run, asset, key))[1])
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
     torch.set_num_threads(2)
     yield fits
     torch.set_num_threads(1)
@@ -48,6 +50,19 @@ def test_the_backtest_alone_starts_no_final_fit(fresh, filled_here, monkeypatch)
     monkeypatch.setattr(sys, "executable", "/nowhere")
     fresh.ubp("run", "--select", "backtest_vocabulary")
     assert filled_here[-1] == "backtest"
+
+
+def test_the_second_process_starts_with_the_tables_but_not_for_a_large_log(fresh, filled_here, monkeypatch):
+    run = PairedRun(Workspace(fresh.workspace), load_config(fresh.config))
+    run.build(["events"])
+    second = run._second
+    assert second.poll() is None
+    monkeypatch.setattr(paired_fits, "MAX_EVENTS", 10)
+    run.build(["backtest_vocabulary"])
+    assert second.poll() is not None and not run.cache.folder("vocabulary").exists()
+    run.cache.invalidate("events")
+    run.build(["events"])
+    assert run._second is None
 
 
 def test_the_second_process_ends_with_a_killed_run_and_its_mlflow_run_is_closed(fresh, filled_here):

@@ -10,6 +10,7 @@ import typer
 from ubp_platform.cli import campaigns, conversations, data, forecast, operations, questions, runs, tasks, ui, uses
 from ubp_platform.cli.common import say
 from ubp_platform.errors import UbpError, UbpWarning, explained
+from ubp_platform.memory import collect_garbage_rarely
 
 app = typer.Typer(
     help="One reusable, checked vector for each customer of a shop.",
@@ -22,8 +23,7 @@ for commands in (data, runs, tasks, forecast, uses, questions, conversations, ca
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Importing the libraries makes many objects and no garbage. Looking for some costs a tenth of a short command.
-    gc.set_threshold(50_000)
+    collect_garbage_rarely()
     atexit.register(gc.freeze)
     try:
         with explained(), warnings.catch_warnings(action="always", category=UbpWarning):

@@ -16,7 +16,7 @@ from typing import IO, cast
 
 from ubp_platform.defs.asset import Asset
 from ubp_platform.defs.run import Run
-from ubp_platform.memory import keep_freed_memory
+from ubp_platform.memory import collect_garbage_rarely, keep_freed_memory
 from ubp_platform.progress import Progress, log
 
 MAX_EVENTS = 5_000_000  # beyond this, two fits at once would take too much memory
@@ -36,7 +36,7 @@ class PairedRun(Run):
     def make(self, asset: Asset) -> bool:
         if asset.fit == "final" and self._second and self._has_its_job:
             log.debug(f"{asset.name}: waiting for the final fit", extra={"progress": Progress("final fit", 0, None)})
-            self._made_there = self._replies.read().decode(errors="replace").split()
+            self._made_there = cast(IO[bytes], self._second.stdout).read().decode(errors="replace").split()
             if self._second.wait() < 0:
                 log.warning(_KILLED)
             self.close()
@@ -44,25 +44,18 @@ class PairedRun(Run):
 
     def fill(self, asset: Asset, key: str) -> None:
         """A step's cores never depend on what else is under way, since their number moves its last digits."""
-        if asset.name == "events" and self._may_be_paired:  # a fit follows, and a core is idle until then
-            self._start()
+        if asset.name == "events" and self._expects_both_fits:
+            self._start()  # it loads its libraries on the core that the tables leave idle
         if not asset.fit:
             return super().fill(asset, key)
         if not self._is_paired:
             self.close()
             return super().fill(asset, key)
-        import torch
-
-        is_first = asset.fit == "backtest" and self.wants_both_fits and not self._has_its_job
-        if is_first:
-            log.info("A second process makes the final fit, while this one fits the backtest.", extra={"is_news": True})
-            self._has_its_job = True
-            self._tell(torch.get_num_threads())
+        if asset.fit == "backtest" and self.wants_both_fits and not self._has_its_job:
+            self._hand_over()
         import ubp_platform.model  # noqa: F401 (it loads every library whose threads are to be limited)
         from ubp_platform.threads import on_half_the_cores
 
-        if is_first:
-            self._replies.readline()  # MLflow's database and experiment are there, so two cannot both create them
         with on_half_the_cores():
             return super().fill(asset, key)
 
@@ -74,10 +67,15 @@ class PairedRun(Run):
             self.tracker.end_killed_runs()
 
     @property
-    def _may_be_paired(self) -> bool:
+    def _expects_both_fits(self) -> bool:
         """As far as can be told before PyTorch is loaded."""
         has_cores = os.environ.get("OMP_NUM_THREADS", str(os.cpu_count())) != "1"
-        return has_cores and self.wants_both_fits and self.settings.refit and not self.refreshed
+        return has_cores and self.wants_both_fits and not self.refreshed and self._suits_two_processes
+
+    @property
+    def _suits_two_processes(self) -> bool:
+        rows = self.cache.output("stg_events").metadata["rows"]
+        return bool(self.settings.refit and self.settings.compute.engine == "local" and rows <= MAX_EVENTS)
 
     @cached_property
     def _is_paired(self) -> bool:
@@ -85,16 +83,20 @@ class PairedRun(Run):
 
         from ubp_platform.embedding.loading import CPU, choose_device
 
-        compute, events = self.settings.compute, self.warehouse(["event_counts"]).read("event_counts")["events"].sum()
-        is_on_cores = compute.engine == "local" and choose_device(compute.device) == CPU and torch.get_num_threads() > 1
-        return is_on_cores and self.settings.refit and events <= MAX_EVENTS
+        is_on_cores = choose_device(self.settings.compute.device) == CPU and torch.get_num_threads() > 1
+        return is_on_cores and self._suits_two_processes
 
-    @property
-    def _replies(self) -> IO[bytes]:
-        assert self._second
-        return cast(IO[bytes], self._second.stdout)
+    def _hand_over(self) -> None:
+        import torch
+
+        log.info("A second process makes the final fit, while this one fits the backtest.", extra={"is_news": True})
+        self._has_its_job = True
+        self._tell(torch.get_num_threads())
+        # Once it replies, MLflow's database and experiment are there, so the two cannot both try to create them.
+        cast(IO[bytes], self._start().stdout).readline()
 
     def _start(self) -> "subprocess.Popen[bytes]":
+        """The second process, which is started if need be."""
         if not self._second:
             command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
             self._second = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
@@ -109,6 +111,7 @@ class PairedRun(Run):
 def _fit_finally() -> None:
     """Prints an empty line when MLflow is ready. Once it is told its cores, it prints each step that it makes."""
     keep_freed_memory()
+    collect_garbage_rarely()
     workspace, settings, run_id = pickle.load(sys.stdin.buffer)
     run = PairedRun(workspace, settings, id=run_id)
     run.tracker.runs_page()

@@ -18,7 +18,7 @@ from ubp_platform.defs.messages import failure_message, plain_failure, sent_to
 from ubp_platform.defs.paired_fits import PairedRun
 from ubp_platform.defs.run import Run
 from ubp_platform.errors import UbpError, explained
-from ubp_platform.memory import keep_freed_memory
+from ubp_platform.memory import collect_garbage_rarely, keep_freed_memory
 from ubp_platform.opening import open_to_write
 from ubp_platform.progress import log
 from ubp_platform.schema import FINAL
@@ -43,6 +43,7 @@ def run_resource(workspace: Workspace, loaded: Assets, mistake: str) -> dg.Resou
     def run(context: dg.InitResourceContext) -> Iterator[Run]:
         assert context.run and context.log and context.instance
         keep_freed_memory()
+        collect_garbage_rarely()
         settings, record, instance = context.resources.settings, context.run, context.instance
         origin = instance.get_run_by_id(record.tags.get(PARENT_TAG, "")) or record
         is_unattended = record.remote_job_origin or "dagster/schedule_name" in record.tags
