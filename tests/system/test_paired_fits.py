@@ -65,6 +65,15 @@ def test_the_second_process_starts_with_the_tables_but_not_for_a_large_log(fresh
     assert run._second is None
 
 
+def test_a_run_that_is_killed_before_the_fit_leaves_nobody_writing(fresh, filled_here):
+    (fresh.workspace / "mlflow.db").unlink()
+    run = PairedRun(Workspace(fresh.workspace), load_config(fresh.config))
+    second = run._start()
+    second.stdin.close()  # as the system does when the run dies
+    assert second.wait(HANG_SECONDS) == 1 and not (fresh.workspace / "mlflow.db").exists()
+    run.close()
+
+
 def test_the_second_process_ends_with_a_killed_run_and_its_mlflow_run_is_closed(fresh, filled_here):
     endless = {"max_steps": 10**9, "epochs": 10**9}
     run = PairedRun(Workspace(fresh.workspace), load_config(fresh.config).changed(contrastive=endless))

@@ -12,6 +12,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from queue import SimpleQueue
 from typing import IO, cast
 
 from ubp_platform.defs.asset import Asset
@@ -46,18 +47,23 @@ class PairedRun(Run):
         """A step's cores never depend on what else is under way, since their number moves its last digits."""
         if asset.name == "events" and self._expects_both_fits:
             self._start()  # it loads its libraries on the core that the tables leave idle
-        if not asset.fit:
-            return super().fill(asset, key)
-        if not self._is_paired:
+        if asset.fit and self._is_paired:
+            self._fill_on_half_the_cores(asset, key)
+            return
+        if asset.fit:
             self.close()
-            return super().fill(asset, key)
-        if asset.fit == "backtest" and self.wants_both_fits and not self._has_its_job:
+        super().fill(asset, key)
+
+    def _fill_on_half_the_cores(self, asset: Asset, key: str) -> None:
+        if hands_over := asset.fit == "backtest" and self.wants_both_fits and not self._has_its_job:
             self._hand_over()
         import ubp_platform.model  # noqa: F401 (it loads every library whose threads are to be limited)
         from ubp_platform.threads import on_half_the_cores
 
         with on_half_the_cores():
-            return super().fill(asset, key)
+            super().fill(asset, key)
+        if hands_over:  # not before, since the first step may refuse the log
+            log.info("A second process makes the final fit, while this one fits the backtest.", extra={"is_news": True})
 
     def close(self) -> None:
         if self._second:
@@ -74,8 +80,8 @@ class PairedRun(Run):
 
     @property
     def _suits_two_processes(self) -> bool:
-        rows = self.cache.output("stg_events").metadata["rows"]
-        return bool(self.settings.refit and self.settings.compute.engine == "local" and rows <= MAX_EVENTS)
+        compute, rows = self.settings.compute, int(self.cache.output("stg_events").metadata["rows"])
+        return self.settings.refit and compute.engine == "local" and compute.device != "cuda" and rows <= MAX_EVENTS
 
     @cached_property
     def _is_paired(self) -> bool:
@@ -89,7 +95,6 @@ class PairedRun(Run):
     def _hand_over(self) -> None:
         import torch
 
-        log.info("A second process makes the final fit, while this one fits the backtest.", extra={"is_news": True})
         self._has_its_job = True
         self._tell(torch.get_num_threads())
         # Once it replies, MLflow's database and experiment are there, so the two cannot both try to create them.
@@ -112,7 +117,9 @@ def _fit_finally() -> None:
     """Prints an empty line when MLflow is ready. Once it is told its cores, it prints each step that it makes."""
     keep_freed_memory()
     collect_garbage_rarely()
-    workspace, settings, run_id = pickle.load(sys.stdin.buffer)
+    orders, cores = os.fdopen(sys.stdin.fileno(), "rb"), SimpleQueue[int]()
+    workspace, settings, run_id = pickle.load(orders)
+    threading.Thread(target=_end_with_the_run, args=(orders, cores), daemon=True).start()
     run = PairedRun(workspace, settings, id=run_id)
     run.tracker.runs_page()
     print(flush=True)
@@ -120,17 +127,18 @@ def _fit_finally() -> None:
 
     import ubp_platform.model  # noqa: F401
 
-    torch.set_num_threads(pickle.load(sys.stdin.buffer))
-    threading.Thread(target=_end_with_the_run, daemon=True).start()
+    torch.set_num_threads(cores.get())
     for asset in run.assets.values():
         if asset.fit == "final" and run.make(asset):
             print(asset.name, flush=True)
     os._exit(0)  # the run is waiting, and an orderly exit takes a second
 
 
-def _end_with_the_run() -> None:
+def _end_with_the_run(orders: IO[bytes], cores: SimpleQueue[int]) -> None:
     """The pipe closes if the run is killed, and its lock on the workspace is then gone."""
-    os.read(sys.stdin.fileno(), 1)
+    with suppress(EOFError):
+        cores.put(pickle.load(orders))
+        orders.read()
     os._exit(1)
 
 

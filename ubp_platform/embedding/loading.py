@@ -24,7 +24,10 @@ _MOVING = Lock()  # or a second thread would use a network that is half moved
 
 def choose_device(setting: str) -> torch.device:
     if setting == "cuda" and not torch.cuda.is_available():
-        raise UbpError('compute.device is "cuda", but PyTorch finds no CUDA device.')
+        raise UbpError(
+            'compute.device is "cuda", but PyTorch finds no CUDA device. Install a build of PyTorch for your CUDA, or '
+            'set it to "auto".'
+        )
     if setting == "cpu" or not torch.cuda.is_available():
         return CPU
     torch.backends.cudnn.allow_tf32 = False  # or an LSTM keeps only 10 bits, and its vectors differ from a CPU's
