@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -55,6 +56,7 @@ def made_once(tmp_path_factory, name, make):
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             make(folder)
+            gc.collect()  # which closes SQLite's connections, so that nothing changes while others copy the folder
     return Shop(folder)
 
 

@@ -107,7 +107,12 @@ class Shop:
         return shop
 
     def copy(self, folder):
-        return Shop(shutil.copytree(self.folder, folder, symlinks=True))
+        def copied(source, target):
+            # SQLite's side files come and go while another test process reads the database.
+            with contextlib.suppress(*[FileNotFoundError] * source.endswith(("-wal", "-shm"))):
+                shutil.copy2(source, target)
+
+        return Shop(shutil.copytree(self.folder, folder, symlinks=True, copy_function=copied))
 
     def export(self, log, before):
         shutil.copytree(log, self.log, dirs_exist_ok=True)
