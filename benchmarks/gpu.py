@@ -8,9 +8,10 @@ import torch
 from benchmarks.logs import Log
 from ubp_platform.config.loader import load_config
 from ubp_platform.evaluation.findings import Findings
-from ubp_platform.files import read_json, remove
+from ubp_platform.files import remove
 from ubp_platform.opening import open_model
 from ubp_platform.schema import PREDICTED_TASKS
+from ubp_platform.store.cache import Cache
 from ubp_platform.store.version_data import open_events
 from ubp_platform.workspace import Workspace
 
@@ -30,9 +31,9 @@ def _trained(log: Log, device: str) -> dict[str, Any]:
     for asset in ("evaluation", "prediction_evaluation"):
         log.run("ubp", "run", "--select", asset, "--workspace", device, UBP_COMPUTE__DEVICE=device)
     build = log.folder / device / "build"
-    findings, networks = Findings.read(build), sorted(each.parent for each in build.glob("backtest_*_model/curve.json"))
+    findings, networks = Findings.read(build), [each.parent.name for each in build.glob("backtest_*_model/curve.json")]
     return {
-        "network_seconds": {each.name: read_json(each / "record.json")["metadata"]["seconds"] for each in networks},
+        "network_seconds": {name: Cache(build).output(name).metadata["seconds"] for name in sorted(networks)},
         "vectors": {name: found["auroc"] for name, found in findings.vectors["means"].items()},
         "predictions": {task: found["auroc"] for task, found in findings.predictions.items()},
     }

@@ -30,7 +30,7 @@ EVENTS_READ = Contrastive().max_events_per_token
 
 def training_speed(log: Log) -> dict[str, Any]:
     config = load_config(log.folder / "ubp.toml")
-    if log.folder.name == "generated":
+    if not config.source.demo:
         config = config.changed(source={"challenge": events_at(log, 0.1)})
     events, figures = read_events(config, log.folder / "scratch"), {}
     until = events.timeline.holdout_end

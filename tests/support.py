@@ -108,9 +108,11 @@ class Shop:
 
     def copy(self, folder):
         def copied(source, target):
-            # SQLite's side files come and go while another test process reads the database.
-            with contextlib.suppress(*[FileNotFoundError] * source.endswith(("-wal", "-shm"))):
+            try:
                 shutil.copy2(source, target)
+            except FileNotFoundError:
+                if not source.endswith(("-wal", "-shm")):  # which come and go while another process reads SQLite
+                    raise
 
         return Shop(shutil.copytree(self.folder, folder, symlinks=True, copy_function=copied))
 

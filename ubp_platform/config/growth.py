@@ -13,7 +13,7 @@ from ubp_platform.config.models import Contrastive, Features, Multitask, Propens
 FILE = "growth.json"
 CUSTOMERS, EVENTS = 5_000, 50_000  # of a log of size 1
 WORK_PER_MINUTE = 2_000_000  # in steps times (tokens + 16) times width: what two slow cores do
-GPU_STEPS_PER_MINUTE = 1_000  # at any size that the rule gives, since a GPU mostly waits to be given its work
+GPU_STEPS_PER_MINUTE = 1_000  # whatever their size, since a GPU mostly waits to be given its work
 PER_SIZE = 10  # sizes go in tenths
 WIDTH_STEP, MAX_TOKENS = 32, 64
 

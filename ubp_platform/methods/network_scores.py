@@ -12,7 +12,6 @@ from scipy.special import log_expit
 
 from ubp_platform.embedding.block import Block, Encoder
 from ubp_platform.embedding.contrastive.encoder import ContrastiveEncoder
-from ubp_platform.embedding.loading import choose_device
 from ubp_platform.features.customers import Features
 from ubp_platform.features.dataset import Dataset
 from ubp_platform.features.linear import pair_products
@@ -68,7 +67,7 @@ class Networks:
         if not reader or not len(rows):
             return {"jepa4rec_score": np.full(len(rows), np.nan, np.float32)}
         asked, rows = np.unique(rows, return_inverse=True)
-        products = reader.described(pl.concat([new.clear(1), new]), choose_device(data.config.compute.device))
+        products = reader.described(pl.concat([new.clear(1), new]), reader.placed(data))
         vectors = reader.client_vectors(data, data.snapshots_at(customers[asked], day))
         return {"jepa4rec_score": (vectors @ products[1:].T)[rows, columns]}
 

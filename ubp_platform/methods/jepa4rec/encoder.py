@@ -9,7 +9,7 @@ import torch
 from schedulefree import RAdamScheduleFree
 
 from ubp_platform.config.models import Jepa4Rec
-from ubp_platform.embedding.loading import Load, choose_device, in_batches, on
+from ubp_platform.embedding.loading import Load, in_batches, on
 from ubp_platform.embedding.training import Budget, Trainer
 from ubp_platform.errors import UbpError
 from ubp_platform.features.dataset import Dataset
@@ -86,7 +86,7 @@ class Jepa4RecEncoder(Ranker):
         return self.apply(data, lambda rows: (sentences.of(self._histories(purchases, rows)),), len(snapshots))
 
     def product_vectors(self, data: Dataset) -> np.ndarray:
-        return self.described(_products(data), choose_device(data.config.compute.device))
+        return self.described(_products(data), self.placed(data))
 
     def described(self, items: pl.DataFrame, device: torch.device) -> np.ndarray:
         """The vectors of any products, sold or not, from their `text`, `category` and `price`. Row 0 is no product."""
